@@ -1,0 +1,38 @@
+// Package paths says where a node keeps things.
+//
+// Thole's own files are under Data, Run and Logs. The other paths are the ones
+// that CSI drivers, CNI plugins and Cluster API expect, and cannot move.
+package paths
+
+// Thole's own folders.
+const (
+	// Data can be crossed, but not listed, by the user that etcd runs as.
+	Data = "/var/lib/thole"
+	// Run is empty after a boot.
+	Run = "/run/thole"
+	// Logs has one file for each service.
+	Logs = "/var/log/thole"
+
+	State          = Data + "/state"
+	Programs       = Data + "/programs"
+	ControlPlane   = Data + "/controlplane"
+	EtcdSecrets    = Data + "/etcd"
+	KubeletConfig  = Data + "/kubelet"
+	ContainerdRoot = Data + "/containerd"
+
+	ContainerdState  = Run + "/containerd"
+	ContainerdSocket = Run + "/containerd.sock"
+)
+
+// Folders that other software looks for.
+const (
+	EtcdData         = "/var/lib/etcd"
+	KubeletData      = "/var/lib/kubelet"
+	KubeletManifests = "/etc/kubernetes/manifests"
+	CNIConfig        = "/etc/cni/net.d"
+	CNIPlugins       = "/opt/cni/bin"
+	AuditLogs        = "/var/log/audit/kube"
+)
+
+// ServiceLog returns the log file of a service. The agent's own is "machined".
+func ServiceLog(service string) string { return Logs + "/" + service + ".log" }
