@@ -1,0 +1,85 @@
+# docs/bundles.md describes these targets and where each part comes from.
+
+# The versions of Kubernetes and Talos are those that the program names.
+RELEASE := internal/release/release.go
+KUBERNETES_VERSION := $(shell sed -n 's/.*KubernetesVersion *= "\(.*\)"/\1/p' $(RELEASE))
+TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELEASE))
+GOLANGCI_LINT_VERSION := 2.12.2
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+
+# sudo drops Go's folder from PATH, and other users lack the sbin ones.
+export PATH := $(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+# For every step but the race detector, so that they share one build cache.
+export CGO_ENABLED := 0
+
+RUNTIME := $(addprefix bin/libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
+PROGRAM_INPUTS := tools/go.mod tools/go.sum tools/build-program.sh
+BUNDLE_INPUTS := $(RELEASE) tools/build-bundle.sh $(filter-out %_test.go,$(wildcard internal/bundle/*.go))
+GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+# With micromamba the bundle is assembled from these; without it, it is pulled.
+ifneq ($(shell command -v micromamba),)
+BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
+endif
+
+.PHONY: build bundle setup up down test lint cross unit e2e FORCE
+.DELETE_ON_ERROR:
+# Go uses every core by itself, and the steps of a target are in order.
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+build: bin/thole $(RUNTIME)
+
+bundle: bin/talosctl bin/kubectl bin/bundle.tar
+
+setup:
+	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
+
+up: setup build bundle
+	bin/thole cluster create thole --controlplanes 1 --workers 1 --bundle bin/bundle.tar $(ARGS)
+
+down: bin/thole
+	bin/thole cluster destroy thole
+
+test: setup build bundle lint unit e2e
+
+lint: $(GOLANGCI_LINT) cross
+	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e ./...
+	cd tools && ../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
+	go vet -tags e2e ./...
+
+cross:
+	GOOS=darwin GOARCH=arm64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
+	GOOS=windows GOARCH=amd64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
+
+# lint has run vet, which here would analyse every dependency once more.
+unit:
+	@tools/install-packages.sh gcc libc6-dev
+	CGO_ENABLED=1 go test -race -vet=off ./...
+
+e2e: setup build bundle
+	tools/e2e.sh ./test/e2e/... ./pkg/... ./internal/host/...
+
+# Go knows best whether this is up to date.
+bin/thole: FORCE
+	go build -ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
+
+bin/libexec/thole/%: $(PROGRAM_INPUTS)
+	@tools/build-program.sh $@
+
+.cache/programs/%: tools/%/main.go $(PROGRAM_INPUTS)
+	@tools/build-program.sh $@
+
+# bin/thole is no prerequisite: most changes to it do not change the bundle.
+bin/bundle.tar: $(BUNDLE_INPUTS) $(BUNDLE_SOURCES)
+	@$(MAKE) bin/thole
+	@tools/build-bundle.sh $@ $(BUNDLE_SOURCES)
+
+bin/talosctl: .cache/talosctl-$(TALOSCTL_VERSION) $(RELEASE)
+	install -D $</bin/talosctl $@
+
+bin/kubectl: .cache/kubectl-$(KUBERNETES_VERSION) $(RELEASE)
+	install -D $</bin/kubectl $@
+
+.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) $(GOLANGCI_LINT):
+	@tools/fetch.sh $@
