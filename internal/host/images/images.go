@@ -1,0 +1,152 @@
+// Package images keeps container images in a node's containerd, in the
+// namespace that Kubernetes uses.
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/continuity/fs"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/image-spec/identity"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	namespace   = "k8s.io"
+	snapshotter = "overlayfs"
+	// parallelUnpacks bounds the load that an import puts on a small host.
+	parallelUnpacks = 3
+)
+
+// Store is a connection to containerd.
+type Store struct {
+	client *containerd.Client
+}
+
+// Connect opens the store behind a containerd socket.
+func Connect(socket string) (*Store, error) {
+	client, err := containerd.New(socket, containerd.WithDefaultNamespace(namespace), containerd.WithDefaultPlatform(platforms.Default()))
+	if err != nil {
+		return nil, fmt.Errorf("connect to containerd: %w", err)
+	}
+	return &Store{client: client}, nil
+}
+
+// Close ends the connection.
+func (s *Store) Close() error { return s.client.Close() }
+
+// Import adds the images of a Docker or OCI archive, replacing tags that exist,
+// and returns their names.
+func (s *Store) Import(ctx context.Context, archive io.Reader) ([]string, error) {
+	return s.importArchive(ctx, archive, nil)
+}
+
+// ImportPinned is Import for images that the kubelet must never collect,
+// because there may be no registry to get them back from.
+func (s *Store) ImportPinned(ctx context.Context, archive io.Reader) ([]string, error) {
+	return s.importArchive(ctx, archive, map[string]string{"io.cri-containerd.pinned": "pinned"})
+}
+
+func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map[string]string) ([]string, error) {
+	imported, err := s.client.Import(ctx, archive, containerd.WithImageLabels(labels))
+	if err != nil {
+		return nil, fmt.Errorf("import image archive: %w", err)
+	}
+	if len(imported) == 0 {
+		return nil, errors.New("import image archive: it holds no image with a name")
+	}
+
+	var names []string
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelUnpacks)
+	for _, image := range imported {
+		names = append(names, image.Name)
+		group.Go(func() error {
+			if err := containerd.NewImage(s.client, image).Unpack(ctx, snapshotter); err != nil {
+				return fmt.Errorf("unpack image %s: %w", image.Name, err)
+			}
+			return nil
+		})
+	}
+	return names, group.Wait()
+}
+
+// Ensure pulls an image unless it is there. It pulls the way the kubelet does,
+// so that the same registry settings hold.
+func (s *Store) Ensure(ctx context.Context, name string) error {
+	if _, err := s.image(ctx, name); !errdefs.IsNotFound(err) {
+		return err
+	}
+	conn, ok := s.client.Conn().(grpc.ClientConnInterface)
+	if !ok {
+		return fmt.Errorf("pull image %s: the connection to containerd is not gRPC", name)
+	}
+	if _, err := cri.NewImageServiceClient(conn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}}); err != nil {
+		return fmt.Errorf("pull image %s: %w", name, err)
+	}
+	return nil
+}
+
+// ReadFile hands one file of an image to use. Links are followed inside the image.
+func (s *Store) ReadFile(ctx context.Context, name, path string, use func(io.Reader) error) error {
+	if err := s.readFile(ctx, name, path, use); err != nil {
+		return fmt.Errorf("take %s out of image %s: %w", path, name, err)
+	}
+	return nil
+}
+
+func (s *Store) readFile(ctx context.Context, name, path string, use func(io.Reader) error) error {
+	// The lease owns the view, so containerd removes it even if we are killed.
+	ctx, release, err := s.client.WithLease(ctx)
+	if err != nil {
+		return err
+	}
+	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // It also expires.
+
+	image, err := s.image(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := image.Unpack(ctx, snapshotter); err != nil {
+		return err
+	}
+	layers, err := image.RootFS(ctx)
+	if err != nil {
+		return err
+	}
+	lease, _ := leases.FromContext(ctx)
+	mounts, err := s.client.SnapshotService(snapshotter).View(ctx, "thole-"+lease, identity.ChainID(layers).String())
+	if err != nil {
+		return err
+	}
+	return mount.WithReadonlyTempMount(ctx, mounts, func(root string) error {
+		resolved, err := fs.RootPath(root, path)
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(resolved)
+		if err != nil {
+			return errors.Unwrap(err)
+		}
+		return errors.Join(use(file), file.Close())
+	})
+}
+
+func (s *Store) image(ctx context.Context, name string) (containerd.Image, error) {
+	canonical, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return nil, fmt.Errorf("parse image name %q: %w", name, err)
+	}
+	return s.client.GetImage(ctx, canonical.String())
+}

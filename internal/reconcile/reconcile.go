@@ -1,0 +1,179 @@
+// Package reconcile is the loop that every controller runs in.
+//
+// A controller is a function that brings the world in line with its inputs. It
+// runs at start, whenever an input changes, and when it asks to. What it returns
+// decides what becomes of its outputs:
+//
+//   - nil: it is done. Outputs that it did not put in this pass are removed.
+//   - Waiting: it cannot decide yet. Its outputs stay as they are.
+//   - another error: its outputs stay, and it runs again after a backoff.
+//
+// The last two are published as a Wait, so no controller is stuck in silence.
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/controller/runtime"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/optional"
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// Controller is one duty of the node.
+type Controller struct {
+	Name    string
+	Inputs  []resources.Ref
+	Outputs []resources.Ref
+	// Reconcile is never called twice at once. Its context lasts as long as the
+	// controller does.
+	Reconcile func(context.Context, *Pass) error
+
+	// Service names the service whose log explains this controller's waits.
+	Service string
+	// Incremental controllers remove their outputs themselves, so that a pass
+	// costs only as much as what changed.
+	Incremental bool
+}
+
+// waiting is the error for something that is not due yet.
+type waiting string
+
+func (w waiting) Error() string { return "waiting for " + string(w) }
+
+// Waiting says what the controller is waiting for.
+func Waiting(format string, args ...any) error { return waiting(fmt.Sprintf(format, args...)) }
+
+// IsWaiting tells Waiting from a failure.
+func IsWaiting(err error) bool {
+	_, ok := errors.AsType[waiting](err)
+	return ok
+}
+
+// NewRuntime returns a runtime with the controllers, which must be listed after
+// those that they depend on: that is the order of their Waits.
+func NewRuntime(st state.State, log *zap.Logger, controllers ...Controller) (*runtime.Runtime, error) {
+	rt, err := runtime.NewRuntime(st, log)
+	if err != nil {
+		return nil, err
+	}
+	for i, c := range controllers {
+		if err := rt.RegisterController(&loop{Controller: c, wait: resources.Waits.ID(fmt.Sprintf("%02d-%s", i+1, c.Name))}); err != nil {
+			return nil, fmt.Errorf("register controller %s: %w", c.Name, err)
+		}
+	}
+	return rt, nil
+}
+
+// loop adapts a Controller to COSI.
+type loop struct {
+	Controller
+	wait resources.Single[resources.Wait]
+}
+
+func (l *loop) Name() string { return l.Controller.Name }
+
+func (l *loop) Inputs() []controller.Input {
+	var inputs []controller.Input
+	for _, ref := range l.Controller.Inputs {
+		ptr := ref.Pointer()
+		input := controller.Input{Namespace: ptr.Namespace(), Type: ptr.Type(), Kind: controller.InputWeak}
+		if ptr.ID() != "" {
+			input.ID = optional.Some(ptr.ID())
+		}
+		inputs = append(inputs, input)
+	}
+	return inputs
+}
+
+// Outputs are all shared: a type may have several writers, and COSI still holds
+// each resource to its one owner.
+func (l *loop) Outputs() []controller.Output {
+	var outputs []controller.Output
+	seen := map[string]bool{}
+	for _, ref := range append([]resources.Ref{l.wait}, l.Controller.Outputs...) {
+		if typ := ref.Pointer().Type(); !seen[typ] {
+			seen[typ] = true
+			outputs = append(outputs, controller.Output{Type: typ, Kind: controller.OutputShared})
+		}
+	}
+	return outputs
+}
+
+func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) error {
+	tasks := newTasks(ctx, rt.QueueReconcile)
+	defer tasks.stopAll()
+
+	var (
+		retry Backoff
+		due   <-chan time.Time
+	)
+	for {
+		pass := newPass(ctx, rt, log, tasks)
+		// This pass covers the event that is pending, if one is.
+		select {
+		case <-rt.EventCh():
+		default:
+		}
+		err := l.Reconcile(ctx, pass)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err == nil && pass.err == nil {
+			tasks.stopUnused()
+			if !l.Incremental {
+				pass.sweep(l.Name(), l.Controller.Outputs)
+			}
+			err = pass.unfinished
+		}
+		if pass.err != nil {
+			err = pass.err
+		}
+		l.publish(pass, err)
+
+		if err != nil && !IsWaiting(err) {
+			pass.After(retry.Next())
+		} else {
+			retry.Reset()
+		}
+		due = nil
+		if pass.again > 0 {
+			due = time.After(pass.again)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-rt.EventCh():
+		case <-due:
+		}
+	}
+}
+
+// publish shows the outcome of a pass, and logs it when it differs from the last.
+func (l *loop) publish(pass *Pass, err error) {
+	previous := l.wait.Get(pass)
+	if err == nil {
+		if previous != nil {
+			l.wait.Remove(pass)
+			pass.Log.Info("done")
+		}
+		return
+	}
+
+	wait := resources.Wait{Reason: err.Error(), Failing: !IsWaiting(err), Service: l.Service}
+	if previous != nil && *previous == wait {
+		return
+	}
+	l.wait.Put(pass, wait)
+	if wait.Failing {
+		pass.Log.Warn(wait.Reason)
+	} else {
+		pass.Log.Info(wait.Reason)
+	}
+}

@@ -1,0 +1,123 @@
+package reconcile
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+)
+
+// Task is work that outlasts a pass: a download, a watch, a server.
+type Task struct {
+	Name string
+	// Key holds what the work depends on. When it changes, the task starts over.
+	Key any
+	// Work is tried until it returns nil or its context ends. Work that never
+	// ends calls working once it is under way, which clears the last failure.
+	Work  func(ctx context.Context, working func()) error
+	Retry Backoff
+}
+
+// Go makes sure that a task runs. It returns whether the work has finished or is
+// under way, and otherwise its last failure, if any. A change of either brings
+// another pass. The task is stopped after a finished pass that did not ask for it.
+func (p *Pass) Go(task Task) (bool, error) {
+	t := p.tasks
+	t.used[task.Name] = true
+
+	current := t.running[task.Name]
+	if current != nil && !reflect.DeepEqual(current.key, task.Key) {
+		t.stop(task.Name)
+		current = nil
+	}
+	if current == nil {
+		ctx, cancel := context.WithCancel(t.ctx)
+		current = &runningTask{key: task.Key, cancel: cancel, ended: make(chan struct{}), wake: t.wake}
+		t.running[task.Name] = current
+		go current.run(ctx, task)
+	}
+
+	current.mu.Lock()
+	defer current.mu.Unlock()
+	return current.ok, current.err
+}
+
+// tasks are the running tasks of one controller.
+type tasks struct {
+	ctx     context.Context
+	wake    func()
+	running map[string]*runningTask
+	used    map[string]bool
+}
+
+func newTasks(ctx context.Context, wake func()) *tasks {
+	return &tasks{ctx: ctx, wake: wake, running: map[string]*runningTask{}, used: map[string]bool{}}
+}
+
+func (t *tasks) beginPass() { clear(t.used) }
+
+func (t *tasks) stop(name string) {
+	t.running[name].cancel()
+	<-t.running[name].ended
+	delete(t.running, name)
+}
+
+func (t *tasks) stopUnused() {
+	for name := range t.running {
+		if !t.used[name] {
+			t.stop(name)
+		}
+	}
+}
+
+func (t *tasks) stopAll() {
+	clear(t.used)
+	t.stopUnused()
+}
+
+type runningTask struct {
+	key    any
+	cancel context.CancelFunc
+	ended  chan struct{}
+	wake   func()
+
+	mu    sync.Mutex
+	ok    bool
+	err   error
+	retry Backoff
+}
+
+func (r *runningTask) run(ctx context.Context, task Task) {
+	defer close(r.ended)
+	r.retry = task.Retry
+	for {
+		err := task.Work(ctx, func() { r.report(nil) })
+		if ctx.Err() != nil {
+			return
+		}
+		delay := r.report(err)
+		if err == nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+	}
+}
+
+// report records an outcome, and returns the delay that a failure has earned.
+func (r *runningTask) report(err error) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil || !r.ok {
+		defer r.wake()
+	}
+	r.ok, r.err = err == nil, err
+	if err == nil {
+		r.retry.Reset()
+		return 0
+	}
+	return r.retry.Next()
+}

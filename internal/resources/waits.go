@@ -1,0 +1,17 @@
+package resources
+
+import "github.com/cosi-project/runtime/pkg/resource/meta"
+
+// Waits has one resource for each controller that cannot finish its work. IDs
+// sort in the order in which controllers depend on each other, so the root
+// cause comes first.
+var Waits = own[Wait]("Waits", meta.NonSensitive, [2]string{"Failing", "failing"}, [2]string{"Reason", "reason"})
+
+// Wait says why a controller is not done.
+type Wait struct {
+	Reason string `yaml:"reason"`
+	// Failing tells an error that is being retried from a step that is not due yet.
+	Failing bool `yaml:"failing"`
+	// Service is the service whose log says more, if there is one.
+	Service string `yaml:"service,omitempty"`
+}
