@@ -17,10 +17,15 @@ from_conda() {
 	kubectl) set -- "kubernetes-client==$version" ;;
 	*) set -- "$name==$version" ;;
 	esac
-	micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$work" \
-		--override-channels --channel conda-forge "$@" && return
-	echo "conda-forge did not give $name $version. Check the network, or take micromamba off PATH to use the makers' releases." >&2
-	exit 1
+	export MAMBA_ROOT_PREFIX="$work/scratch"
+	if ! micromamba create --quiet --yes --name fetch --override-channels --channel conda-forge "$@"; then
+		echo "conda-forge did not give $name $version. Check the network, or take micromamba off PATH to use the makers' releases." >&2
+		exit 1
+	fi
+	# These programs need nothing else from the environment. Removing it this
+	# way also takes it off the list that micromamba keeps in the user's home.
+	cp -al "$MAMBA_ROOT_PREFIX/envs/fetch/bin" "$work/bin"
+	micromamba env remove --quiet --yes --name fetch >/dev/null
 }
 
 download() {
@@ -30,13 +35,13 @@ download() {
 	exit 1
 }
 
-# download_checked BASE FILE SUMS fetches BASE/FILE as $work/download. BASE/SUMS
+# download_checked BASE FILE SUMS fetches BASE/FILE as $work/scratch/download. BASE/SUMS
 # holds its checksum, alone or in a list.
 download_checked() {
-	download "$1/$3" "$work/sums"
-	download "$1/$2" "$work/download"
-	want=$(awk -v file="$2" 'NF == 1 || $2 == file { print $1 }' "$work/sums")
-	got=$(sha256sum "$work/download" | cut -d ' ' -f 1)
+	download "$1/$3" "$work/scratch/sums"
+	download "$1/$2" "$work/scratch/download"
+	want=$(awk -v file="$2" 'NF == 1 || $2 == file { print $1 }' "$work/scratch/sums")
+	got=$(sha256sum "$work/scratch/download" | cut -d ' ' -f 1)
 	[ "$got" = "$want" ] && return
 	echo "$1/$2 has the checksum $got, but $3 gives ${want:-none}. Run make again." >&2
 	exit 1
@@ -49,28 +54,28 @@ from_makers() {
 	case $name in
 	talosctl)
 		download_checked "https://github.com/siderolabs/talos/releases/download/v$version" "talosctl-linux-$arch" sha256sum.txt
-		install "$work/download" "$work/bin/$name"
+		install "$work/scratch/download" "$work/bin/$name"
 		;;
 	kubectl)
 		download_checked "https://dl.k8s.io/release/v$version/bin/linux/$arch" kubectl kubectl.sha256
-		install "$work/download" "$work/bin/$name"
+		install "$work/scratch/download" "$work/bin/$name"
 		;;
 	golangci-lint)
 		download_checked "https://github.com/golangci/golangci-lint/releases/download/v$version" \
 			"$release-linux-$arch.tar.gz" "$release-checksums.txt"
-		tar -xzf "$work/download" -C "$work/bin" --strip-components 1 "$release-linux-$arch/$name"
+		tar -xzf "$work/scratch/download" -C "$work/bin" --strip-components 1 "$release-linux-$arch/$name"
 		;;
 	*)
 		echo "$name comes only from conda-forge. Put micromamba on PATH." >&2
 		exit 1
 		;;
 	esac
-	rm "$work/download" "$work/sums"
 }
 
 echo "fetching $name $version" >&2
 rm -rf "$work"
+mkdir -p "$work/scratch"
 trap 'rm -rf "$work"' EXIT
 if command -v micromamba >/dev/null; then from_conda; else from_makers; fi
-rm -rf "${cache:?}/$release"
+rm -rf "$work/scratch" "${cache:?}/$release"
 mv "$work" "$cache/$release"
