@@ -54,5 +54,6 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(newBundleCommand())
+	root.AddCommand(clusterCommands()...)
 	return root
 }

@@ -1,0 +1,99 @@
+//go:build linux
+
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/pkg/localcluster"
+)
+
+func newClusterCreateCommand() *cobra.Command {
+	var opts localcluster.Options
+	cmd := &cobra.Command{
+		Use:   "create [NAME]",
+		Short: "Create a cluster and wait until it is ready",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			opts.Name = clusterName(args)
+			return createCluster(cmd, opts)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.IntVar(&opts.ControlPlanes, "controlplanes", 1, "number of control planes")
+	f.IntVar(&opts.Workers, "workers", 1, "number of workers; with none, pods run on the control planes")
+	f.StringArrayVar(&opts.Patches, "config-patch", nil, "`patch` for every node's config, inline or @file (repeatable)")
+	f.StringArrayVar(&opts.ControlPlanePatches, "config-patch-control-plane", nil, "`patch` for control planes only")
+	f.StringArrayVar(&opts.WorkerPatches, "config-patch-worker", nil, "`patch` for workers only")
+	f.StringVar(&opts.KubernetesVersion, "kubernetes-version", "", "Kubernetes `version` (default "+release.KubernetesVersion+")")
+	f.StringVar(&opts.Bundle, "bundle", "", "image bundle `file` that every node imports")
+	f.TextVar(&opts.CIDR, "cidr", netip.Prefix{}, "the nodes' `subnet` (default: the first free /24 from 10.5.0.0)")
+	f.BoolVar(&opts.Offline, "offline", false, "give the nodes no route off this machine")
+	f.BoolVar(&opts.NoConfig, "no-config", false, "leave the nodes in maintenance mode")
+	f.DurationVar(&opts.Timeout, "timeout", localcluster.DefaultTimeout, "give up after this long")
+	f.BoolVar(&opts.Keep, "keep", false, "keep a cluster that does not come up, to look into it")
+	return cmd
+}
+
+func createCluster(cmd *cobra.Command, opts localcluster.Options) (err error) {
+	if opts.ControlPlanes < 1 {
+		return errors.New("--controlplanes: a cluster needs at least one")
+	}
+	if opts.Offline && opts.Bundle == "" && !opts.NoConfig {
+		cmd.PrintErrln("warning: offline nodes reach no public registry, and --bundle is not given")
+	}
+	if opts.Binary, err = os.Executable(); err != nil {
+		return fmt.Errorf("find the thole binary: %w", err)
+	}
+
+	started := time.Now()
+	view := newProgressView(cmd.ErrOrStderr())
+	opts.Progress = view.show
+	cluster, err := localcluster.Create(cmd.Context(), opts)
+	view.close()
+
+	switch {
+	case err == nil:
+		return printWayIn(cmd.OutOrStdout(), cluster, opts.NoConfig, time.Since(started))
+	case cluster != nil:
+		return fmt.Errorf("%w\n\nThe cluster is kept. Look inside with 'thole cluster exec %[2]s --node %[3]s -- sh',\nand remove it with 'thole cluster destroy %[2]s'", //nolint:revive,staticcheck // It ends the output.
+			err, opts.Name, cluster.Nodes()[0].Address)
+	}
+	return err
+}
+
+// printWayIn tells how to reach a new cluster.
+func printWayIn(out io.Writer, cluster *localcluster.Cluster, noConfig bool, took time.Duration) error {
+	state := "is ready"
+	if noConfig {
+		state = "is in maintenance mode"
+	}
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "\nCluster %q %s after %s.\n\n", cluster.Name(), state, seconds(took))
+	nodes := cluster.Nodes()
+	for _, node := range nodes {
+		fmt.Fprintf(w, "  %s\t%s\n", node.Name, node.Address)
+	}
+
+	first := nodes[0].Address
+	if noConfig {
+		fmt.Fprintf(w, "\nTo configure it:\n\n  talosctl gen config %s https://%s --kubernetes-version %s\n",
+			cluster.Name(), netip.AddrPortFrom(first, 6443), release.KubernetesVersion)
+		fmt.Fprintf(w, "  talosctl apply-config --insecure --nodes %s --file controlplane.yaml\n", first)
+	} else {
+		// Under make or sudo the binary is seldom on the user's PATH.
+		fmt.Fprintf(w, "\nTo use it:\n\n  eval \"$(%s cluster env %s)\"\n", shellWord(os.Args[0]), cluster.Name())
+		fmt.Fprintf(w, "  kubectl get nodes\n  talosctl --nodes %s services\n", first)
+	}
+	return w.Flush()
+}

@@ -1,0 +1,175 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
+	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+)
+
+// Create makes a cluster and waits until it is ready: until its Nodes are Ready
+// and kube-proxy and CoreDNS run, as far as its config has them. With
+// [Options.NoConfig] it waits until each node's API listens.
+//
+// If the cluster does not come up, the error's text has the root cause and the
+// relevant log lines, and the cluster is destroyed. With [Options.Keep] it is
+// returned along with the error instead.
+func Create(ctx context.Context, opts Options) (*Cluster, error) {
+	c, err := create(ctx, opts)
+	if err != nil {
+		err = fmt.Errorf("create cluster %q: %w", opts.Name, err)
+	}
+	return c, err
+}
+
+func create(ctx context.Context, opts Options) (*Cluster, error) {
+	opts, err := opts.complete()
+	if err != nil {
+		return nil, err
+	}
+	patches, err := bringup.LoadPatches(opts.Patches, opts.ControlPlanePatches, opts.WorkerPatches)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := withTimeout(ctx, opts.Timeout)
+	defer cancel()
+
+	c, err := claim(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	p := &progress{report: opts.Progress}
+	if err = c.build(ctx, p, opts, patches); err == nil || opts.Keep {
+		return c, err
+	}
+	cleanUp := p.step("clean up", func() error {
+		if err := c.Destroy(context.WithoutCancel(ctx)); !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		return nil
+	})
+	return nil, errors.Join(err, cleanUp)
+}
+
+// claim takes a name and a subnet, and writes the first record.
+func claim(ctx context.Context, opts Options) (*Cluster, error) {
+	id := make([]byte, 3)
+	_, _ = rand.Read(id) // It never fails.
+	rec := &record.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
+	if err := needRoot(); err != nil {
+		return nil, err
+	}
+	if err := findFiles(rec, opts); err != nil {
+		return nil, err
+	}
+	store, err := openStore()
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := store.Lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	others, err := store.List()
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(others, func(other *record.Cluster) bool { return other.Name == rec.Name }) {
+		return nil, ErrExists
+	}
+	// A destroy empties the folder, so it must not be someone else's.
+	if err := store.Forget(rec.Name); err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(store.Dir(rec.Name)); err == nil {
+		return nil, fmt.Errorf("%s exists and is no cluster; move it away or choose another name", store.Dir(rec.Name))
+	}
+	if rec.Network, err = planNetwork(rec.ID, opts.CIDR, opts.Offline, others); err != nil {
+		return nil, err
+	}
+	rec.Nodes = record.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
+	if err := store.Save(rec); err != nil {
+		return nil, errors.Join(err, store.Forget(rec.Name))
+	}
+	return &Cluster{store: store, fixed: rec}, nil
+}
+
+func planNetwork(id string, want netip.Prefix, offline bool, others []*record.Cluster) (hostnet.Network, error) {
+	routes, mtu, err := hostnet.Survey()
+	if err != nil {
+		return hostnet.Network{}, err
+	}
+	if offline {
+		mtu = hostnet.EthernetMTU
+	}
+	var taken []hostnet.Use
+	for _, other := range others {
+		taken = append(taken, hostnet.Use{Subnet: other.Network.Subnet, By: fmt.Sprintf("cluster %q", other.Name)})
+	}
+	subnet, err := hostnet.ChooseSubnet(want, append(taken, routes...))
+	return hostnet.Network{Bridge: "thole" + id, Subnet: subnet, MTU: mtu, Offline: offline}, err
+}
+
+// build takes a claimed cluster all the way up.
+func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches bringup.Patches) error {
+	generate := sync.OnceValues(func() (bringup.Configs, error) { return bringup.Generate(c.fixed, opts.KubernetesVersion, patches) })
+	if !opts.NoConfig {
+		go generate() //nolint:errcheck // Keys take a while; the second call reads the result.
+	}
+	if err := c.store.MakeClientDir(c.Name()); err != nil {
+		return err
+	}
+	rec, err := c.powerOn(ctx, p, nil)
+	if err != nil {
+		return err
+	}
+	w := &waiter{progress: p, store: c.store, cluster: rec}
+	if err := w.talosAPI(ctx); err != nil || opts.NoConfig {
+		return err
+	}
+
+	var configs bringup.Configs
+	err = p.step("generate configs", func() (err error) {
+		if configs, err = generate(); err != nil {
+			return err
+		}
+		w.talosconfig = configs.Talosconfig
+		return record.WriteCredentials(c.Talosconfig(), configs.Talosconfig)
+	})
+	if err != nil {
+		return err
+	}
+	if err := w.apply(ctx, configs); err != nil {
+		return err
+	}
+	kubeconfig, err := w.bootstrap(ctx)
+	if err != nil {
+		return err
+	}
+	rec.Expect = &configs.Expect
+	err = c.change(ctx, func(current *record.Cluster) error {
+		if err := record.WriteCredentials(c.Kubeconfig(), kubeconfig); err != nil {
+			return err
+		}
+		current.Expect = rec.Expect
+		return c.store.Save(current)
+	})
+	if err != nil {
+		return err
+	}
+	return w.kubernetes(ctx, kubeconfig)
+}

@@ -1,0 +1,49 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
+)
+
+// holdForwarding turns the host's forwarding on, for NAT.
+func holdForwarding(ctx context.Context, store record.Store) error {
+	unlock, err := store.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return hostnet.EnableForwarding(func(before []hostnet.Sysctl) error {
+		return store.SaveForwarding(record.Forwarding{Boot: sandbox.BootID(), Sysctls: before})
+	})
+}
+
+// releaseForwarding puts it back if no other cluster needs it. The caller holds
+// the store's lock.
+func releaseForwarding(store record.Store, leaving *record.Cluster) error {
+	if leaving.Network.Offline {
+		return nil
+	}
+	all, err := store.List()
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(all, func(c *record.Cluster) bool { return c.Name != leaving.Name && !c.Network.Offline }) {
+		return nil
+	}
+	saved, err := store.LoadForwarding()
+	if err != nil {
+		return err
+	}
+	if saved.Boot == sandbox.BootID() {
+		if err := hostnet.Restore(saved.Sysctls); err != nil {
+			return err
+		}
+	}
+	return store.ForgetForwarding()
+}

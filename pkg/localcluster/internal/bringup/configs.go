@@ -1,0 +1,164 @@
+//go:build linux
+
+// Package bringup talks to a local cluster as any client would: it generates
+// machine configs, calls the Talos API, and judges when Kubernetes is ready.
+//
+// It uses no back door into a node, so a local cluster comes up the way real
+// hosts do.
+package bringup
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate"
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+)
+
+// Patches are the user's changes to the config of each role.
+type Patches struct{ controlPlane, worker []configpatcher.Patch }
+
+// LoadPatches parses patches, each inline or as @file.
+func LoadPatches(all, controlPlane, worker []string) (Patches, error) {
+	common, commonErr := loadPatches("config patch", all)
+	forControlPlane, controlPlaneErr := loadPatches("control-plane config patch", controlPlane)
+	forWorker, workerErr := loadPatches("worker config patch", worker)
+	return Patches{slices.Concat(common, forControlPlane), slices.Concat(common, forWorker)},
+		errors.Join(commonErr, controlPlaneErr, workerErr)
+}
+
+func loadPatches(kind string, texts []string) ([]configpatcher.Patch, error) {
+	var patches []configpatcher.Patch
+	for i, text := range texts {
+		err := guard(func() error {
+			loaded, err := configpatcher.LoadPatches([]string{text})
+			patches = append(patches, loaded...)
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("read %s %d: %w", kind, i+1, err)
+		}
+	}
+	return patches, nil
+}
+
+// guard turns machinery's panic on input such as a null list item into an error.
+func guard(f func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("malformed YAML, such as an empty list item: %v", r)
+		}
+	}()
+	return f()
+}
+
+// Configs are what a new cluster is made from.
+type Configs struct {
+	ControlPlane, Worker, Talosconfig []byte
+	Expect                            record.Expect
+}
+
+// Generate makes a cluster's secrets and configs.
+func Generate(c *record.Cluster, kubernetesVersion string, patches Patches) (Configs, error) {
+	var endpoints []string
+	for _, node := range c.Nodes {
+		if node.ControlPlane {
+			endpoints = append(endpoints, node.Address.String())
+		}
+	}
+	endpoint := "https://" + netip.AddrPortFrom(c.Nodes[0].Address, constants.DefaultControlPlanePort).String()
+	input, err := generate.NewInput(c.Name, endpoint, strings.TrimPrefix(kubernetesVersion, "v"),
+		// talosctl 1.12 refuses a config with keys that it does not know.
+		generate.WithVersionContract(config.TalosVersion1_12),
+		generate.WithEndpointList(endpoints),
+		generate.WithKubePrismPort(constants.DefaultKubePrismPort),
+		generate.WithAllowSchedulingOnControlPlanes(len(endpoints) == len(c.Nodes)),
+	)
+	if err != nil {
+		return Configs{}, fmt.Errorf("generate secrets: %w", err)
+	}
+
+	var out Configs
+	controlPlane, err := roleConfig(input, machine.TypeControlPlane, patches.controlPlane, &out.ControlPlane)
+	if err != nil {
+		return Configs{}, err
+	}
+	worker, err := roleConfig(input, machine.TypeWorker, patches.worker, &out.Worker)
+	if err != nil {
+		return Configs{}, err
+	}
+	out.Expect = record.Expect{
+		ControlPlaneNodes: !controlPlane.Machine().Kubelet().SkipNodeRegistration(),
+		WorkerNodes:       !worker.Machine().Kubelet().SkipNodeRegistration(),
+		PodNetwork:        controlPlane.Cluster().Network().CNI().Name() != constants.NoneCNI,
+		KubeProxy:         controlPlane.Cluster().Proxy().Enabled(),
+		CoreDNS:           controlPlane.Cluster().CoreDNS().Enabled(),
+	}
+
+	talosconfig, err := input.Talosconfig()
+	if err == nil {
+		out.Talosconfig, err = talosconfig.Bytes()
+	}
+	if err != nil {
+		return Configs{}, fmt.Errorf("generate the talosconfig: %w", err)
+	}
+	return out, nil
+}
+
+// roleConfig returns the patched config of a role, and stores its YAML in text.
+func roleConfig(input *generate.Input, role machine.Type, patches []configpatcher.Patch, text *[]byte) (config.Provider, error) {
+	cfg, err := input.Config(role)
+	if err == nil {
+		cfg, err = cfg.PatchV1Alpha1(localDefaults)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("generate the %s config: %w", role, err)
+	}
+	err = guard(func() error {
+		patched, err := configpatcher.Apply(configpatcher.WithConfig(cfg), patches)
+		if err != nil {
+			return err
+		}
+		if cfg, err = patched.Config(); err != nil {
+			return err
+		}
+		if raw := cfg.RawV1Alpha1(); raw == nil || raw.MachineConfig == nil || raw.ClusterConfig == nil {
+			return errors.New("the machine and cluster sections must stay")
+		}
+		*text, err = cfg.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("patch the %s config: %w", role, err)
+	}
+	return cfg, nil
+}
+
+func localDefaults(cfg *v1alpha1.Config) error {
+	cfg.ClusterConfig.ClusterDiscoveryConfig = &v1alpha1.ClusterDiscoveryConfig{
+		DiscoveryEnabled: new(true),
+		DiscoveryRegistries: v1alpha1.DiscoveryRegistriesConfig{
+			RegistryKubernetes: v1alpha1.RegistryKubernetesConfig{RegistryDisabled: new(false)},
+			RegistryService:    v1alpha1.RegistryServiceConfig{RegistryDisabled: new(true)},
+		},
+	}
+	// Nodes share the host's disk, which may be 95% full and still have room.
+	cfg.MachineConfig.MachineKubelet.KubeletExtraConfig.Object = map[string]any{
+		"imageGCHighThresholdPercent": 100,
+		"evictionHard": map[string]any{
+			"nodefs.available": "0%", "nodefs.inodesFree": "0%",
+			"imagefs.available": "0%", "imagefs.inodesFree": "0%",
+		},
+	}
+	return nil
+}

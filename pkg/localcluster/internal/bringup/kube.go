@@ -1,0 +1,75 @@
+//go:build linux
+
+package bringup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+)
+
+// Kubernetes checks a cluster through its API. Each check returns nil or NotYet.
+type Kubernetes struct {
+	cluster *record.Cluster
+	core    corev1client.CoreV1Interface
+}
+
+// Connect returns the checks for a configured cluster.
+func Connect(cluster *record.Cluster, kubeconfig []byte) (*Kubernetes, error) {
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("parse the cluster's kubeconfig: %w", err)
+	}
+	config.QPS, config.Timeout, config.WarningHandler = -1, 3*time.Second, rest.NoWarnings{}
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } //nolint:nilnil // No proxy can reach the bridge.
+	core, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("use the cluster's kubeconfig: %w", err)
+	}
+	return &Kubernetes{cluster: cluster, core: core}, nil
+}
+
+// API checks that the API server is ready.
+func (k *Kubernetes) API(ctx context.Context) error {
+	err := k.core.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	if err == nil {
+		return nil
+	}
+	if dial, ok := errors.AsType[*url.Error](err); ok {
+		return NotYet("the API server does not answer: " + dial.Err.Error())
+	}
+	return NotYet("the API server is not ready")
+}
+
+// Nodes checks that every Node has reported since its boot, and is Ready if it can be.
+func (k *Kubernetes) Nodes(ctx context.Context) error {
+	nodes, err := k.core.Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return NotYet("list Nodes: " + err.Error())
+	}
+	return nodesReady(k.cluster, nodes.Items)
+}
+
+// Addons checks kube-proxy and CoreDNS.
+func (k *Kubernetes) Addons(ctx context.Context) error {
+	nodes, err := k.core.Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return NotYet("list Nodes: " + err.Error())
+	}
+	selector := fmt.Sprintf("%s in (%s, %s)", appLabel, kubeProxyApp, coreDNSApp)
+	pods, err := k.core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return NotYet("list pods: " + err.Error())
+	}
+	return addonsReady(k.cluster, nodes.Items, pods.Items)
+}

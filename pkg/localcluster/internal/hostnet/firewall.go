@@ -1,0 +1,64 @@
+//go:build linux
+
+package hostnet
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
+)
+
+func (n Network) addRules(ctx context.Context) error {
+	if _, err := tool.Run(ctx, n.ruleset(), "nft", "-f", "-"); err != nil {
+		return err
+	}
+	return editForward(ctx, "-I", n.missingAccepts)
+}
+
+func (n Network) removeRules(ctx context.Context) error {
+	_, err := tool.Run(ctx, n.dropTable(), "nft", "-f", "-")
+	return errors.Join(err, editForward(ctx, "-D", n.ownAccepts))
+}
+
+// editForward inserts or deletes the rules that pick chooses from the listing
+// of each FORWARD chain.
+func editForward(ctx context.Context, verb string, pick func(listing string) [][]string) error {
+	var errs []error
+	for _, iptables := range iptablesPrograms() {
+		listing, err := tool.Run(ctx, "", iptables, "-w", "-S", "FORWARD")
+		if err != nil {
+			// A chain that iptables cannot show is not Docker's, and has no rule of ours.
+			if !strings.Contains(err.Error(), "incompatible") {
+				errs = append(errs, err)
+			}
+			continue
+		}
+		for _, rule := range pick(listing) {
+			_, err := tool.Run(ctx, "", iptables, append([]string{"-w", verb, "FORWARD"}, rule...)...)
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// iptablesPrograms returns a program for each back end that may hold rules.
+func iptablesPrograms() []string {
+	wanted := []string{"iptables-nft"}
+	// Merely listing the legacy table would create it.
+	if tables, _ := os.ReadFile("/proc/net/ip_tables_names"); slices.Contains(strings.Fields(string(tables)), "filter") {
+		wanted = append(wanted, "iptables-legacy")
+	}
+	var programs []string
+	for _, name := range wanted {
+		if _, ok := tool.Find(name); ok {
+			programs = append(programs, name)
+		} else if _, ok := tool.Find("iptables"); ok {
+			programs = append(programs, "iptables")
+		}
+	}
+	return slices.Compact(programs)
+}

@@ -1,0 +1,85 @@
+//go:build linux
+
+// Package hostnet is a local cluster's network as the host sees it: a bridge, a
+// veth pair for each node, and firewall rules.
+//
+// Every name follows from the bridge's, so teardown needs no other memory.
+// Making and removing are both idempotent. An offline network is closed by a
+// rule of its own, because something else may have turned forwarding on.
+package hostnet
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+)
+
+// MaxNodes keeps a port's name within the kernel's 15 bytes.
+const MaxNodes = 999
+
+// Network describes one cluster's network.
+type Network struct {
+	// Bridge also names the nftables table.
+	Bridge  string       `json:"bridge"`
+	Subnet  netip.Prefix `json:"subnet"`
+	MTU     int          `json:"mtu"`
+	Offline bool         `json:"offline"`
+}
+
+// Gateway returns the host's address on the bridge.
+func (n Network) Gateway() netip.Addr { return n.Subnet.Addr().Next() }
+
+// Port returns the name of the host's end of a node's veth pair.
+func (n Network) Port(node int) string { return fmt.Sprintf("%sn%d", n.Bridge, node) }
+
+// hardwareAddr follows from the IP address, so that neighbours' ARP caches stay
+// right across a restart.
+func hardwareAddr(addr netip.Addr) net.HardwareAddr {
+	b := addr.As16()
+	return append(net.HardwareAddr{0x02, 0x74}, b[12:]...)
+}
+
+// Use is a subnet that is taken, and by what.
+type Use struct {
+	Subnet netip.Prefix
+	By     string
+}
+
+// CheckSubnet reports whether a subnet can hold that many nodes.
+func CheckSubnet(subnet netip.Prefix, nodes int) error {
+	const reserved = 3 // The network, the gateway and the broadcast address.
+	switch {
+	case !subnet.Addr().Is4():
+		return fmt.Errorf("subnet %s: only IPv4 is supported", subnet)
+	case subnet != subnet.Masked():
+		return fmt.Errorf("subnet %s: has host bits set; did you mean %s?", subnet, subnet.Masked())
+	case !subnet.Addr().IsGlobalUnicast():
+		return fmt.Errorf("subnet %s: not a unicast range", subnet)
+	case int64(1)<<(32-subnet.Bits()) < int64(nodes)+reserved:
+		return fmt.Errorf("subnet %s: too small for a gateway and %d nodes", subnet, nodes)
+	}
+	return nil
+}
+
+// ChooseSubnet returns want if it is free or, if want is zero, the first free
+// /24 from 10.5.0.0. It stops short of 10.96.0.0, where Services live.
+func ChooseSubnet(want netip.Prefix, taken []Use) (netip.Prefix, error) {
+	clash := func(p netip.Prefix) int {
+		return slices.IndexFunc(taken, func(u Use) bool { return u.Subnet.Overlaps(p) })
+	}
+	if want.IsValid() {
+		if i := clash(want); i >= 0 {
+			return netip.Prefix{}, fmt.Errorf("subnet %s: overlaps %s of %s; choose another", want, taken[i].Subnet, taken[i].By)
+		}
+		return want, nil
+	}
+	for i := 5 << 8; i < 96<<8; i++ {
+		p := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24)
+		if clash(p) < 0 {
+			return p, nil
+		}
+	}
+	return netip.Prefix{}, errors.New("choose a subnet: the host has routes to all of 10.5.0.0 to 10.95.255.255; name a free CIDR")
+}

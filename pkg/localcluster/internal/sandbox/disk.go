@@ -1,0 +1,95 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// overlaid are the host's folders that a node sees, but changes only for itself.
+var overlaid = []string{"/etc", "/opt", "/usr"}
+
+// hidden are folders in those that start empty: on the host they belong to
+// another Kubernetes, runtime or agent.
+var hidden = []string{
+	"/etc/cni", "/etc/containerd", "/etc/cri", "/etc/kubernetes", "/etc/nri", "/etc/thole",
+	"/opt/cni", "/opt/containerd", "/opt/nri", "/usr/libexec/kubernetes",
+}
+
+// prepareDisk lays out the node's disk, which is the working directory.
+func prepareDisk() error {
+	dirs := []string{"var/lib", "var/log", "var/cache", "var/tmp"}
+	for _, dir := range overlaid {
+		dirs = append(dirs, "upper"+dir, "work"+dir)
+	}
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	// The console log's folders were made under the caller's umask.
+	err := errors.Join(os.Chmod("var", 0o755), os.Chmod("var/log", 0o755), os.Chmod("var/tmp", 0o777|fs.ModeSticky))
+	if err != nil {
+		return err
+	}
+	for link, target := range map[string]string{"var/run": "../run", "var/lock": "../run/lock"} {
+		if err := os.Symlink(target, link); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	for _, dir := range hidden {
+		if err := os.MkdirAll("upper"+dir, 0o755); err != nil {
+			return err
+		}
+		if err := unix.Setxattr("upper"+dir, "trusted.overlay.opaque", []byte("y"), 0); err != nil {
+			return fmt.Errorf("hide the host's %s: %w; %s", dir, err, diskAdvice)
+		}
+	}
+	return nil
+}
+
+const diskAdvice = "the clusters' folder must be on a file system that overlayfs can write to, such as ext4 or XFS; set THOLE_CLUSTER_DIR"
+
+// writeEtc gives the node its own identity and resolver.
+func writeEtc(spec Spec) error {
+	id, err := os.ReadFile(machineIDCopy)
+	if err != nil || len(id) == 0 {
+		raw := make([]byte, 16)
+		_, _ = rand.Read(raw) // It never fails.
+		id = []byte(hex.EncodeToString(raw) + "\n")
+	}
+	for path, text := range map[string]string{
+		machineIDCopy:      string(id),
+		"/etc/machine-id":  string(id),
+		"/etc/hostname":    spec.Hostname + "\n",
+		"/etc/hosts":       fmt.Sprintf("127.0.0.1 localhost\n::1 localhost ip6-localhost\n%s %s\n", spec.Address.Addr(), spec.Hostname),
+		"/etc/resolv.conf": spec.ResolvConf,
+	} {
+		if err := replaceFile(path, text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// machineIDCopy tells the node's own id from the host's, which /etc shows at first.
+const machineIDCopy = "/var/lib/dbus/machine-id"
+
+// replaceFile renames into place, because the host's file may be a link.
+func replaceFile(path, text string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".thole", []byte(text), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(path+".thole", path)
+}

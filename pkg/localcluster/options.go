@@ -1,0 +1,142 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
+)
+
+// DefaultTimeout is how long [Create] and [Cluster.Start] take at most, unless told otherwise.
+const DefaultTimeout = 10 * time.Minute
+
+// Options describe a cluster to create. Only Name and Binary are required.
+type Options struct {
+	// Name is up to 40 lower-case letters, digits and hyphens.
+	Name string
+	// Binary is the path of the thole program that the nodes run.
+	Binary string
+	// Bundle is the path of an image bundle that every node imports.
+	Bundle string
+
+	// ControlPlanes is 1 if zero.
+	ControlPlanes int
+	// Workers may be zero, and then pods run on the control planes.
+	Workers int
+
+	// CIDR is the nodes' subnet; if zero, the first free /24 from 10.5.0.0.
+	CIDR netip.Prefix
+	// Offline gives the nodes no route off this machine.
+	Offline bool
+
+	// NoConfig leaves the nodes in maintenance mode.
+	NoConfig bool
+	// KubernetesVersion is, if empty, the one that Thole is tested with.
+	KubernetesVersion string
+	// Patches change every node's config, and then the other two that of one
+	// role. Each is a Talos config patch, inline or as "@file".
+	Patches, ControlPlanePatches, WorkerPatches []string
+
+	// Timeout is [DefaultTimeout] if zero.
+	Timeout time.Duration
+	// Keep leaves a cluster that did not come up in place.
+	Keep bool
+	// Progress, if set, is told of each step. Calls do not overlap.
+	Progress func(Event)
+}
+
+var (
+	// The length leaves room for "-controlplane-999" in a host name.
+	namePattern    = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$`)
+	versionPattern = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`)
+)
+
+func checkName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("cluster name %q: use up to 40 lower-case letters, digits and inner hyphens", name)
+	}
+	return nil
+}
+
+// complete checks the options and fills in their defaults.
+func (o Options) complete() (Options, error) {
+	configured := o.KubernetesVersion != "" || len(o.Patches)+len(o.ControlPlanePatches)+len(o.WorkerPatches) > 0
+	o.ControlPlanes = cmp.Or(o.ControlPlanes, 1)
+	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, release.KubernetesVersion)
+
+	switch {
+	case o.Binary == "":
+		return o, errors.New("the path of the thole binary is not set")
+	case o.ControlPlanes < 0 || o.Workers < 0:
+		return o, errors.New("a number of nodes is negative")
+	case o.ControlPlanes > hostnet.MaxNodes-o.Workers:
+		return o, fmt.Errorf("a cluster has at most %d nodes", hostnet.MaxNodes)
+	case o.Timeout < 0:
+		return o, errors.New("the timeout is negative")
+	case o.NoConfig && configured:
+		return o, errors.New("patches and a Kubernetes version have no effect on nodes that get no config")
+	case !versionPattern.MatchString(o.KubernetesVersion):
+		return o, fmt.Errorf("version %q of Kubernetes: write it like %s", o.KubernetesVersion, release.KubernetesVersion)
+	}
+	subnet := cmp.Or(o.CIDR, netip.MustParsePrefix("10.5.0.0/24"))
+	return o, errors.Join(checkName(o.Name), hostnet.CheckSubnet(subnet, o.ControlPlanes+o.Workers))
+}
+
+// findFiles records where the files are that the nodes take from the host.
+func findFiles(rec *record.Cluster, o Options) (err error) {
+	if rec.Binary, err = resolve(o.Binary); err != nil {
+		return fmt.Errorf("find the thole binary: %w", err)
+	}
+	if o.Bundle != "" {
+		if rec.Bundle, err = resolve(o.Bundle); err != nil {
+			return fmt.Errorf("find the bundle: %w", err)
+		}
+	}
+	// In a build tree libexec is beside the binary; installed, it is beside bin.
+	bin := filepath.Dir(rec.Binary)
+	for _, dir := range []string{filepath.Join(bin, "libexec/thole"), filepath.Join(bin, "../libexec/thole")} {
+		if _, err := os.Stat(dir); err == nil {
+			rec.Libexec = append(rec.Libexec, dir)
+		}
+	}
+	if _, ok := tool.Find("containerd"); !ok && len(rec.Libexec) == 0 {
+		return fmt.Errorf("find containerd: there is no %s/libexec/thole, and none on PATH; run 'make build' or install containerd 2", bin)
+	}
+	if _, ok := tool.Find("nft"); !ok {
+		return errors.New("find nft: not on PATH; install nftables")
+	}
+	return nil
+}
+
+// resolve returns the real path of a regular file.
+func resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	if !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s is not a regular file", path)
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+// sharedFiles returns what a node needs from the host.
+func sharedFiles(rec *record.Cluster) []string {
+	return slices.DeleteFunc(append([]string{rec.Binary, rec.Bundle}, rec.Libexec...), func(p string) bool { return p == "" })
+}

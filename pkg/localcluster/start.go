@@ -1,0 +1,181 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
+)
+
+// StartOptions say what [Cluster.Start] starts.
+type StartOptions struct {
+	// Nodes are the addresses of the nodes to start; if empty, all.
+	Nodes []netip.Addr
+	// Timeout is [DefaultTimeout] if zero.
+	Timeout time.Duration
+	// Progress, if set, is told of each step. Calls do not overlap.
+	Progress func(Event)
+}
+
+// Start boots the nodes that are stopped, also after the host has rebooted. If
+// all of the cluster's nodes then run, it waits as [Create] did.
+func (c *Cluster) Start(ctx context.Context, opts StartOptions) error {
+	if err := c.start(ctx, opts); err != nil {
+		return fmt.Errorf("start cluster %q: %w", c.Name(), err)
+	}
+	return nil
+}
+
+func (c *Cluster) start(ctx context.Context, opts StartOptions) error {
+	ctx, cancel := withTimeout(ctx, opts.Timeout)
+	defer cancel()
+
+	p := &progress{report: opts.Progress}
+	rec, err := c.powerOn(ctx, p, opts.Nodes)
+	if err != nil {
+		return err
+	}
+	if len(opts.Nodes) > 0 && slices.ContainsFunc(rec.Nodes, func(n record.Node) bool { return !n.Init.Running() }) {
+		return nil // What did start may depend on what is still stopped.
+	}
+	w := &waiter{progress: p, store: c.store, cluster: rec}
+	w.talosconfig, _ = os.ReadFile(c.Talosconfig()) // It serves only to explain a wait.
+	if err := w.talosAPI(ctx); err != nil || rec.Expect == nil {
+		return err
+	}
+	kubeconfig, err := os.ReadFile(c.Kubeconfig())
+	if err != nil {
+		return err
+	}
+	return w.kubernetes(ctx, kubeconfig)
+}
+
+// powerOn makes the network and boots nodes, and returns the new record.
+func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *record.Cluster, err error) {
+	err = c.change(ctx, func(rec *record.Cluster) error {
+		updated = rec
+		nodes, err := pick(rec, addresses...)
+		if err != nil {
+			return err
+		}
+		nodes = slices.DeleteFunc(nodes, func(n *record.Node) bool { return n.Init.Running() })
+		for _, path := range sharedFiles(rec) {
+			if _, err := os.Stat(path); err != nil && len(nodes) > 0 {
+				return fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
+			}
+		}
+
+		b := &booter{store: c.store, cluster: rec}
+		if err := p.step("set up network "+rec.Network.Subnet.String(), func() error { return b.network(ctx, p) }); err != nil {
+			return err
+		}
+		if len(nodes) == 0 {
+			return nil
+		}
+		return p.step("start nodes", func() error { return b.bootAll(ctx, nodes) })
+	})
+	return updated, err
+}
+
+// booter boots a cluster's nodes side by side.
+type booter struct {
+	store      record.Store
+	resolvConf string
+
+	mu      sync.Mutex
+	cluster *record.Cluster
+}
+
+func (b *booter) network(ctx context.Context, p *progress) error {
+	network := b.cluster.Network
+	var ok bool
+	if b.resolvConf, ok = network.ResolvConf(); !ok {
+		p.emit(StepWarning, "the host names no IPv4 name server outside loopback, so nodes may not resolve names")
+	}
+	if !network.Offline {
+		if err := holdForwarding(ctx, b.store); err != nil {
+			return fmt.Errorf("turn forwarding on: %w", err)
+		}
+	}
+	return network.Up(ctx)
+}
+
+func (b *booter) bootAll(ctx context.Context, nodes []*record.Node) error {
+	facts, err := cgroups.Probe()
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, node := range nodes {
+		group.Go(func() error {
+			if err := b.boot(ctx, node, facts); err != nil {
+				return fmt.Errorf("%s: %w", node.Name, errors.Join(err, powerOff(context.WithoutCancel(ctx), *node, true)))
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Facts) error {
+	rec := b.cluster
+	// The last boot may have ended with no stop to clear up after it.
+	if err := powerOff(ctx, *node, true); err != nil {
+		return err
+	}
+	plan, err := cgroups.Place(facts, "thole-"+rec.ID+"-"+node.Name)
+	if err != nil {
+		return err
+	}
+	dir := b.store.NodeDir(rec.Name, node.Name)
+	pending, err := sandbox.Spawn(rec.Binary, dir)
+	if err != nil {
+		return err
+	}
+	defer pending.Close()
+
+	b.mu.Lock()
+	node.Booted, node.Init, node.Cgroups = time.Now(), pending.Process, plan
+	err = b.store.Save(rec)
+	b.mu.Unlock()
+	if err != nil {
+		return err
+	}
+
+	if err := plan.Create(ctx, node.Init.PID); err != nil {
+		return err
+	}
+	if err := rec.Network.Plug(node.Link, node.Address, node.Init.PID); err != nil {
+		return err
+	}
+	return pending.Boot(ctx, sandbox.Spec{
+		Hostname:   node.Name,
+		Dir:        dir,
+		Address:    netip.PrefixFrom(node.Address, rec.Network.Subnet.Bits()),
+		Gateway:    rec.Network.Gateway(),
+		ResolvConf: b.resolvConf,
+		Cgroups:    plan.Groups,
+		Share:      sharedFiles(rec),
+		Program:    agentCommand(rec),
+	})
+}
+
+func agentCommand(rec *record.Cluster) []string {
+	command := []string{rec.Binary, "agent", "--shared-kernel", "--maintenance-from", rec.Network.Subnet.String()}
+	if rec.Bundle != "" {
+		command = append(command, "--bundle", rec.Bundle)
+	}
+	return command
+}

@@ -1,0 +1,155 @@
+//go:build linux
+
+package localcluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// explainInterval is how often the nodes are asked why a step is not done.
+	explainInterval = time.Second
+)
+
+func withTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	limit = cmp.Or(limit, DefaultTimeout)
+	return context.WithTimeoutCause(ctx, limit, timeoutError(limit))
+}
+
+type timeoutError time.Duration
+
+func (t timeoutError) Error() string { return "timed out after " + time.Duration(t).String() }
+func (timeoutError) Unwrap() error   { return context.DeadlineExceeded }
+
+// waiter takes running nodes through the steps that end in a ready cluster.
+type waiter struct {
+	*progress
+	store       record.Store
+	cluster     *record.Cluster
+	talosconfig []byte
+}
+
+func (w *waiter) api(node record.Node) bringup.Node {
+	return bringup.Node{Address: node.Address, Talosconfig: w.talosconfig}
+}
+
+func (w *waiter) talosAPI(ctx context.Context) error {
+	return w.await(ctx, "wait for the Talos API", w.onEachNode(func(ctx context.Context, node record.Node) error {
+		return w.api(node).Listening(ctx)
+	}))
+}
+
+func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
+	var told []string
+	return w.await(ctx, "apply configs", w.onEachNode(func(ctx context.Context, node record.Node) error {
+		config := configs.Worker
+		if node.ControlPlane {
+			config = configs.ControlPlane
+		}
+		warnings, err := w.api(node).Apply(ctx, config)
+		for _, warning := range warnings {
+			if !slices.Contains(told, warning) {
+				told = append(told, warning)
+				w.emit(StepWarning, warning)
+			}
+		}
+		return err
+	}))
+}
+
+func (w *waiter) bootstrap(ctx context.Context) (kubeconfig []byte, err error) {
+	first := w.api(w.cluster.Nodes[0])
+	if err := w.await(ctx, "bootstrap etcd", first.Bootstrap); err != nil {
+		return nil, err
+	}
+	err = w.await(ctx, "fetch the kubeconfig", func(ctx context.Context) (err error) {
+		kubeconfig, err = first.Kubeconfig(ctx)
+		return err
+	})
+	return kubeconfig, err
+}
+
+func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte) error {
+	k, err := bringup.Connect(w.cluster, kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := w.await(ctx, "wait for the Kubernetes API", k.API); err != nil {
+		return err
+	}
+	if err := w.await(ctx, "wait for Nodes", k.Nodes); err != nil {
+		return err
+	}
+	if expect := w.cluster.Expect; !expect.PodNetwork || !expect.KubeProxy && !expect.CoreDNS {
+		return nil
+	}
+	return w.await(ctx, "wait for system pods", k.Addons)
+}
+
+// onEachNode returns an attempt that calls f for each node until it has worked once.
+func (w *waiter) onEachNode(f func(context.Context, record.Node) error) func(context.Context) error {
+	left := w.cluster.Nodes
+	return func(ctx context.Context) error {
+		for ; len(left) > 0; left = left[1:] {
+			if err := f(ctx, left[0]); err != nil {
+				return fmt.Errorf("%s: %w", left[0].Name, err)
+			}
+		}
+		return nil
+	}
+}
+
+// await is a step that repeats an attempt for as long as it returns NotYet.
+func (w *waiter) await(ctx context.Context, step string, attempt func(context.Context) error) error {
+	return w.step(step, func() error {
+		var reason, cause, shown string
+		explained := time.Now()
+		for {
+			err := attempt(ctx)
+			_, again := errors.AsType[bringup.NotYet](err)
+			switch {
+			case err == nil:
+				return nil
+			case ctx.Err() != nil:
+				return w.giveUp(ctx, cmp.Or(reason, err.Error()))
+			case !again:
+				return err
+			}
+			if err := w.checkAlive(); err != nil {
+				return err
+			}
+
+			reason = err.Error()
+			if time.Since(explained) >= explainInterval {
+				cause, explained = headline(w.survey(ctx, explainInterval/2)), time.Now()
+			}
+			if detail := cmp.Or(cause, reason); detail != shown {
+				shown = detail
+				w.emit(StepWaiting, detail)
+			}
+			select {
+			case <-ctx.Done():
+				return w.giveUp(ctx, reason)
+			case <-time.After(pollInterval):
+			}
+		}
+	})
+}
+
+// giveUp explains a timeout. An interrupt needs no explanation.
+func (w *waiter) giveUp(ctx context.Context, reason string) error {
+	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return context.Cause(ctx)
+	}
+	reports := w.survey(context.WithoutCancel(ctx), 3*time.Second)
+	return fmt.Errorf("%w: %s%s", context.Cause(ctx), reason, explain(reports, w.logExcerpt))
+}
