@@ -19,9 +19,20 @@ const (
 	EtcdSecrets    = Data + "/etcd"
 	KubeletConfig  = Data + "/kubelet"
 	ContainerdRoot = Data + "/containerd"
+	// RuntimeConfig has containerd's configuration.
+	RuntimeConfig = Data + "/runtime"
 
 	ContainerdState  = Run + "/containerd"
 	ContainerdSocket = Run + "/containerd.sock"
+)
+
+// Files that more than one part of the node uses.
+const (
+	KubeletCA         = KubeletConfig + "/ca.crt"
+	KubeletPKI        = KubeletData + "/pki"
+	KubeletClientCert = KubeletPKI + "/kubelet-client-current.pem"
+	EtcdCA            = EtcdSecrets + "/ca.crt"
+	EtcdClientCert    = EtcdSecrets + "/agent.pem"
 )
 
 // Folders that other software looks for.

@@ -1,0 +1,96 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Finding is something to tell the author of a config.
+type Finding struct {
+	// Refusal findings make the config unusable; the others are warnings.
+	Refusal bool
+	// Field is a path such as cluster.inlineManifests[0].name. Outside the main
+	// document it starts with the document's kind.
+	Field string
+	// Line is zero if it is not known.
+	Line    int
+	Message string
+}
+
+func (f Finding) String() string {
+	switch {
+	case f.Field != "" && f.Line != 0:
+		return fmt.Sprintf("%s (line %d): %s", f.Field, f.Line, f.Message)
+	case f.Field != "":
+		return f.Field + ": " + f.Message
+	case f.Line != 0:
+		return fmt.Sprintf("line %d: %s", f.Line, f.Message)
+	default:
+		return f.Message
+	}
+}
+
+// Findings are collected, not returned one by one, so that an author sees every
+// mistake at once.
+type Findings []Finding
+
+// Refuse adds a refusal.
+func (f *Findings) Refuse(field, format string, args ...any) {
+	f.Add(Finding{Refusal: true, Field: field, Message: fmt.Sprintf(format, args...)})
+}
+
+// Warn adds a warning.
+func (f *Findings) Warn(field, format string, args ...any) {
+	f.Add(Finding{Field: field, Message: fmt.Sprintf(format, args...)})
+}
+
+// Add adds the findings that are not there yet.
+func (f *Findings) Add(findings ...Finding) {
+	for _, finding := range findings {
+		if len(*f) >= maxFindings && (!finding.Refusal || f.Err() != nil) {
+			return
+		}
+		if !slices.Contains(*f, finding) {
+			*f = append(*f, finding)
+		}
+	}
+}
+
+// maxFindings keeps a hopeless file from producing an endless answer.
+const maxFindings = 200
+
+// Warnings returns the text of each warning.
+func (f Findings) Warnings() []string {
+	var warnings []string
+	for _, finding := range f {
+		if !finding.Refusal {
+			warnings = append(warnings, finding.String())
+		}
+	}
+	return warnings
+}
+
+// Err returns the refusals as a Refused, or nil if there are none.
+func (f Findings) Err() error {
+	refusals := slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return !finding.Refusal })
+	if len(refusals) == 0 {
+		return nil
+	}
+	return Refused(refusals)
+}
+
+// Refused is the error for a config that cannot be used.
+type Refused []Finding
+
+func (r Refused) Error() string {
+	if len(r) == 1 {
+		return "config refused: " + r[0].String()
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "config refused for %d reasons:", len(r))
+	for _, finding := range r {
+		text.WriteString("\n  " + finding.String())
+	}
+	return text.String()
+}

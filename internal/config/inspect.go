@@ -1,0 +1,163 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"go.yaml.in/yaml/v4"
+)
+
+// inspector walks YAML beside the Go types that machinery will decode it into.
+type inspector struct {
+	lines    map[string]int
+	findings Findings
+}
+
+// inspect returns the line of every field, and what is wrong with the shape of
+// the text or will not be applied.
+func inspect(text []byte) (map[string]int, Findings) {
+	in := inspector{lines: map[string]int{}}
+	roots, err := ParseYAML(text)
+	if problem, ok := errors.AsType[SyntaxError](err); ok {
+		in.findings.Add(Finding{Refusal: true, Line: problem.Line, Message: problem.Message})
+	}
+	for _, root := range roots {
+		in.document(resolve(root))
+	}
+	return in.lines, in.findings
+}
+
+func (in *inspector) refuse(field string, node *yaml.Node, format string, args ...any) {
+	in.findings.Add(Finding{Refusal: true, Field: field, Line: node.Line, Message: fmt.Sprintf(format, args...)})
+}
+
+func (in *inspector) document(root *yaml.Node) {
+	if root.Kind != yaml.MappingNode {
+		in.refuse("", root, "a document of a machine config is a mapping of keys to values, and this is %s", describeNode(root))
+		return
+	}
+	kind := scalarAt(root, "kind")
+	if kind == "" {
+		in.value("", root, reflect.TypeFor[v1alpha1.Config]())
+		return
+	}
+
+	typ := documentType(kind)
+	switch {
+	case typ == nil && newerKinds.MatchString(kind):
+		in.refuse(kind, root, "this kind of document is from Talos 1.14 or later; generate the config with --talos-version v1.13")
+	case typ == nil:
+		in.refuse(kind, root, "a machine config has no such kind of document; Kubernetes objects go in cluster.inlineManifests")
+	case scalarAt(root, "apiVersion") != "v1alpha1":
+		in.refuse(kind+".apiVersion", root, "must be v1alpha1")
+	default:
+		in.field(kind, root, root, typ)
+	}
+}
+
+var newerKinds = regexp.MustCompile(`^(Kube\w+|Discovery(Service|Identity)|Sysctl|Sysfs|KernelModule|EtcFile|CRI\w+)Config$`)
+
+// documentType asks machinery, whose registry is private, for the type of a kind.
+func documentType(kind string) reflect.Type {
+	probe, err := yaml.Marshal(map[string]string{"apiVersion": "v1alpha1", "kind": kind})
+	if err != nil {
+		return nil
+	}
+	provider, err := configloader.NewFromBytes(probe)
+	if err != nil {
+		return nil
+	}
+	return reflect.TypeOf(provider.Documents()[0])
+}
+
+// field checks a named value, and says so if Thole will not apply it.
+func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type) {
+	if _, seen := in.lines[path]; !seen {
+		in.lines[path] = key.Line
+	}
+	if finding, ok := treatmentOf(path).finding(); ok && isSet(value) {
+		finding.Field, finding.Line = path, key.Line
+		in.findings.Add(finding)
+	}
+	in.value(path, value, typ)
+}
+
+func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
+	node = resolve(node)
+	for typ.Kind() == reflect.Pointer {
+		typ = typ.Elem()
+	}
+	switch {
+	case isNull(node):
+	case typ.Kind() == reflect.Struct && !decodesItself(typ) && node.Kind == yaml.MappingNode:
+		fields := yamlFields(typ)
+		in.entries(path, node, func(name string, key, value *yaml.Node) {
+			if fieldType, ok := fields[key.Value]; ok {
+				in.field(name, key, value, fieldType)
+			} else {
+				in.refuse(name, key, "there is no such field%s", suggest(key.Value, fields))
+			}
+		})
+	case typ.Kind() == reflect.Map && !decodesItself(typ) && node.Kind == yaml.MappingNode:
+		in.entries(path, node, func(name string, key, value *yaml.Node) {
+			in.lines[name] = key.Line
+			in.value(name, value, typ.Elem())
+		})
+	case typ.Kind() == reflect.Slice && node.Kind == yaml.SequenceNode:
+		for i, item := range node.Content {
+			name := fmt.Sprintf("%s[%d]", path, i)
+			in.lines[name] = item.Line
+			if isNull(resolve(item)) {
+				in.refuse(name, item, "this list item is empty; remove its dash")
+			}
+			in.value(name, item, typ.Elem())
+		}
+	case !decodes(node, typ):
+		in.refuse(path, node, "must be %s, and is %s", describeType(typ), describeNode(node))
+	}
+}
+
+// entries visits the keys of a mapping, with those that "<<" merges into it.
+func (in *inspector) entries(path string, node *yaml.Node, visit func(name string, key, value *yaml.Node)) {
+	seen := map[string]int{}
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key, value := resolve(node.Content[i]), resolve(node.Content[i+1])
+		name := strings.TrimPrefix(path+"."+key.Value, ".")
+		switch line, repeated := seen[key.Value]; {
+		case repeated:
+			in.refuse(name, key, "is already set on line %d", line)
+		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
+			for _, item := range value.Content {
+				in.entries(path, resolve(item), visit)
+			}
+		case key.ShortTag() == "!!merge":
+			in.entries(path, value, visit)
+		default:
+			visit(name, key, value)
+		}
+		seen[key.Value] = key.Line
+	}
+}
+
+func scalarAt(mapping *yaml.Node, key string) string {
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return resolve(mapping.Content[i+1]).Value
+		}
+	}
+	return ""
+}
+
+// isSet reports whether a value asks for anything.
+func isSet(node *yaml.Node) bool {
+	node = resolve(node)
+	if node.Kind == yaml.ScalarNode {
+		return !isNull(node) && node.Value != "" && node.Value != "false"
+	}
+	return len(node.Content) > 0
+}

@@ -1,0 +1,188 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/go-multierror"
+	talos "github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxSize is the largest machine config, in bytes.
+const MaxSize = 3 << 20
+
+// Config is a machine config that has been read.
+type Config struct {
+	Model *Model
+	// Provider is the config as Talos clients see it.
+	Provider talos.Provider
+	// Text is the config as it was given, in UTF-8 with Unix line ends.
+	Text []byte
+
+	lines map[string]int
+}
+
+// Load reads a machine config. The Config is nil if the text could not be
+// understood; otherwise it is returned even with refusals, so that later checks
+// can add theirs.
+func Load(data []byte) (*Config, Findings) {
+	var findings Findings
+	text, err := Normalize(data)
+	if err != nil {
+		findings.Refuse("", "%v", err)
+		return nil, findings
+	}
+
+	lines, findings := inspect(text)
+	if findings.Err() != nil {
+		return nil, findings
+	}
+	cfg := &Config{Text: text, lines: lines}
+	understood := cfg.read(&findings)
+	findings = cfg.Locate(findings)
+	if !understood {
+		return nil, findings
+	}
+	return cfg, findings
+}
+
+func (c *Config) read(findings *Findings) (understood bool) {
+	defer func() {
+		// Machinery's accessors assume fields that its validation does not demand.
+		if cause := recover(); cause != nil {
+			findings.Refuse("", "a required section is missing or empty (%v)", cause)
+			understood = false
+		}
+	}()
+
+	var err error
+	c.Provider, err = configloader.NewFromBytes(c.Text)
+	if err != nil && !errors.Is(err, configloader.ErrNoConfig) {
+		findings.Refuse("", "%v", err)
+		return false
+	}
+	if err != nil || c.Provider.RawV1Alpha1() == nil {
+		findings.Refuse("", "there is no document with 'version: v1alpha1', 'machine' and 'cluster'; 'talosctl gen config' makes one")
+		return false
+	}
+	if !requireSections(c.Provider, findings) {
+		return false
+	}
+
+	warnings, err := c.Provider.Validate(guestMode{})
+	for _, warning := range warnings {
+		findings.Warn(fieldIn(warning), "%s", warning)
+	}
+	for _, refusal := range flatten(err) {
+		findings.Refuse(fieldIn(refusal), "%s", refusal)
+	}
+	c.Model = readModel(c.Provider, findings)
+	return true
+}
+
+func requireSections(provider talos.Provider, findings *Findings) bool {
+	switch raw := provider.RawV1Alpha1(); {
+	case raw.MachineConfig == nil:
+		findings.Refuse("machine", "is required")
+	case raw.ClusterConfig == nil:
+		findings.Refuse("cluster", "is required")
+	case raw.ClusterConfig.ControlPlane == nil || raw.ClusterConfig.ControlPlane.Endpoint == nil || raw.ClusterConfig.ControlPlane.Endpoint.URL == nil:
+		findings.Refuse("cluster.controlPlane.endpoint", "is required")
+	default:
+		return true
+	}
+	return false
+}
+
+// Locate gives each finding the line of its field, or of the nearest enclosing
+// one that the text has, and sorts them by it.
+func (c *Config) Locate(findings Findings) Findings {
+	findings = slices.Clone(findings)
+	for i := range findings {
+		for field := findings[i].Field; findings[i].Line == 0 && field != ""; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {
+			findings[i].Line = c.lines[field]
+		}
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int { return a.Line - b.Line })
+	return findings
+}
+
+// Normalize returns YAML as editors and shells save it in the one form that the
+// rest of the code sees: UTF-8, no byte-order mark, Unix line ends.
+func Normalize(data []byte) ([]byte, error) {
+	if len(data) > 2*MaxSize {
+		return nil, errTooLarge
+	}
+	var fallback transform.Transformer = transform.Nop
+	// YAML starts with an ASCII character, so a zero beside it means UTF-16.
+	if len(data) >= 2 && data[1] == 0 {
+		fallback = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
+	} else if len(data) >= 2 && data[0] == 0 {
+		fallback = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
+	}
+	text := bytes.TrimPrefix(data, byteOrderMark)
+	text, _, err := transform.Bytes(unicode.BOMOverride(fallback), text)
+	if err != nil {
+		return nil, fmt.Errorf("decode the text: %w", err)
+	}
+	if len(text) > MaxSize {
+		return nil, errTooLarge
+	}
+
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	// Files that were joined keep a mark at the start of each part.
+	text = bytes.ReplaceAll(text, append([]byte("\n"), byteOrderMark...), []byte("\n"))
+	number := 0
+	for line := range bytes.Lines(text) {
+		if number++; !utf8.Valid(line) {
+			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
+		}
+	}
+	return text, nil
+}
+
+var (
+	byteOrderMark = []byte("\xef\xbb\xbf")
+	errTooLarge   = fmt.Errorf("the config is larger than %d MiB; give big manifests by URL, in cluster.extraManifests", MaxSize>>20)
+	fieldPattern  = regexp.MustCompile(`\.((?:machine|cluster)(?:\.\w+)+)`)
+)
+
+// guestMode validates for a host that Thole neither installs nor contains.
+type guestMode struct{}
+
+func (guestMode) String() string        { return "thole" }
+func (guestMode) RequiresInstall() bool { return false }
+func (guestMode) InContainer() bool     { return false }
+
+// flatten splits machinery's nested error lists into their messages.
+func flatten(err error) []string {
+	if err == nil {
+		return nil
+	}
+	var list *multierror.Error
+	if !errors.As(err, &list) {
+		return strings.Split(err.Error(), "\n")
+	}
+	var messages []string
+	for _, item := range list.Errors {
+		messages = append(messages, flatten(item)...)
+	}
+	return messages
+}
+
+// fieldIn returns the field that one of machinery's messages names, if any.
+func fieldIn(message string) string {
+	if match := fieldPattern.FindStringSubmatch(message); match != nil {
+		return match[1]
+	}
+	return ""
+}

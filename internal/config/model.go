@@ -1,0 +1,164 @@
+// Package config turns the text of a Talos machine config into one typed Model,
+// and findings about it.
+//
+// It is the only reader of machinery's config accessors, so a new spelling of a
+// field changes this package alone. It checks the YAML before machinery sees
+// it: machinery panics on some input, gives no line numbers, and quotes values,
+// which may be secret. A finding never holds the value of a secret field.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/siderolabs/crypto/x509"
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+)
+
+// Model is what a machine config asks for, with defaults filled in.
+type Model struct {
+	Debug bool
+	Type  machine.Type
+	// Hostname is empty when the node takes the host's name.
+	Hostname string
+	Machine  Trust
+	Cluster  Cluster
+	Network  Network
+	Kubelet  Kubelet
+	Node     NodeMetadata
+	Pods     []Object
+	// KubePrismPort is zero when the node-local API balancer is off.
+	KubePrismPort uint16
+	Discovery     Discovery
+	// ControlPlane is nil on a worker.
+	ControlPlane *ControlPlane
+}
+
+// Object is YAML that the config passes on to another program.
+type Object = map[string]any
+
+// Args are extra flags. A flag with several values is given several times.
+type Args = map[string][]string
+
+// Trust is a CA, and what goes with it.
+type Trust struct {
+	// CA has no key on a worker, and is nil there if only accepted CAs are given.
+	CA *x509.PEMEncodedCertificateAndKey
+	// AcceptedCAs includes CA.
+	AcceptedCAs []*x509.PEMEncodedCertificate
+	Token       string
+	CertSANs    []string
+}
+
+// Cluster is what every node knows about its cluster.
+type Cluster struct {
+	Trust
+	ID, Name, Secret      string
+	Endpoint              Endpoint
+	LocalAPIServerPort    uint16
+	ExternalCloudProvider bool
+}
+
+// Endpoint is where the Kubernetes API is reached.
+type Endpoint struct {
+	URL  string
+	Host string
+	Port uint16
+}
+
+// Network is the cluster's network.
+type Network struct {
+	// CNI is "flannel", "custom" or "none".
+	CNI            string
+	DNSDomain      string
+	PodSubnets     []netip.Prefix
+	ServiceSubnets []netip.Prefix
+}
+
+// Kubelet configures the kubelet.
+type Kubelet struct {
+	Image              string
+	ClusterDNS         []netip.Addr
+	ExtraArgs          Args
+	ExtraConfig        Object
+	NodeIP             SubnetFilter
+	SeccompDefault     bool
+	RegisterWithFQDN   bool
+	SkipRegistration   bool
+	NoManifestsFolder  bool
+	CredentialProvider Object
+}
+
+// NodeMetadata is what the node puts on its Node object. A taint's value is
+// "value:Effect" or "Effect".
+type NodeMetadata struct {
+	Labels, Annotations, Taints map[string]string
+}
+
+// Discovery says how the node finds its peers.
+type Discovery struct {
+	Enabled    bool
+	Kubernetes bool
+	// Service is the URL of the discovery service, or empty.
+	Service string
+}
+
+// ControlPlane is what only a control plane knows.
+type ControlPlane struct {
+	AggregatorCA            *x509.PEMEncodedCertificateAndKey
+	ServiceAccountKey       *x509.PEMEncodedKey
+	SecretboxKey, AESCBCKey string
+	AdminCertLifetime       time.Duration
+	AllowScheduling         bool
+
+	APIServer, ControllerManager, Scheduler Component
+
+	Admission       []k8s.AdmissionPluginSpec
+	AuditPolicy     Object
+	Authorizers     []k8s.AuthorizationAuthorizersSpec
+	SchedulerConfig Object
+
+	Etcd      Etcd
+	Proxy     Proxy
+	CoreDNS   CoreDNS
+	Manifests []Manifest
+}
+
+// Component is one of the control plane's three pods.
+type Component struct {
+	Disabled  bool
+	Image     string
+	ExtraArgs Args
+	Volumes   []k8s.ExtraVolume
+	Env       map[string]string
+	Resources k8s.Resources
+}
+
+// Etcd configures the local etcd member.
+type Etcd struct {
+	Image              string
+	CA                 *x509.PEMEncodedCertificateAndKey
+	ExtraArgs          Args
+	Advertised, Listen SubnetFilter
+}
+
+// Proxy configures kube-proxy.
+type Proxy struct {
+	Disabled    bool
+	Image, Mode string
+	ExtraArgs   Args
+}
+
+// CoreDNS configures the cluster's DNS.
+type CoreDNS struct {
+	Disabled bool
+	Image    string
+}
+
+// Manifest is Kubernetes YAML, given inline or by URL.
+type Manifest struct {
+	k8s.ExtraManifest
+	// Field is where the config gives it.
+	Field string
+}

@@ -1,0 +1,124 @@
+package config
+
+import (
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+
+	accessors "github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
+	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/release"
+)
+
+func (r reader) controlPlane() *ControlPlane {
+	cluster, raw := r.Cluster(), r.raw.ClusterConfig
+	model := &ControlPlane{
+		AggregatorCA:      r.issuer("cluster.aggregatorCA", cluster.AggregatorCA()),
+		ServiceAccountKey: cluster.ServiceAccount(),
+		SecretboxKey:      r.encryptionKey("cluster.secretboxEncryptionSecret", cluster.SecretboxEncryptionSecret(), 32),
+		AESCBCKey:         r.encryptionKey("cluster.aescbcEncryptionSecret", cluster.AESCBCEncryptionSecret(), 16, 24, 32),
+		AdminCertLifetime: cluster.AdminKubeconfig().CertLifetime(),
+		AllowScheduling:   cluster.ScheduleOnControlPlanes(),
+
+		APIServer:         r.component("cluster.apiServer", k8s.APIServerID, orZero(raw.APIServerConfig).ContainerImage, cluster.APIServer()),
+		ControllerManager: r.component("cluster.controllerManager", k8s.ControllerManagerID, orZero(raw.ControllerManagerConfig).ContainerImage, cluster.ControllerManager()),
+		Scheduler:         r.component("cluster.scheduler", k8s.SchedulerID, orZero(raw.SchedulerConfig).ContainerImage, cluster.Scheduler()),
+		AuditPolicy:       cluster.APIServer().AuditPolicy(),
+		SchedulerConfig:   cluster.Scheduler().Config(),
+
+		Etcd: Etcd{
+			Image:      r.image("cluster.etcd.image", orZero(raw.EtcdConfig).ContainerImage, release.EtcdImage),
+			CA:         r.issuer("cluster.etcd.ca", cluster.Etcd().CA()),
+			ExtraArgs:  cluster.Etcd().ExtraArgs(),
+			Advertised: r.subnetFilter("cluster.etcd.advertisedSubnets", cluster.Etcd().AdvertisedSubnets()),
+			Listen:     r.subnetFilter("cluster.etcd.listenSubnets", cluster.Etcd().ListenSubnets()),
+		},
+		Proxy: Proxy{
+			Disabled:  !cluster.Proxy().Enabled(),
+			Image:     r.image("cluster.proxy.image", orZero(raw.ProxyConfig).ContainerImage, kubernetesImage("kube-proxy")),
+			Mode:      cluster.Proxy().Mode(),
+			ExtraArgs: cluster.Proxy().ExtraArgs(),
+		},
+		CoreDNS: CoreDNS{
+			Disabled: !cluster.CoreDNS().Enabled(),
+			Image:    r.image("cluster.coreDNS.image", orZero(raw.CoreDNSConfig).CoreDNSImage, release.CoreDNSImage),
+		},
+		Manifests: r.manifests(),
+	}
+	model.ControllerManager.Disabled = r.Machine().Controlplane().ControllerManager().Disabled()
+	model.Scheduler.Disabled = r.Machine().Controlplane().Scheduler().Disabled()
+
+	for _, plugin := range cluster.APIServer().AdmissionControl() {
+		model.Admission = append(model.Admission, k8s.AdmissionPluginSpec{Name: plugin.Name(), Configuration: plugin.Configuration()})
+	}
+	for _, authorizer := range cluster.APIServer().AuthorizationConfig() {
+		model.Authorizers = append(model.Authorizers, k8s.AuthorizationAuthorizersSpec{Type: authorizer.Type(), Name: authorizer.Name(), Webhook: authorizer.Webhook()})
+	}
+
+	if _, err := pki.ParseKey(orZero(model.ServiceAccountKey).Key); err != nil {
+		r.Refuse("cluster.serviceAccount", "%v", err)
+	}
+	if model.SecretboxKey == "" && model.AESCBCKey == "" {
+		r.Warn("cluster.secretboxEncryptionSecret", "is not set, so Secrets are stored unencrypted")
+	}
+	if model.AdminCertLifetime < 0 {
+		r.Refuse("cluster.adminKubeconfig.certLifetime", "must be positive")
+	}
+	return model
+}
+
+func (r reader) encryptionKey(field, key string, sizes ...int) string {
+	if decoded, err := base64.StdEncoding.DecodeString(key); key != "" && (err != nil || !slices.Contains(sizes, len(decoded))) {
+		r.Refuse(field, "must be 32 random bytes in base64")
+	}
+	return key
+}
+
+func (r reader) component(section, name, image string, source accessors.ControllerManager) Component {
+	model := Component{
+		Image:     r.image(section+".image", image, kubernetesImage(name)),
+		ExtraArgs: source.ExtraArgs(),
+		Env:       source.Env(),
+		Resources: k8s.Resources{
+			Requests: quantities(source.Resources().CPURequests(), source.Resources().MemoryRequests()),
+			Limits:   quantities(source.Resources().CPULimits(), source.Resources().MemoryLimits()),
+		},
+	}
+	for _, volume := range source.ExtraVolumes() {
+		model.Volumes = append(model.Volumes, k8s.ExtraVolume{Name: volume.Name(), HostPath: volume.HostPath(), MountPath: volume.MountPath(), ReadOnly: volume.ReadOnly()})
+	}
+	return model
+}
+
+func quantities(cpu, memory string) map[string]string {
+	given := map[string]string{"cpu": cpu, "memory": memory}
+	maps.DeleteFunc(given, func(_, quantity string) bool { return quantity == "" })
+	return given
+}
+
+// manifests gives each the priority that orders it among the built-in ones.
+func (r reader) manifests() []Manifest {
+	cluster := r.Cluster()
+	var manifests []Manifest
+	addURLs := func(field, priority string, urls []string, headers map[string]string) {
+		for i, url := range urls {
+			manifests = append(manifests, Manifest{
+				ExtraManifest: k8s.ExtraManifest{Name: url, URL: url, Priority: priority, ExtraHeaders: headers},
+				Field:         fmt.Sprintf("%s[%d]", field, i),
+			})
+		}
+	}
+	addURLs("cluster.network.cni.urls", "05", cluster.Network().CNI().URLs(), nil)
+	addURLs("cluster.externalCloudProvider.manifests", "30", cluster.ExternalCloudProvider().ManifestURLs(), nil)
+	addURLs("cluster.extraManifests", "99", cluster.ExtraManifestURLs(), cluster.ExtraManifestHeaderMap())
+	for i, inline := range cluster.InlineManifests() {
+		manifests = append(manifests, Manifest{
+			ExtraManifest: k8s.ExtraManifest{Name: inline.Name(), Priority: "99", InlineManifest: inline.Contents()},
+			Field:         fmt.Sprintf("cluster.inlineManifests[%d]", i),
+		})
+	}
+	return manifests
+}

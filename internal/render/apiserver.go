@@ -1,0 +1,187 @@
+package render
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+)
+
+// APIServerConfigs are the specs that the API server is rendered from.
+type APIServerConfigs struct {
+	Server        k8s.APIServerConfigSpec
+	Admission     k8s.AdmissionControlConfigSpec
+	Audit         k8s.AuditPolicyConfigSpec
+	Authorization k8s.AuthorizationConfigSpec
+}
+
+// APIServerConfigs returns the API server's specs.
+func (n Node) APIServerConfigs() APIServerConfigs {
+	server := n.ControlPlane.APIServer
+	configs := APIServerConfigs{
+		Server: k8s.APIServerConfigSpec{
+			Image:                server.Image,
+			CloudProvider:        n.cloudProvider(),
+			ControlPlaneEndpoint: n.Cluster.Endpoint.URL,
+			EtcdServers:          []string{LocalEtcd},
+			LocalPort:            int(n.Cluster.LocalAPIServerPort),
+			ServiceCIDRs:         texts(n.Network.ServiceSubnets),
+			ExtraArgs:            specArgs(server.ExtraArgs),
+			ExtraVolumes:         server.Volumes,
+			EnvironmentVariables: server.Env,
+			Resources:            server.Resources,
+		},
+		Admission:     k8s.AdmissionControlConfigSpec{Config: n.ControlPlane.Admission},
+		Audit:         k8s.AuditPolicyConfigSpec{Config: n.ControlPlane.AuditPolicy},
+		Authorization: k8s.AuthorizationConfigSpec{Image: server.Image, Config: withDefaultAuthorizers(n.ControlPlane.Authorizers)},
+	}
+	if !n.Kubelet.SkipRegistration {
+		configs.Server.AdvertisedAddress = "$(POD_IP)"
+	}
+	return configs
+}
+
+func (n Node) cloudProvider() string {
+	if n.Cluster.ExternalCloudProvider {
+		return "external"
+	}
+	return ""
+}
+
+func withDefaultAuthorizers(given []k8s.AuthorizationAuthorizersSpec) []k8s.AuthorizationAuthorizersSpec {
+	all := slices.Clone(given)
+	for position, typ := range []string{"Node", "RBAC"} {
+		if !slices.ContainsFunc(all, func(authorizer k8s.AuthorizationAuthorizersSpec) bool { return authorizer.Type == typ }) {
+			all = slices.Insert(all, position, k8s.AuthorizationAuthorizersSpec{Type: typ, Name: strings.ToLower(typ)})
+		}
+	}
+	return all
+}
+
+var apiServerFlags = flagPolicy{
+	field:    "cluster.apiServer.extraArgs",
+	additive: []string{"enable-admission-plugins", "authorization-mode", "feature-gates", "tls-cipher-suites"},
+	denied: deny(map[string][]string{
+		"use cluster.serviceAccount":                  {"service-account-key-file", "service-account-signing-key-file"},
+		"use cluster.apiServer.authorizationConfig":   {"authorization-config"},
+		"use cluster.acceptedCAs":                     {"client-ca-file"},
+		"use cluster.secretboxEncryptionSecret":       {"encryption-provider-config"},
+		"use cluster.aggregatorCA":                    {"requestheader-client-ca-file", "proxy-client-cert-file", "proxy-client-key-file"},
+		"use cluster.controlPlane.localAPIServerPort": {"secure-port"},
+		"the certificate is issued from cluster.ca; add names in cluster.apiServer.certSANs": {"tls-cert-file", "tls-private-key-file"},
+		"the certificate is issued from cluster.ca":                                          {"kubelet-client-certificate", "kubelet-client-key"},
+		"the API server uses this node's etcd; see cluster.etcd":                             {"etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile"},
+	}),
+}
+
+var cipherSuites = []string{
+	"TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256",
+	"TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+	"TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305", "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
+	"TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+	"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+}
+
+// APIServer renders the API server.
+func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findings) {
+	spec, extra := configs.Server, plainArgs(configs.Server.ExtraArgs)
+	b := &componentBuilder{
+		name: k8s.APIServerID, section: "cluster.apiServer", uid: apiServerUID, requests: requests("200m", "512Mi"),
+		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
+	}
+
+	flags := map[string]string{
+		"admission-control-config-file":      b.config("admission-control-config.yaml", admissionFile(configs.Admission, extra, &b.findings)),
+		"allow-privileged":                   "true",
+		"anonymous-auth":                     "false",
+		"api-audiences":                      spec.ControlPlaneEndpoint,
+		"audit-log-maxage":                   "30",
+		"audit-log-maxbackup":                "10",
+		"audit-log-maxsize":                  "100",
+		"audit-log-path":                     paths.AuditLogs + "/kube-apiserver.log",
+		"audit-policy-file":                  b.config("auditpolicy.yaml", auditFile(configs.Audit, &b.findings)),
+		"bind-address":                       "0.0.0.0",
+		"enable-admission-plugins":           "NodeRestriction",
+		"enable-bootstrap-token-auth":        "true",
+		"etcd-servers":                       strings.Join(spec.EtcdServers, ","),
+		"kubelet-preferred-address-types":    "InternalIP,ExternalIP,Hostname",
+		"profiling":                          "false",
+		"requestheader-allowed-names":        "front-proxy-client",
+		"requestheader-extra-headers-prefix": "X-Remote-Extra-",
+		"requestheader-group-headers":        "X-Remote-Group",
+		"requestheader-username-headers":     "X-Remote-User",
+		"secure-port":                        strconv.Itoa(spec.LocalPort),
+		"service-account-issuer":             spec.ControlPlaneEndpoint,
+		"service-cluster-ip-range":           strings.Join(spec.ServiceCIDRs, ","),
+		"tls-cipher-suites":                  strings.Join(cipherSuites, ","),
+		"tls-min-version":                    "VersionTLS12",
+		// Without these, open watches hold a stopping server for half a minute.
+		"shutdown-send-retry-after":               "true",
+		"shutdown-watch-termination-grace-period": "1s",
+	}
+	maps.Copy(flags, apiServerCredentials(b, keys))
+	if spec.AdvertisedAddress != "" {
+		flags["advertise-address"] = spec.AdvertisedAddress
+	}
+	if spec.CloudProvider != "" && !kubernetesAtLeast(spec.Image, 33) {
+		flags["cloud-provider"] = spec.CloudProvider
+	}
+	// The API server takes either the file or the older flags.
+	if slices.ContainsFunc(slices.Collect(maps.Keys(extra)), func(flag string) bool {
+		return flag == "authorization-mode" || strings.HasPrefix(flag, "authorization-webhook-")
+	}) {
+		flags["authorization-mode"] = "Node,RBAC"
+	} else {
+		flags["authorization-config"] = b.config("authorization-config.yaml", authorizationFile(configs.Authorization, &b.findings))
+	}
+
+	return b.build(apiServerFlags.merge(flags, extra, &b.findings), corev1.Container{SecurityContext: mayBindLowPorts()},
+		k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+}
+
+// apiServerCredentials adds the keys and certificates, and returns their flags.
+func apiServerCredentials(b *componentBuilder, keys Secrets) map[string]string {
+	root := keys.Kubernetes
+	publicKey, err := pki.PublicKey(root.ServiceAccount.Key)
+	if err != nil {
+		b.findings.Refuse("cluster.serviceAccount", "%v", err)
+	}
+
+	serving := b.certificate("apiserver.pem", root.IssuingCA, pki.Request{
+		CommonName: k8s.APIServerID, Organizations: []string{"kube-master"}, Server: true,
+		Hosts: slices.Concat(root.CertSANs, texts(root.APIServerIPs), []string{
+			root.Endpoint.Hostname(), "localhost", "127.0.0.1",
+			"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + root.DNSDomain,
+		}),
+	})
+	kubelet := b.certificate("apiserver-kubelet-client.pem", root.IssuingCA, pki.Request{
+		CommonName: "apiserver-kubelet-client", Organizations: []string{constants.KubernetesAdminCertOrganization}, Client: true,
+	})
+	proxy := b.certificate("front-proxy-client.pem", root.AggregatorCA, pki.Request{CommonName: "front-proxy-client", Client: true})
+	etcd := b.certificate("etcd-client.pem", keys.Etcd.EtcdCA, pki.Request{CommonName: k8s.APIServerID, Client: true})
+
+	return map[string]string{
+		"client-ca-file":                   b.secret("ca.crt", pki.Bundle(root.AcceptedCAs)),
+		"encryption-provider-config":       b.secret("encryptionconfig.yaml", encryptionFile(keys)),
+		"etcd-cafile":                      b.secret("etcd-client-ca.crt", keys.Etcd.EtcdCA.Crt),
+		"requestheader-client-ca-file":     b.secret("aggregator-ca.crt", root.AggregatorCA.Crt),
+		"service-account-key-file":         b.secret("service-account.pub", publicKey),
+		"service-account-signing-key-file": b.secret("service-account.key", root.ServiceAccount.Key),
+		"etcd-certfile":                    etcd,
+		"etcd-keyfile":                     etcd,
+		"kubelet-client-certificate":       kubelet,
+		"kubelet-client-key":               kubelet,
+		"proxy-client-cert-file":           proxy,
+		"proxy-client-key-file":            proxy,
+		"tls-cert-file":                    serving,
+		"tls-private-key-file":             serving,
+	}
+}

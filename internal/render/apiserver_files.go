@@ -1,0 +1,106 @@
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	audit "k8s.io/apiserver/pkg/apis/audit/v1"
+
+	"github.com/tholepin/thole/internal/config"
+)
+
+const apiServerConfigV1 = "apiserver.config.k8s.io/v1"
+
+// offByDefault are the admission plugins that take a configuration but do not
+// run unless a flag enables them.
+var offByDefault = []string{"EventRateLimit", "ImagePolicyWebhook", "PodNodeSelector", "PodTolerationRestriction"}
+
+func admissionFile(spec k8s.AdmissionControlConfigSpec, extra config.Args, findings *config.Findings) []byte {
+	file := apiserver.AdmissionConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AdmissionConfiguration"}}
+	for i, plugin := range spec.Config {
+		field := fmt.Sprintf("cluster.apiServer.admissionControl[%d]", i)
+		if slices.Contains(offByDefault, plugin.Name) && !slices.Contains(splitList(extra["enable-admission-plugins"]...), plugin.Name) {
+			findings.Warn(field, "%s is configured but stays off; add it to enable-admission-plugins in cluster.apiServer.extraArgs", plugin.Name)
+		}
+
+		var settings config.Object
+		if err := Decode(plugin.Configuration, &settings); err != nil {
+			findings.Refuse(field+".configuration", "%v", err)
+			continue
+		}
+		if plugin.Name == "PodSecurity" {
+			dropRepeatedExemptions(settings)
+		}
+		raw, _ := json.Marshal(settings) // It has just come from JSON.
+		file.Plugins = append(file.Plugins, apiserver.AdmissionPluginConfiguration{Name: plugin.Name, Configuration: &runtime.Unknown{Raw: raw}})
+	}
+	return toYAML(file)
+}
+
+// dropRepeatedExemptions undoes what patches do to a list: they append, and the
+// API server does not start when a namespace is exempted twice.
+func dropRepeatedExemptions(settings config.Object) {
+	exemptions, _ := settings["exemptions"].(config.Object)
+	for key, value := range exemptions {
+		list, ok := value.([]any)
+		if !ok {
+			continue
+		}
+		seen := map[string]bool{}
+		exemptions[key] = slices.DeleteFunc(list, func(item any) bool {
+			name, _ := item.(string)
+			repeated := seen[name]
+			seen[name] = true
+			return repeated
+		})
+	}
+}
+
+func auditFile(spec k8s.AuditPolicyConfigSpec, findings *config.Findings) []byte {
+	var policy audit.Policy
+	if err := Decode(spec.Config, &policy); err != nil {
+		findings.Refuse("cluster.apiServer.auditPolicy", "%v", err)
+	}
+	return toYAML(policy)
+}
+
+func authorizationFile(spec k8s.AuthorizationConfigSpec, findings *config.Findings) []byte {
+	file := apiserver.AuthorizationConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AuthorizationConfiguration"}}
+	if !kubernetesAtLeast(spec.Image, 32) {
+		file.APIVersion += "beta1"
+	}
+	for _, given := range spec.Config {
+		authorizer := apiserver.AuthorizerConfiguration{Type: given.Type, Name: given.Name}
+		if len(given.Webhook) > 0 {
+			if err := Decode(given.Webhook, &authorizer.Webhook); err != nil {
+				findings.Refuse("cluster.apiServer.authorizationConfig", "webhook %q: %v", given.Name, err)
+			}
+		}
+		file.Authorizers = append(file.Authorizers, authorizer)
+	}
+	return toYAML(file)
+}
+
+// encryptionFile keeps Talos's key names: they are stored with every Secret, so
+// its snapshots can be read here and ours there.
+func encryptionFile(keys Secrets) []byte {
+	var providers []apiserver.ProviderConfiguration
+	if key := keys.Kubernetes.SecretboxEncryptionSecret; key != "" {
+		providers = append(providers, apiserver.ProviderConfiguration{Secretbox: &apiserver.SecretboxConfiguration{Keys: []apiserver.Key{{Name: "key2", Secret: key}}}})
+	}
+	if key := keys.Kubernetes.AESCBCEncryptionSecret; key != "" {
+		providers = append(providers, apiserver.ProviderConfiguration{AESCBC: &apiserver.AESConfiguration{Keys: []apiserver.Key{{Name: "key1", Secret: key}}}})
+	}
+	return toYAML(apiserver.EncryptionConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "EncryptionConfiguration"},
+		Resources: []apiserver.ResourceConfiguration{{
+			Resources: []string{"secrets"},
+			Providers: append(providers, apiserver.ProviderConfiguration{Identity: &apiserver.IdentityConfiguration{}}),
+		}},
+	})
+}

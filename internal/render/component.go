@@ -1,0 +1,289 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/siderolabs/crypto/x509"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+)
+
+// The users that the control plane runs as. They lie between the ranges that
+// distributions give to accounts and to user namespaces.
+const (
+	apiServerUID = 70001 + iota
+	controllerManagerUID
+	schedulerUID
+	etcdUID
+)
+
+// Components are the names of the control plane's pods.
+var Components = []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID}
+
+// Component is a pod of the control plane, and the files that it mounts.
+type Component struct {
+	Pod   *corev1.Pod
+	Files fileset.Set
+}
+
+// Stamp marks the pod with the version of its Config resource, which is how
+// talosctl tells that a change has arrived.
+func (c Component) Stamp(version string) {
+	c.Pod.Annotations[constants.AnnotationStaticPodConfigVersion] = version
+}
+
+// ComponentDir returns the folder on the host with all of a component's files.
+func ComponentDir(name string) string { return paths.ControlPlane + "/" + name }
+
+// componentBuilder collects what differs between the three pods.
+type componentBuilder struct {
+	name, section string
+	uid           int
+	image         string
+	volumes       []k8s.ExtraVolume
+	env           map[string]string
+	resources     k8s.Resources
+	requests      corev1.ResourceList
+
+	secrets, configs []fileset.File
+	certificates     []pki.Certificate
+	findings         config.Findings
+}
+
+// Inside its pod a component finds its files where Talos puts them, because
+// extraArgs may name them.
+func (b *componentBuilder) secretsMount() string { return "/system/secrets/kubernetes/" + b.name }
+func (b *componentBuilder) configMount() string  { return "/system/config/kubernetes/" + b.name }
+func (b *componentBuilder) secretsDir() string   { return ComponentDir(b.name) + "/secrets" }
+
+// secret adds a file that is made from the config's keys, and returns its path
+// in the pod.
+func (b *componentBuilder) secret(name string, content []byte) string {
+	b.secrets = append(b.secrets, fileset.File{Path: b.secretsDir() + "/" + name, Content: content, Secret: true})
+	return b.secretsMount() + "/" + name
+}
+
+// certificate adds a certificate with its key, and returns its path in the pod.
+func (b *componentBuilder) certificate(name string, ca *x509.PEMEncodedCertificateAndKey, request pki.Request) string {
+	request.Lifetime = pki.Year
+	b.certificates = append(b.certificates, pki.Certificate{Request: request, Path: b.secretsDir() + "/" + name, CA: ca})
+	return b.secretsMount() + "/" + name
+}
+
+// config adds a configuration file, and returns its path in the pod.
+func (b *componentBuilder) config(name string, content []byte) string {
+	b.configs = append(b.configs, fileset.File{Path: name, Content: content})
+	return b.configMount() + "/" + name
+}
+
+// kubeconfig adds credentials for the local API server, and returns their path.
+func (b *componentBuilder) kubeconfig(keys Secrets) string {
+	user := "system:" + b.name
+	return b.secret("kubeconfig", fileKubeconfig(user, keys.Kubernetes.LocalEndpoint.String(),
+		b.secret("accepted-cas.crt", pki.Bundle(keys.Kubernetes.AcceptedCAs)),
+		b.certificate("client.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: user, Organizations: []string{user}, Client: true})))
+}
+
+// build makes the pod. Its container has what only this component needs.
+func (b *componentBuilder) build(flags []string, container corev1.Container, own ...k8s.ExtraVolume) (Component, config.Findings) {
+	files := fileset.Set{Owner: b.uid, Files: b.secrets, Certificates: b.certificates}
+	for _, volume := range own {
+		files.Dirs = append(files.Dirs, volume.HostPath)
+	}
+	own = append(own, k8s.ExtraVolume{Name: "secrets", HostPath: b.secretsDir(), MountPath: b.secretsMount(), ReadOnly: true})
+	if len(b.configs) > 0 {
+		// Named by content, so that a running pod keeps the files it started with.
+		dir := ComponentDir(b.name) + "/config-" + fileset.Hash(b.configs)
+		own = append(own, k8s.ExtraVolume{Name: "config", HostPath: dir, MountPath: b.configMount(), ReadOnly: true})
+		for _, file := range b.configs {
+			files.Files = append(files.Files, fileset.File{Path: dir + "/" + file.Path, Content: file.Content})
+		}
+	}
+
+	container.Name, container.Image = b.name, b.image
+	container.Command = append([]string{"/usr/local/bin/" + b.name}, flags...)
+	container.Resources = b.requirements()
+	container.Env = b.environment(container.Resources.Limits)
+	container.SecurityContext = confined(container.SecurityContext)
+
+	var volumes []corev1.Volume
+	for _, volume := range b.withExtraVolumes(own) {
+		volumes = append(volumes, hostPathVolume(volume.Name, volume.HostPath))
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: volume.MountPath, ReadOnly: volume.ReadOnly})
+	}
+
+	return Component{Files: files, Pod: &corev1.Pod{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        b.name,
+			Namespace:   metav1.NamespaceSystem,
+			Labels:      b.labels(),
+			Annotations: map[string]string{constants.AnnotationStaticPodSecretsVersion: fileset.Hash(b.secrets)},
+		},
+		Spec: corev1.PodSpec{
+			Containers:        []corev1.Container{container},
+			Volumes:           volumes,
+			HostNetwork:       true,
+			Priority:          new(int32(2_000_000_000)),
+			PriorityClassName: "system-cluster-critical",
+			SecurityContext:   &corev1.PodSecurityContext{RunAsNonRoot: new(true), RunAsUser: new(int64(b.uid)), RunAsGroup: new(int64(b.uid))},
+		},
+	}}, b.findings
+}
+
+func (b *componentBuilder) labels() map[string]string {
+	labels := map[string]string{
+		"tier":                         "control-plane",
+		"k8s-app":                      b.name,
+		"component":                    b.name,
+		"app.kubernetes.io/name":       b.name,
+		"app.kubernetes.io/component":  "control-plane",
+		"app.kubernetes.io/managed-by": "Thole",
+	}
+	if tag := imageTag(b.image); tag != "" && len(validation.IsValidLabelValue(tag)) == 0 {
+		labels["app.kubernetes.io/version"] = tag
+	}
+	return labels
+}
+
+// withExtraVolumes numbers the user's volumes: names made from their paths can
+// be too long or collide, and the kubelet would then refuse all three pods.
+func (b *componentBuilder) withExtraVolumes(volumes []k8s.ExtraVolume) []k8s.ExtraVolume {
+	for i, volume := range b.volumes {
+		field := fmt.Sprintf("%s.extraVolumes[%d]", b.section, i)
+		for _, given := range [][2]string{{"hostPath", volume.HostPath}, {"mountPath", volume.MountPath}} {
+			if !path.IsAbs(given[1]) || slices.Contains(strings.Split(given[1], "/"), "..") {
+				b.findings.Refuse(field+"."+given[0], "must be an absolute path without \"..\"")
+			}
+		}
+		if slices.ContainsFunc(volumes, func(other k8s.ExtraVolume) bool { return path.Clean(other.MountPath) == path.Clean(volume.MountPath) }) {
+			b.findings.Refuse(field+".mountPath", "another volume is already mounted at %s", volume.MountPath)
+		}
+		volume.Name = "extra-" + strconv.Itoa(i)
+		volumes = append(volumes, volume)
+	}
+	return volumes
+}
+
+func (b *componentBuilder) requirements() corev1.ResourceRequirements {
+	requests, limits := b.quantities("requests", b.resources.Requests), b.quantities("limits", b.resources.Limits)
+	for _, name := range slices.Sorted(maps.Keys(b.requests)) {
+		request, given := requests[name]
+		if !given {
+			request = b.requests[name]
+		}
+		if limit, ok := limits[name]; ok && request.Cmp(limit) > 0 {
+			if given {
+				b.findings.Refuse(b.section+".resources.requests."+string(name), "%s is more than the limit of %s", &request, &limit)
+			}
+			request = limit
+		}
+		requests[name] = request
+	}
+	return corev1.ResourceRequirements{Requests: requests, Limits: limits}
+}
+
+func (b *componentBuilder) quantities(kind string, given map[string]string) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		quantity, err := resource.ParseQuantity(given[name])
+		if err != nil || quantity.Sign() < 0 {
+			b.findings.Refuse(b.section+".resources."+kind+"."+name, "%q is not a quantity such as 500m or 2Gi", given[name])
+			continue
+		}
+		list[corev1.ResourceName(name)] = quantity
+	}
+	return list
+}
+
+func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvVar {
+	env := []corev1.EnvVar{fieldEnv("POD_IP", "status.podIP")}
+	for _, name := range slices.Sorted(maps.Keys(b.env)) {
+		if len(validation.IsEnvVarName(name)) > 0 {
+			b.findings.Refuse(b.section+".env", "%q cannot name an environment variable", name)
+		}
+		// The kubelet would expand $(NAME).
+		env = append(env, corev1.EnvVar{Name: name, Value: strings.ReplaceAll(b.env[name], "$", "$$")})
+	}
+	if _, given := b.env["GOMEMLIMIT"]; !given && !limits.Memory().IsZero() {
+		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limits.Memory().Value()/100*95, 10)})
+	}
+	return env
+}
+
+// confined takes every privilege from a container but the capabilities it adds.
+func confined(context *corev1.SecurityContext) *corev1.SecurityContext {
+	context = cmp.Or(context, &corev1.SecurityContext{Capabilities: &corev1.Capabilities{}})
+	context.Capabilities.Drop = []corev1.Capability{"ALL"}
+	context.AllowPrivilegeEscalation = new(false)
+	context.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+	return context
+}
+
+// mayBindLowPorts is needed by any binary that carries this file capability.
+func mayBindLowPorts() *corev1.SecurityContext {
+	return &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_BIND_SERVICE"}}}
+}
+
+func requests(cpu, memory string) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
+}
+
+func hostPathVolume(name, hostPath string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath}}}
+}
+
+func fieldEnv(name, fieldPath string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: fieldPath}}}
+}
+
+// withProbes probes the address that the flags make a component serve on.
+func withProbes(flags []string, defaultPort int, live, ready string) corev1.Container {
+	port, err := strconv.Atoi(FlagValue(flags, "secure-port"))
+	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
+		port = defaultPort
+	}
+	host := "localhost"
+	// With no host, the kubelet probes the node's address.
+	if bind := FlagValue(flags, "bind-address"); !slices.Contains([]string{"127.0.0.1", "0.0.0.0", "::", "::1"}, bind) {
+		host = ""
+	}
+	get := func(path string) corev1.ProbeHandler {
+		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Host: host, Port: intstr.FromInt(port), Path: path}}
+	}
+
+	container := corev1.Container{
+		StartupProbe:  &corev1.Probe{ProbeHandler: get(live), PeriodSeconds: 1, FailureThreshold: 120},
+		LivenessProbe: &corev1.Probe{ProbeHandler: get(live), TimeoutSeconds: 15},
+	}
+	if ready != "" {
+		container.ReadinessProbe = &corev1.Probe{ProbeHandler: get(ready), PeriodSeconds: 2, TimeoutSeconds: 15}
+	}
+	return container
+}
+
+// FlagValue returns the last value of a rendered flag, or "".
+func FlagValue(flags []string, name string) string {
+	for _, flag := range slices.Backward(flags) {
+		if value, ok := strings.CutPrefix(flag, "--"+name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

@@ -1,0 +1,227 @@
+package render
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+)
+
+const (
+	kubeletConfigFile   = paths.KubeletConfig + "/kubelet.yaml"
+	kubeletKubeconfig   = paths.KubeletConfig + "/kubeconfig"
+	bootstrapKubeconfig = paths.KubeletConfig + "/bootstrap-kubeconfig"
+	podResolvConf       = paths.KubeletConfig + "/resolv.conf"
+)
+
+// KubeletConfig returns the kubelet's spec.
+func (n Node) KubeletConfig(staticPodURL string) k8s.KubeletConfigSpec {
+	dns := n.Kubelet.ClusterDNS
+	if len(dns) == 0 {
+		dns = n.dnsIPs()
+	}
+	return k8s.KubeletConfigSpec{
+		Image:                         n.Kubelet.Image,
+		ClusterDNS:                    texts(dns),
+		ClusterDomain:                 n.Network.DNSDomain,
+		ExtraArgs:                     specArgs(n.Kubelet.ExtraArgs),
+		ExtraConfig:                   n.Kubelet.ExtraConfig,
+		CloudProviderExternal:         n.Cluster.ExternalCloudProvider,
+		DefaultRuntimeSeccompEnabled:  n.Kubelet.SeccompDefault,
+		SkipNodeRegistration:          n.Kubelet.SkipRegistration,
+		StaticPodListURL:              staticPodURL,
+		DisableManifestsDirectory:     n.Kubelet.NoManifestsFolder,
+		CredentialProviderConfig:      n.Kubelet.CredentialProvider,
+		AllowSchedulingOnControlPlane: n.ControlPlane != nil && n.ControlPlane.AllowScheduling,
+	}
+}
+
+// KubeletFacts is what the kubelet needs that its spec has no field for.
+type KubeletFacts struct {
+	Host           Host
+	Name           string
+	NodeIPs        []string
+	ControlPlane   bool
+	Taints         []corev1.Taint
+	Server         string
+	CAs            []byte
+	BootstrapToken string
+	StaticPodToken string
+	ResolvConf     []byte
+}
+
+// KubeletFacts returns the facts, given the static pod server's token.
+func (n Node) KubeletFacts(staticPodToken string) KubeletFacts {
+	facts := KubeletFacts{
+		Host:           n.Host,
+		Name:           n.Name(),
+		NodeIPs:        texts(n.NodeIPs()),
+		ControlPlane:   n.ControlPlane != nil,
+		Server:         n.APIServer(),
+		CAs:            pki.Bundle(n.Cluster.AcceptedCAs),
+		BootstrapToken: n.Cluster.Token,
+		StaticPodToken: staticPodToken,
+		ResolvConf:     n.resolvConf(),
+	}
+	// A worker may taint its Node only as it registers. A control plane may at any
+	// time, so its taints need not restart the kubelet.
+	if !facts.ControlPlane {
+		facts.Taints = n.NodeMetadata().Taints
+	}
+	return facts
+}
+
+// resolvConf is what CoreDNS forwards to, from inside a pod.
+func (n Node) resolvConf() []byte {
+	servers := n.Host.Nameservers
+	if len(servers) == 0 {
+		// CoreDNS does not start without a server; the node refuses at once.
+		servers = n.NodeIPs()
+	}
+	var text []byte
+	for _, server := range servers[:min(len(servers), 3)] {
+		text = append(text, "nameserver "+server.String()+"\n"...)
+	}
+	if len(n.Host.SearchDomains) > 0 {
+		text = append(text, "search "+strings.Join(n.Host.SearchDomains, " ")+"\n"...)
+	}
+	return text
+}
+
+// StaticPodDir returns the folder that the kubelet reads pods from.
+func StaticPodDir(noManifestsFolder bool) string {
+	if noManifestsFolder {
+		return paths.KubeletConfig + "/pods"
+	}
+	return paths.KubeletManifests
+}
+
+var kubeletFlags = flagPolicy{
+	field: "machine.kubelet.extraArgs",
+	denied: deny(map[string][]string{
+		"use machine.kubelet.extraConfig":     {"config"},
+		"use a HostnameConfig document":       {"hostname-override"},
+		issuedCredentials:                     {"cert-dir", "kubeconfig", "bootstrap-kubeconfig"},
+		"the kubelet uses Thole's containerd": {"container-runtime", "container-runtime-endpoint"},
+		"use machine.pods":                    {"manifest-url", "manifest-url-header", "pod-manifest-path"},
+	}),
+}
+
+// Kubelet renders the kubelet.
+func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpec, Service, config.Findings) {
+	var findings config.Findings
+	defaults := map[string]string{"config": kubeletConfigFile, "cert-dir": paths.KubeletPKI, "hostname-override": facts.Name}
+	if len(facts.NodeIPs) > 0 {
+		defaults["node-ip"] = strings.Join(facts.NodeIPs, ",")
+	}
+	if spec.CloudProviderExternal {
+		defaults["cloud-provider"] = "external"
+	}
+
+	settings := kubeletSettings(spec, facts, &findings)
+	files := fileset.Set{Files: []fileset.File{
+		{Path: kubeletConfigFile, Content: toYAML(settings)},
+		{Path: paths.KubeletCA, Content: facts.CAs, Secret: true},
+		{Path: podResolvConf, Content: facts.ResolvConf},
+	}}
+	if !spec.SkipNodeRegistration {
+		defaults["kubeconfig"], defaults["bootstrap-kubeconfig"] = kubeletKubeconfig, bootstrapKubeconfig
+		files.Files = append(files.Files,
+			fileset.File{Path: kubeletKubeconfig, Content: fileKubeconfig("kubelet", facts.Server, paths.KubeletCA, paths.KubeletClientCert)},
+			fileset.File{Path: bootstrapKubeconfig, Secret: true, Content: Kubeconfig("local", "bootstrap",
+				clientcmd.Cluster{Server: facts.Server, CertificateAuthority: paths.KubeletCA}, clientcmd.AuthInfo{Token: facts.BootstrapToken})})
+	}
+
+	args := kubeletFlags.merge(defaults, plainArgs(spec.ExtraArgs), &findings)
+	return k8s.KubeletSpecSpec{Image: spec.Image, Args: args, ExpectedNodename: facts.Name, Config: ToObject(settings)},
+		Service{Args: args, Files: files}, findings
+}
+
+// fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
+var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver"}
+
+func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *config.Findings) kubelet.KubeletConfiguration {
+	registered := !spec.SkipNodeRegistration
+	settings := kubelet.KubeletConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: kubelet.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"},
+		Address:  "0.0.0.0",
+		Port:     10250,
+		Authentication: kubelet.KubeletAuthentication{
+			X509:      kubelet.KubeletX509Authentication{ClientCAFile: paths.KubeletCA},
+			Webhook:   kubelet.KubeletWebhookAuthentication{Enabled: &registered},
+			Anonymous: kubelet.KubeletAnonymousAuthentication{Enabled: new(false)},
+		},
+		Authorization:                  kubelet.KubeletAuthorization{Mode: kubelet.KubeletAuthorizationModeWebhook},
+		RotateCertificates:             registered,
+		TLSMinVersion:                  "VersionTLS13",
+		ProtectKernelDefaults:          true,
+		SeccompDefault:                 &spec.DefaultRuntimeSeccompEnabled,
+		ContainerRuntimeEndpoint:       "unix://" + paths.ContainerdSocket,
+		CgroupDriver:                   "cgroupfs",
+		StaticPodPath:                  StaticPodDir(spec.DisableManifestsDirectory),
+		StaticPodURL:                   spec.StaticPodListURL,
+		StaticPodURLHeader:             map[string][]string{"Authorization": {"Bearer " + facts.StaticPodToken}},
+		HTTPCheckFrequency:             metav1.Duration{Duration: 500 * time.Millisecond},
+		ClusterDomain:                  spec.ClusterDomain,
+		ClusterDNS:                     slices.Clone(spec.ClusterDNS),
+		ResolverConfig:                 new(podResolvConf),
+		OOMScoreAdj:                    new(int32(-450)),
+		SerializeImagePulls:            new(false),
+		FailSwapOn:                     new(false),
+		SystemReserved:                 map[string]string{"cpu": "50m", "memory": "384Mi", "pid": "100", "ephemeral-storage": "256Mi"},
+		StreamingConnectionIdleTimeout: metav1.Duration{Duration: 5 * time.Minute},
+	}
+	settings.Logging.Format = "json"
+	if !registered {
+		settings.Authorization.Mode = kubelet.KubeletAuthorizationModeAlwaysAllow
+	}
+	if facts.ControlPlane {
+		settings.SystemReserved["memory"] = "512Mi"
+	}
+	if facts.Host.Systemd {
+		// A graceful shutdown needs logind.
+		settings.CgroupDriver = "systemd"
+		settings.ShutdownGracePeriod.Duration, settings.ShutdownGracePeriodCriticalPods.Duration = 30*time.Second, 10*time.Second
+	}
+	if !facts.Host.CgroupV2 && kubernetesAtLeast(spec.Image, 31) {
+		settings.FailCgroupV1 = new(false)
+	}
+	if !facts.Host.CanLowerOOMScore {
+		settings.OOMScoreAdj = new(int32(0))
+	}
+
+	for _, key := range slices.Sorted(maps.Keys(spec.ExtraConfig)) {
+		field := "machine.kubelet.extraConfig." + key
+		if slices.Contains(fixedKubeletSettings, key) {
+			findings.Refuse(field, "is set by Thole to suit the host")
+		} else if err := Decode(config.Object{key: spec.ExtraConfig[key]}, &settings); err != nil {
+			findings.Refuse(field, "%v", err)
+		}
+	}
+	if len(settings.ShutdownGracePeriodByPodPriority) > 0 {
+		// The kubelet takes one way of giving the periods or the other.
+		settings.ShutdownGracePeriod, settings.ShutdownGracePeriodCriticalPods = metav1.Duration{}, metav1.Duration{}
+	}
+
+	taints := facts.Taints
+	if facts.ControlPlane && !spec.AllowSchedulingOnControlPlane {
+		taints = []corev1.Taint{controlPlaneTaint}
+	}
+	for _, taint := range taints {
+		if !slices.ContainsFunc(settings.RegisterWithTaints, func(other corev1.Taint) bool { return other.MatchTaint(&taint) }) {
+			settings.RegisterWithTaints = append(settings.RegisterWithTaints, taint)
+		}
+	}
+	return settings
+}

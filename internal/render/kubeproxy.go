@@ -1,0 +1,91 @@
+package render
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
+
+	"github.com/tholepin/thole/internal/config"
+)
+
+const inClusterConfigMap = "kubeconfig-in-cluster"
+
+var proxyFlags = flagPolicy{
+	field:  "cluster.proxy.extraArgs",
+	denied: map[string]string{"kubeconfig": "kube-proxy uses its service account"},
+}
+
+func (n Node) proxyArgs(findings *config.Findings) []string {
+	proxy := n.ControlPlane.Proxy
+	mode := proxy.Mode
+	switch {
+	case mode == "" && kubernetesAtLeast(proxy.Image, 31):
+		mode = "nftables"
+	case mode == "":
+		mode = "iptables"
+	case !slices.Contains([]string{"nftables", "iptables", "ipvs"}, mode):
+		findings.Refuse("cluster.proxy.mode", "must be nftables, iptables or ipvs")
+	}
+
+	defaults := map[string]string{
+		"cluster-cidr":           strings.Join(texts(n.Network.PodSubnets), ","),
+		"conntrack-max-per-core": "0",
+		"hostname-override":      "$(NODE_NAME)",
+		"kubeconfig":             "/etc/kubernetes/kubeconfig",
+		"proxy-mode":             mode,
+	}
+	if !n.Host.CanLowerOOMScore {
+		defaults["oom-score-adj"] = "0"
+	}
+	return proxyFlags.merge(defaults, proxy.ExtraArgs, findings)
+}
+
+func kubeProxy(bootstrap BootstrapConfig) Manifest {
+	const name = "kube-proxy"
+	labels := map[string]string{"k8s-app": name, "tier": "node"}
+	metadata := systemObject(name)
+	metadata.Labels = labels
+
+	pod := corev1.PodSpec{
+		HostNetwork:        true,
+		PriorityClassName:  "system-cluster-critical",
+		ServiceAccountName: name,
+		Tolerations: []corev1.Toleration{
+			{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+			{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
+		},
+		Containers: []corev1.Container{{
+			Name:            name,
+			Image:           bootstrap.ProxyImage,
+			Command:         append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
+			Env:             []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP")},
+			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+			VolumeMounts: []corev1.VolumeMount{
+				{Name: "kubeconfig", MountPath: "/etc/kubernetes", ReadOnly: true},
+				{Name: "lib-modules", MountPath: "/lib/modules", ReadOnly: true},
+			},
+		}},
+		Volumes: []corev1.Volume{configMapVolume("kubeconfig", inClusterConfigMap), hostPathVolume("lib-modules", "/lib/modules")},
+	}
+	return manifest("10-kube-proxy",
+		&corev1.ServiceAccount{ObjectMeta: systemObject(name)},
+		binding(name, "system:node-proxier", systemAccount(name)),
+		&appsv1.DaemonSet{ObjectMeta: metadata, Spec: appsv1.DaemonSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod},
+		}})
+}
+
+// inClusterKubeconfig lets pods reach the API before Services work.
+func inClusterKubeconfig(bootstrap BootstrapConfig) Manifest {
+	const account = "/var/run/secrets/kubernetes.io/serviceaccount"
+	kubeconfig := Kubeconfig("local", "service-account",
+		clientcmd.Cluster{Server: bootstrap.Server, CertificateAuthority: account + "/ca.crt"},
+		clientcmd.AuthInfo{TokenFile: account + "/token"})
+	return manifest("11-kube-config-in-cluster",
+		&corev1.ConfigMap{ObjectMeta: systemObject(inClusterConfigMap), Data: map[string]string{"kubeconfig": string(kubeconfig)}})
+}

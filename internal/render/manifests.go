@@ -1,0 +1,140 @@
+package render
+
+import (
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tholepin/thole/internal/config"
+)
+
+// Manifest is a group of Kubernetes objects. Manifests are applied in the order
+// of their IDs.
+type Manifest struct {
+	ID      string
+	Objects []config.Object
+}
+
+// BootstrapConfig is what the built-in manifests are rendered from.
+type BootstrapConfig struct {
+	k8s.BootstrapManifestsConfigSpec
+	// DNSServiceIPs has the order of the families, which the spec cannot hold.
+	DNSServiceIPs []string
+	NodesReadAll  bool
+}
+
+// BootstrapConfig returns the spec of the built-in manifests.
+func (n Node) BootstrapConfig() (BootstrapConfig, config.Findings) {
+	var findings config.Findings
+	bootstrap := BootstrapConfig{
+		DNSServiceIPs: texts(n.dnsIPs()),
+		NodesReadAll:  n.ReadsAllNodes(),
+		BootstrapManifestsConfigSpec: k8s.BootstrapManifestsConfigSpec{
+			Server:         n.podAPIServer(),
+			ClusterDomain:  n.Network.DNSDomain,
+			PodCIDRs:       texts(n.Network.PodSubnets),
+			ProxyEnabled:   !n.ControlPlane.Proxy.Disabled,
+			ProxyImage:     n.ControlPlane.Proxy.Image,
+			ProxyArgs:      n.proxyArgs(&findings),
+			CoreDNSEnabled: !n.ControlPlane.CoreDNS.Disabled,
+			CoreDNSImage:   n.ControlPlane.CoreDNS.Image,
+			FlannelEnabled: n.BuiltinPodNetwork(),
+			CNIName:        n.Network.CNI,
+		},
+	}
+	for _, addr := range n.dnsIPs() {
+		if addr.Is4() {
+			bootstrap.DNSServiceIP = addr.String()
+		} else {
+			bootstrap.DNSServiceIPv6 = addr.String()
+		}
+	}
+	return bootstrap, findings
+}
+
+// BootstrapManifests renders what every cluster needs.
+func BootstrapManifests(bootstrap BootstrapConfig, keys Secrets) []Manifest {
+	bootstrappers, nodes := group("system:bootstrappers:nodes"), group("system:nodes")
+	const csrRoles = "system:certificates.k8s.io:certificatesigningrequests:"
+
+	manifests := []Manifest{
+		manifest("00-kubelet-bootstrapping-token", &corev1.Secret{
+			ObjectMeta: systemObject("bootstrap-token-" + keys.Kubernetes.BootstrapTokenID),
+			Type:       corev1.SecretTypeBootstrapToken,
+			Data: map[string][]byte{
+				"token-id":                       []byte(keys.Kubernetes.BootstrapTokenID),
+				"token-secret":                   []byte(keys.Kubernetes.BootstrapTokenSecret),
+				"usage-bootstrap-authentication": []byte("true"),
+				"auth-extra-groups":              []byte(bootstrappers.Name),
+			},
+		}),
+		manifest("01-csr-approver-role-binding", binding("system-bootstrap-approve-node-client-csr", csrRoles+"nodeclient", bootstrappers)),
+		manifest("01-csr-node-bootstrap", binding("system-bootstrap-node-bootstrapper", "system:node-bootstrapper", bootstrappers, nodes)),
+		manifest("01-csr-renewal-role-binding", binding("system-bootstrap-node-renewal", csrRoles+"selfnodeclient", nodes)),
+	}
+	if bootstrap.NodesReadAll {
+		manifests = append(manifests, manifest("02-thole-node-reader", grant("thole:node-reader", nodes, readRule("", "nodes"))...))
+	}
+	if bootstrap.ProxyEnabled {
+		manifests = append(manifests, kubeProxy(bootstrap))
+	}
+	if bootstrap.CoreDNSEnabled {
+		manifests = append(manifests, coreDNS(bootstrap), dnsService(bootstrap))
+	}
+	return append(manifests,
+		inClusterKubeconfig(bootstrap),
+		manifest("11-talos-node-rbac-template", grant("system:talos-nodes", nodes, readRule("discovery.k8s.io", "endpointslices"))...))
+}
+
+func manifest(id string, objects ...runtime.Object) Manifest {
+	result := Manifest{ID: id}
+	for _, typed := range objects {
+		kinds, _, err := scheme.Scheme.ObjectKinds(typed)
+		if err != nil {
+			panic(err)
+		}
+		typed.GetObjectKind().SetGroupVersionKind(kinds[0])
+		object := ToObject(typed)
+		delete(object, "status")
+		result.Objects = append(result.Objects, object)
+	}
+	return result
+}
+
+func systemObject(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: name, Namespace: metav1.NamespaceSystem}
+}
+
+func group(name string) rbacv1.Subject {
+	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: name}
+}
+
+func systemAccount(name string) rbacv1.Subject {
+	return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: name}
+}
+
+func readRule(apiGroup string, resources ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{apiGroup}, Resources: resources, Verbs: []string{"get", "list", "watch"}}
+}
+
+func binding(name, role string, subjects ...rbacv1.Subject) *rbacv1.ClusterRoleBinding {
+	return &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+		Subjects:   subjects,
+	}
+}
+
+// grant returns a cluster role and its binding, both of the same name.
+func grant(name string, subject rbacv1.Subject, rules ...rbacv1.PolicyRule) []runtime.Object {
+	return []runtime.Object{&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}, binding(name, name, subject)}
+}
+
+func configMapVolume(name, configMap string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
+		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: configMap}},
+	}}
+}

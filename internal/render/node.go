@@ -1,0 +1,173 @@
+// Package render works out everything that a node runs from its config.
+//
+// It is pure: no I/O, no clock, no text templates. It works in two steps. The
+// methods of Node turn the Model and the host's facts into Talos's Config specs;
+// functions then turn those specs into Kubernetes objects, flags and files, and
+// never see the Model. The check of a new config and the running node call the
+// same code, so what was accepted is what runs.
+package render
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tholepin/thole/internal/config"
+)
+
+// Host is what rendering needs to know about the machine.
+type Host struct {
+	Hostname string `yaml:"hostname"`
+	// Addresses start with those of the default route's link, and leave out
+	// container and VM bridges.
+	Addresses     []netip.Addr `yaml:"addresses"`
+	Nameservers   []netip.Addr `yaml:"nameservers"`
+	SearchDomains []string     `yaml:"searchDomains"`
+
+	Systemd          bool `yaml:"systemd"`
+	CgroupV2         bool `yaml:"cgroupV2"`
+	HugeTLB          bool `yaml:"hugetlb"`
+	AppArmor         bool `yaml:"apparmor"`
+	CanLowerOOMScore bool `yaml:"canLowerOOMScore"`
+	// SharedKernel is true on a node of a local cluster.
+	SharedKernel bool `yaml:"sharedKernel"`
+}
+
+// Node is a config on a host.
+type Node struct {
+	*config.Model
+	Host Host
+}
+
+// FQDN returns the configured host name, or else the host's own, in the
+// characters that Kubernetes allows.
+func (n Node) FQDN() string {
+	name := n.Hostname
+	if name == "" {
+		name = n.Host.Hostname
+	}
+	return strings.Trim(strings.Map(func(r rune) rune {
+		switch {
+		case r == '_':
+			return '-'
+		case r == '-' || r == '.' || r >= 'a' && r <= 'z' || r >= '0' && r <= '9':
+			return r
+		default:
+			return -1
+		}
+	}, strings.ToLower(name)), "-.")
+}
+
+// ShortName returns the host name up to its first dot. It names the etcd member.
+func (n Node) ShortName() string {
+	short, _, _ := strings.Cut(n.FQDN(), ".")
+	return short
+}
+
+// Name returns the name of the Kubernetes Node.
+func (n Node) Name() string {
+	if n.Kubelet.RegisterWithFQDN {
+		return n.FQDN()
+	}
+	return n.ShortName()
+}
+
+func (n Node) checkName(findings *config.Findings) {
+	if n.ShortName() == "localhost" || len(validation.IsDNS1123Subdomain(n.Name())) > 0 {
+		findings.Refuse("HostnameConfig.hostname", "%q cannot name a node; set a host name here, or on the host", n.Name())
+	}
+}
+
+// Addresses returns the host's addresses that are not the cluster's own.
+func (n Node) Addresses() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(n.Host.Addresses), func(addr netip.Addr) bool {
+		contains := func(subnet netip.Prefix) bool { return subnet.Contains(addr) }
+		return slices.ContainsFunc(n.Network.PodSubnets, contains) || slices.ContainsFunc(n.Network.ServiceSubnets, contains)
+	})
+}
+
+// NodeIPs returns the kubelet's addresses: the first of each family that passes
+// the config's filter, or without one of each family that Services have.
+func (n Node) NodeIPs() []netip.Addr {
+	candidates := n.Kubelet.NodeIP.Pick(n.Addresses())
+	var picked []netip.Addr
+	take := func(is4 bool) {
+		inFamily := func(addr netip.Addr) bool { return addr.Is4() == is4 }
+		if i := slices.IndexFunc(candidates, inFamily); i >= 0 && !slices.ContainsFunc(picked, inFamily) {
+			picked = append(picked, candidates[i])
+		}
+	}
+	// The API server advertises the first, which must be of the first Service family.
+	for _, subnet := range n.Network.ServiceSubnets {
+		take(subnet.Addr().Is4())
+	}
+	if slices.ContainsFunc(n.Kubelet.NodeIP, func(rule config.SubnetRule) bool { return !rule.Exclude }) {
+		take(true)
+		take(false)
+	}
+	return picked
+}
+
+// Names returns what a certificate of this node is valid for.
+func (n Node) Names() []string {
+	return append([]string{n.ShortName(), n.FQDN()}, texts(n.Addresses())...)
+}
+
+// LocalAPIServer returns the URL of a control plane's own API server.
+func (n Node) LocalAPIServer() string { return loopbackURL(n.Cluster.LocalAPIServerPort) }
+
+// APIServer returns the URL at which this node's kubelet reaches the API.
+func (n Node) APIServer() string {
+	if n.ControlPlane != nil && n.KubePrismPort == 0 {
+		return n.LocalAPIServer()
+	}
+	return n.podAPIServer()
+}
+
+// podAPIServer is the URL that works in the host's network on every node.
+func (n Node) podAPIServer() string {
+	if n.KubePrismPort != 0 {
+		return loopbackURL(n.KubePrismPort)
+	}
+	return n.Cluster.Endpoint.URL
+}
+
+// BuiltinPodNetwork reports whether the agent itself connects the pods.
+func (n Node) BuiltinPodNetwork() bool { return n.Network.CNI == constants.FlannelCNI }
+
+// ReadsAllNodes reports whether nodes of this config need to see every Node.
+func (n Node) ReadsAllNodes() bool { return n.BuiltinPodNetwork() || n.Discovery.Kubernetes }
+
+// serviceIPs returns the nth address of each Service subnet.
+func (n Node) serviceIPs(nth int) []netip.Addr {
+	var addrs []netip.Addr
+	for _, subnet := range n.Network.ServiceSubnets {
+		addr := subnet.Addr()
+		for range nth {
+			addr = addr.Next()
+		}
+		addrs = append(addrs, addr)
+	}
+	return addrs
+}
+
+func (n Node) dnsIPs() []netip.Addr { return n.serviceIPs(10) }
+
+func loopbackURL(port uint16) string { return httpsURL("127.0.0.1", int(port)) }
+
+func httpsURL(host string, port int) string {
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+func texts[T interface{ String() string }](values []T) []string {
+	var all []string
+	for _, value := range values {
+		all = append(all, value.String())
+	}
+	return all
+}

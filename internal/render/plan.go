@@ -1,0 +1,82 @@
+package render
+
+import (
+	"github.com/tholepin/thole/internal/config"
+)
+
+// Plan is everything that a node would run. What is chosen at run time, such as
+// the static pod server's port and token, has a stand-in.
+type Plan struct {
+	Services    map[string]Service
+	Components  []Component
+	MachinePods []MachinePod
+	Manifests   []Manifest
+}
+
+// Load reads a config and renders it for a host. It is the check that a config
+// must pass before it is stored. The results are nil if there is a refusal.
+func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
+	cfg, findings := config.Load(text)
+	if findings.Err() != nil {
+		return nil, nil, findings
+	}
+	plan, more := Node{Model: cfg.Model, Host: host}.Plan()
+	findings.Add(more...)
+	if findings = cfg.Locate(findings); findings.Err() != nil {
+		return nil, nil, findings
+	}
+	return cfg, plan, findings
+}
+
+// Plan renders the whole node.
+func (n Node) Plan() (*Plan, config.Findings) {
+	var findings config.Findings
+	n.checkName(&findings)
+
+	_, kubelet, more := Kubelet(n.KubeletConfig("http://127.0.0.1:PORT/"), n.KubeletFacts("TOKEN"))
+	findings.Add(more...)
+	pods, more := n.MachinePods()
+	findings.Add(more...)
+
+	plan := &Plan{MachinePods: pods, Services: map[string]Service{
+		ContainerdService: n.Containerd(Runtime{Shim: "containerd-shim-runc-v2", Runc: "runc", CNIPlugins: "libexec/thole"}),
+		KubeletService:    kubelet,
+	}}
+	if n.ControlPlane != nil {
+		n.planControlPlane(plan, &findings)
+	}
+	return plan, findings
+}
+
+func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
+	keys := n.Secrets()
+	etcd, more := Etcd(n.EtcdSpec(), EtcdOrigin{Peers: []string{"MEMBERS"}}, keys, n.Names())
+	findings.Add(more...)
+	plan.Services[EtcdService] = etcd
+
+	add := func(component Component, more config.Findings) {
+		plan.Components = append(plan.Components, component)
+		findings.Add(more...)
+	}
+	add(APIServer(n.APIServerConfigs(), keys))
+	if spec := n.ControllerManagerConfig(); spec.Enabled {
+		add(ControllerManager(spec, keys))
+	}
+	if spec := n.SchedulerConfig(); spec.Enabled {
+		add(Scheduler(spec, keys))
+	}
+
+	bootstrap, more := n.BootstrapConfig()
+	findings.Add(more...)
+	plan.Manifests = BootstrapManifests(bootstrap, keys)
+	for _, given := range n.ControlPlane.Manifests {
+		if given.URL != "" {
+			continue
+		}
+		extra, err := ExtraManifest(given.ExtraManifest, []byte(given.InlineManifest))
+		if err != nil {
+			findings.Refuse(given.Field, "manifest %q: %v", given.Name, err)
+		}
+		plan.Manifests = append(plan.Manifests, extra)
+	}
+}

@@ -1,0 +1,59 @@
+package render
+
+import (
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/secrets"
+)
+
+// Secrets are the keys that a control plane's files are made from.
+type Secrets struct {
+	Kubernetes secrets.KubernetesRootSpec
+	Etcd       secrets.EtcdRootSpec
+}
+
+// OSRoot returns the root of trust of the Talos API.
+func (n Node) OSRoot() secrets.OSRootSpec {
+	root := secrets.OSRootSpec{AcceptedCAs: n.Machine.AcceptedCAs, Token: n.Machine.Token}
+	if n.ControlPlane != nil {
+		root.IssuingCA = n.Machine.CA
+	}
+	for _, san := range n.Machine.CertSANs {
+		if addr, err := netip.ParseAddr(san); err == nil {
+			root.CertSANIPs = append(root.CertSANIPs, addr)
+		} else {
+			root.CertSANDNSNames = append(root.CertSANDNSNames, san)
+		}
+	}
+	return root
+}
+
+// Secrets returns the keys of a control plane.
+func (n Node) Secrets() Secrets {
+	// The config package has parsed the one, and the other is ours.
+	endpoint, _ := url.Parse(n.Cluster.Endpoint.URL)
+	local, _ := url.Parse(n.LocalAPIServer())
+	tokenID, tokenSecret, _ := strings.Cut(n.Cluster.Token, ".")
+	return Secrets{
+		Etcd: secrets.EtcdRootSpec{EtcdCA: n.ControlPlane.Etcd.CA},
+		Kubernetes: secrets.KubernetesRootSpec{
+			Name:                      n.Cluster.Name,
+			Endpoint:                  endpoint,
+			LocalEndpoint:             local,
+			CertSANs:                  slices.Concat(n.Cluster.CertSANs, n.Names()),
+			APIServerIPs:              n.serviceIPs(1),
+			DNSDomain:                 n.Network.DNSDomain,
+			IssuingCA:                 n.Cluster.CA,
+			AcceptedCAs:               n.Cluster.AcceptedCAs,
+			ServiceAccount:            n.ControlPlane.ServiceAccountKey,
+			AggregatorCA:              n.ControlPlane.AggregatorCA,
+			AESCBCEncryptionSecret:    n.ControlPlane.AESCBCKey,
+			SecretboxEncryptionSecret: n.ControlPlane.SecretboxKey,
+			BootstrapTokenID:          tokenID,
+			BootstrapTokenSecret:      tokenSecret,
+		},
+	}
+}
