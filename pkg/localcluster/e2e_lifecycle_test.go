@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -118,7 +119,7 @@ func TestCommandLine(t *testing.T) {
 	assert.EqualError(t, err, "exit status 9")
 
 	// The checkout may be closed to other users.
-	binary := h.store + "/../thole"
+	binary := filepath.Join(filepath.Dir(h.store), "thole")
 	run(t, "cp", thole(), binary)
 	asUser := func(args ...string) string {
 		cmd := exec.Command(binary, append([]string{"cluster"}, args...)...)

@@ -7,8 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/record"
@@ -39,7 +42,7 @@ type waiter struct {
 }
 
 func (w *waiter) api(node record.Node) bringup.Node {
-	return bringup.Node{Address: node.Address, Talosconfig: w.talosconfig}
+	return bringup.Node{Endpoint: netip.AddrPortFrom(node.Address, constants.ApidPort), Talosconfig: w.talosconfig}
 }
 
 func (w *waiter) talosAPI(ctx context.Context) error {

@@ -152,6 +152,10 @@ func localDefaults(cfg *v1alpha1.Config) error {
 			RegistryService:    v1alpha1.RegistryServiceConfig{RegistryDisabled: new(true)},
 		},
 	}
+	// These are left to the host, and would only earn a warning on every create.
+	cfg.MachineConfig.MachineInstall = nil
+	cfg.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
+	cfg.MachineConfig.MachineFeatures.HostDNSSupport = nil
 	// Nodes share the host's disk, which may be 95% full and still have room.
 	cfg.MachineConfig.MachineKubelet.KubeletExtraConfig.Object = map[string]any{
 		"imageGCHighThresholdPercent": 100,

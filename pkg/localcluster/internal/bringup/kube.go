@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -47,6 +48,9 @@ func (k *Kubernetes) API(ctx context.Context) error {
 	}
 	if dial, ok := errors.AsType[*url.Error](err); ok {
 		return NotYet("the API server does not answer: " + dial.Err.Error())
+	}
+	if apierrors.IsUnauthorized(err) {
+		return NotYet("the API server does not accept the cluster's kubeconfig")
 	}
 	return NotYet("the API server is not ready")
 }

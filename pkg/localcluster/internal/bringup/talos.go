@@ -14,7 +14,6 @@ import (
 	machineapi "github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	clientconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -33,7 +32,7 @@ func (n NotYet) Error() string { return string(n) }
 // Node is the Talos API of one node. Every call makes a new connection: the
 // node changes certificates as it comes up, and gRPC would back off for seconds.
 type Node struct {
-	Address netip.Addr
+	Endpoint netip.AddrPort
 	// Talosconfig is nil until the cluster has one.
 	Talosconfig []byte
 }
@@ -41,7 +40,7 @@ type Node struct {
 // Listening returns NotYet unless the API's port is open.
 func (n Node) Listening(ctx context.Context) error {
 	dialer := net.Dialer{Timeout: 2 * time.Second}
-	conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(n.Address, constants.ApidPort).String())
+	conn, err := dialer.DialContext(ctx, "tcp", n.Endpoint.String())
 	if err != nil {
 		return NotYet("its API is not listening")
 	}
@@ -122,9 +121,9 @@ func (n Node) call(ctx context.Context, authenticated bool, f func(context.Conte
 		}
 		credentials = client.WithConfig(talosconfig)
 	}
-	c, err := client.New(ctx, credentials, client.WithEndpoints(n.Address.String()), client.WithGRPCDialOptions(grpc.WithNoProxy()))
+	c, err := client.New(ctx, credentials, client.WithEndpoints(n.Endpoint.String()), client.WithGRPCDialOptions(grpc.WithNoProxy()))
 	if err != nil {
-		return fmt.Errorf("connect to %s: %w", n.Address, err)
+		return fmt.Errorf("connect to %s: %w", n.Endpoint, err)
 	}
 	defer c.Close()
 	return f(ctx, c)
