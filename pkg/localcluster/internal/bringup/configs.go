@@ -153,9 +153,9 @@ func localDefaults(cfg *v1alpha1.Config) error {
 		},
 	}
 	// These are left to the host, and would only earn a warning on every create.
+	// hostDNS is too, but machinery requires it in container mode.
 	cfg.MachineConfig.MachineInstall = nil
 	cfg.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
-	cfg.MachineConfig.MachineFeatures.HostDNSSupport = nil
 	// Nodes share the host's disk, which may be 95% full and still have room.
 	cfg.MachineConfig.MachineKubelet.KubeletExtraConfig.Object = map[string]any{
 		"imageGCHighThresholdPercent": 100,
