@@ -55,5 +55,6 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newBundleCommand())
 	root.AddCommand(clusterCommands()...)
+	root.AddCommand(nodeCommands()...)
 	return root
 }

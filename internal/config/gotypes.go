@@ -34,7 +34,7 @@ func yamlFields(typ reflect.Type) map[string]reflect.Type {
 func decodesItself(typ reflect.Type) bool {
 	pointer := reflect.PointerTo(typ)
 	_, custom := pointer.MethodByName("UnmarshalYAML")
-	return custom || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	return custom || typ == reflect.TypeFor[v1alpha1.Unstructured]() || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
 // decodes tries a value. The decoder's error is dropped, as it quotes the value.

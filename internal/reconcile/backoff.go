@@ -21,8 +21,17 @@ func (b *Backoff) Next() time.Duration {
 // Reset starts again from the first delay.
 func (b *Backoff) Reset() { b.last = 0 }
 
-// Poll returns how long to wait before looking again at something that has been
-// awaited for the given time: briefly at first, and never a large share of it.
-func Poll(awaited time.Duration) time.Duration {
-	return min(max(awaited/50, 50*time.Millisecond), 2*time.Second)
+// Poller yields delays for looking again at something that is awaited: brief at
+// first, and never a large share of the time that it has taken so far.
+type Poller struct{ since time.Time }
+
+// Next returns the delay before the next look.
+func (p *Poller) Next() time.Duration {
+	if p.since.IsZero() {
+		p.since = time.Now()
+	}
+	return min(max(time.Since(p.since)/100, 50*time.Millisecond), 2*time.Second)
 }
+
+// Reset ends the wait.
+func (p *Poller) Reset() { p.since = time.Time{} }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"sync"
 	"time"
@@ -120,4 +121,17 @@ func (r *runningTask) report(err error) time.Duration {
 		return 0
 	}
 	return r.retry.Next()
+}
+
+// Until turns what Go returned into the outcome of a pass that needs the task's
+// result: nil, Waiting for it, or the failure.
+func Until(done bool, err error, what string) error {
+	switch {
+	case err != nil:
+		return fmt.Errorf("get %s: %w", what, err)
+	case !done:
+		return Waiting("%s", what)
+	default:
+		return nil
+	}
 }

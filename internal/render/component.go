@@ -30,11 +30,20 @@ const (
 	apiServerUID = 70001 + iota
 	controllerManagerUID
 	schedulerUID
-	etcdUID
+	EtcdUID
 )
 
 // Components are the names of the control plane's pods.
 var Components = []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID}
+
+// EnabledComponents returns those of the Components that this node runs.
+func (n Node) EnabledComponents() []string {
+	if n.ControlPlane == nil {
+		return nil
+	}
+	disabled := map[string]bool{k8s.ControllerManagerID: n.ControlPlane.ControllerManager.Disabled, k8s.SchedulerID: n.ControlPlane.Scheduler.Disabled}
+	return slices.DeleteFunc(slices.Clone(Components), func(name string) bool { return disabled[name] })
+}
 
 // Component is a pod of the control plane, and the files that it mounts.
 type Component struct {

@@ -130,7 +130,7 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 		return pki.Request{CommonName: spec.Name, Hosts: slices.Concat(names, hosts), Server: true, Client: true, Lifetime: pki.Year}
 	}
 	return Service{Args: args, Files: fileset.Set{
-		Owner: etcdUID,
+		Owner: EtcdUID,
 		Dirs:  []string{paths.EtcdData},
 		Files: []fileset.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},
 		Certificates: []pki.Certificate{

@@ -1,0 +1,160 @@
+// Package agent wires the node together. It holds no logic but the order of things.
+//
+// The agent can be killed at any instant. It starts by reading the disk and the
+// host, and only then lets controllers run, so that none of them mistakes "not
+// loaded yet" for "gone". When it stops, it stops nothing else.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/controller/runtime"
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/api"
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/node/etcd"
+	"github.com/tholepin/thole/internal/node/facts"
+	"github.com/tholepin/thole/internal/node/kubelet"
+	"github.com/tholepin/thole/internal/node/machineconfig"
+	"github.com/tholepin/thole/internal/node/staticpods"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
+)
+
+// Options are Thole's own settings, which are never part of a machine config.
+type Options struct {
+	// Config is a machine config to apply, unless it is unchanged since it last was.
+	Config string
+	// Bundle is an archive of images to import.
+	Bundle          string
+	MaintenanceFrom []netip.Prefix
+	// SharedKernel is for a node of a local cluster.
+	SharedKernel bool
+}
+
+// Run runs the node until the context ends.
+func Run(ctx context.Context, options Options) error {
+	if os.Geteuid() != 0 {
+		return errors.New("the agent must run as root")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	lock, err := claimHost()
+	if err != nil {
+		return err
+	}
+	defer lock.Close() //nolint:errcheck // Nothing is written to it.
+
+	n, err := open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer n.runtime.Close() //nolint:errcheck // The process is ending.
+
+	var controllers *runtime.Runtime
+	n.api, err = api.New(ctx, api.Node{
+		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: options.MaintenanceFrom,
+		Apply: n.config.Apply, Bootstrap: n.etcd.Bootstrap,
+		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
+	})
+	if err != nil {
+		return err
+	}
+	if controllers, err = reconcile.NewRuntime(n.state, n.log, n.controllers()...); err != nil {
+		return err
+	}
+	if err := controllers.Run(ctx); ctx.Err() == nil {
+		return errors.Join(errors.New("the controllers have stopped"), err)
+	}
+	n.log.Info("stopped; pods and services keep running")
+	return nil
+}
+
+// claimHost makes Thole's folders, and makes sure that this is the only agent.
+func claimHost() (*os.File, error) {
+	// Services inherit the mask, and some make files that pods must read.
+	unix.Umask(0o022)
+	for dir, mode := range map[string]os.FileMode{paths.Data: 0o711, paths.Run: 0o711, paths.Logs: 0o700, paths.ControlPlane: 0o700} {
+		if err := files.MakeDir(dir, files.Access{Mode: mode}); err != nil {
+			return nil, fmt.Errorf("make folder: %w", err)
+		}
+	}
+	lock, err := os.OpenFile(paths.Run+"/agent.lock", os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// A lock of this kind is not shared with a child, even before it has run its program.
+	if err := unix.FcntlFlock(lock.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		return nil, errors.Join(errors.New("another agent is running on this host; stop it first"), lock.Close())
+	}
+	return lock, nil
+}
+
+// open loads everything that controllers take for granted.
+func open(ctx context.Context, options Options) (_ *node, err error) {
+	n := &node{options: options, level: zap.NewAtomicLevel(), now: time.Now}
+	if n.store, err = store.Open(paths.State); err != nil {
+		return nil, err
+	}
+	if n.log, err = newLogger(n.level, options.SharedKernel); err != nil {
+		return nil, err
+	}
+	n.log.Info("starting", zap.String("version", release.Version()))
+
+	if n.ledger, err = ledger.Open(n.store); err != nil {
+		return nil, err
+	}
+	if n.podServer, err = staticpods.ChooseEndpoint(ctx, n.store); err != nil {
+		return nil, err
+	}
+	if n.state, err = resources.NewState(ctx, n.store.Resources()); err != nil {
+		return nil, err
+	}
+	n.facts = facts.Source{Store: n.store, SharedKernel: options.SharedKernel}
+	if err := n.facts.Seed(ctx, n.state); err != nil {
+		return nil, err
+	}
+	n.etcd = etcd.NewMembership(n.store)
+	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {
+		return nil, err
+	}
+	if err := n.importConfig(ctx); err != nil {
+		return nil, err
+	}
+	n.runtime, err = cri.New(paths.ContainerdSocket)
+	return n, err
+}
+
+func (n *node) importConfig(ctx context.Context) error {
+	configured := resources.Model.Get(resources.View{Source: n.state}) != nil
+	if n.options.Config == "" {
+		if !configured && len(n.options.MaintenanceFrom) == 0 {
+			return errors.New("this node has no machine config; give one with --config FILE, or take one over the network with --maintenance-from CIDR")
+		}
+		return nil
+	}
+
+	warnings, err := n.config.Import(ctx, n.options.Config)
+	for _, warning := range warnings {
+		n.log.Warn(warning)
+	}
+	if err != nil && configured {
+		n.log.Error("keeping the stored config", zap.Error(err))
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"slices"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/state"
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/api"
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/node/balancer"
+	"github.com/tholepin/thole/internal/node/controlplane"
+	"github.com/tholepin/thole/internal/node/credentials"
+	"github.com/tholepin/thole/internal/node/endpoints"
+	"github.com/tholepin/thole/internal/node/etcd"
+	"github.com/tholepin/thole/internal/node/facts"
+	"github.com/tholepin/thole/internal/node/hostsetup"
+	"github.com/tholepin/thole/internal/node/kubelet"
+	"github.com/tholepin/thole/internal/node/machineconfig"
+	"github.com/tholepin/thole/internal/node/manifests"
+	"github.com/tholepin/thole/internal/node/nodeobject"
+	"github.com/tholepin/thole/internal/node/podnet"
+	"github.com/tholepin/thole/internal/node/runtime"
+	"github.com/tholepin/thole/internal/node/services"
+	"github.com/tholepin/thole/internal/node/staticpods"
+	"github.com/tholepin/thole/internal/node/status"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
+)
+
+// node is what the controllers share.
+type node struct {
+	options Options
+	log     *zap.Logger
+	level   zap.AtomicLevel
+	now     func() time.Time
+
+	state     state.State
+	store     *store.Store
+	ledger    *ledger.Ledger
+	runtime   *cri.Client
+	api       *api.Server
+	facts     facts.Source
+	config    *machineconfig.Holder
+	etcd      *etcd.Membership
+	podServer staticpods.Endpoint
+}
+
+// controllers lists each controller after those that it waits for, which puts
+// the root cause at the top of "talosctl get waits".
+func (n *node) controllers() []reconcile.Controller {
+	nodes := kube.NewNodes()
+	return slices.Concat(
+		[]reconcile.Controller{
+			n.facts.Controller(),
+			runtime.Containerd(),
+			services.Controller(services.Service{ID: render.ContainerdService, Probe: n.runtime.Ping}),
+			runtime.Bundle(n.options.Bundle),
+
+			machineconfig.Controller(n.level),
+			facts.Identity(),
+			hostsetup.Controller(n.ledger),
+			endpoints.FromConfig(),
+			credentials.Talos(n.store, n.now),
+		},
+		n.api.Controllers(),
+		[]reconcile.Controller{
+			runtime.Program(render.EtcdService),
+			n.etcd.Controller(),
+			etcd.Service(),
+			services.Controller(services.Service{ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe}),
+
+			balancer.Controller(),
+			runtime.Program(render.KubeletService),
+			staticpods.MachinePods(n.ledger),
+			kubelet.Service(n.podServer.Token),
+			services.Controller(services.Service{ID: render.KubeletService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state})}),
+			credentials.Kubernetes(n.store, n.now),
+			controlplane.Readiness(n.runtime),
+		},
+		controlplane.Components(n.store),
+		[]reconcile.Controller{
+			staticpods.Server(n.podServer),
+			manifests.Render(),
+			manifests.Apply(),
+
+			nodeobject.Watch(nodes),
+			nodeobject.Metadata(nodes),
+			podnet.Controller(n.ledger, nodes),
+			endpoints.FromKubernetes(),
+			staticpods.Statuses(),
+			status.Controller(),
+		},
+	)
+}

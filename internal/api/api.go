@@ -1,0 +1,96 @@
+// Package api serves the Talos API.
+//
+// A call passes two gRPC servers. The gate, on the network, knows who is calling
+// and where the call is meant to go, and forwards it undecoded. The local server,
+// reachable only in memory, has the methods. So a call to this node and a call
+// to another take one path, and every call is authorised in one place.
+//
+// Methods read the state. The few that change the node only record a request,
+// which controllers then carry out.
+package api
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+
+	cosiapi "github.com/cosi-project/runtime/api/v1alpha1"
+	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/state"
+	cosiserver "github.com/cosi-project/runtime/pkg/state/protobuf/server"
+	"github.com/siderolabs/talos/pkg/machinery/api/inspect"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// Node is what the API needs of the rest of the agent.
+type Node struct {
+	State   state.State
+	Runtime *cri.Client
+	Log     *zap.Logger
+	// MaintenanceFrom are the clients that may give a first config with no
+	// credentials. With none, a node without a config does not listen.
+	MaintenanceFrom []netip.Prefix
+
+	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
+	Bootstrap    func(context.Context, resources.Reader) error
+	Dependencies func() (*controller.DependencyGraph, error)
+}
+
+// Server is the API of one node.
+type Server struct {
+	node   Node
+	view   resources.View
+	events *history
+
+	local    *grpc.ClientConn
+	peerPort int
+	// address and trustdAddress are where it listens.
+	address, trustdAddress string
+}
+
+// machineService has its methods in this package's other files.
+type machineService struct {
+	machine.UnimplementedMachineServiceServer
+	*Server
+}
+
+// New starts the local server, which stops with the context. Controllers open
+// the ports.
+func New(ctx context.Context, node Node) (*Server, error) {
+	s := &Server{
+		node: node, view: resources.View{Source: node.State}, events: newHistory(), peerPort: constants.ApidPort,
+		address: fmt.Sprintf(":%d", constants.ApidPort), trustdAddress: fmt.Sprintf(":%d", constants.TrustdPort),
+	}
+	if err := s.events.follow(ctx, node.State); err != nil {
+		return nil, err
+	}
+
+	local := grpc.NewServer(append(recoverPanics(node.Log), grpc.MaxRecvMsgSize(constants.GRPCMaxMessageSize))...)
+	machine.RegisterMachineServiceServer(local, machineService{Server: s})
+	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})
+	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.guardResources)))
+
+	pipe := bufconn.Listen(64 << 10)
+	go local.Serve(pipe) //nolint:errcheck // A pipe fails only when it is closed.
+	var err error
+	s.local, err = grpc.NewClient("passthrough:///local", append(forwarding(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe.DialContext(ctx) }))...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the local API server: %w", err)
+	}
+	context.AfterFunc(ctx, func() {
+		local.Stop()
+		_ = s.local.Close()
+	})
+	return s, nil
+}

@@ -1,0 +1,117 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/host/logfile"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// serviceLogs maps each name that Talos has a log for to the log that has its lines.
+var serviceLogs = map[string]string{
+	resources.AgentService: resources.AgentService, "apid": resources.AgentService, "trustd": resources.AgentService, "controller-runtime": resources.AgentService,
+	render.ContainerdService: render.ContainerdService, criService: render.ContainerdService,
+	render.EtcdService: render.EtcdService, render.KubeletService: render.KubeletService,
+}
+
+// containerID is how talosctl names a container.
+func containerID(pod cri.Pod, container *runtime.Container) string {
+	return pod.Path() + ":" + container.GetMetadata().GetName() + ":" + container.Id[:min(len(container.Id), 12)]
+}
+
+// Containers has only pods to list: Thole's services are plain processes.
+func (m machineService) Containers(ctx context.Context, request *machine.ContainersRequest) (*machine.ContainersResponse, error) {
+	list := &machine.Container{}
+	response := &machine.ContainersResponse{Messages: []*machine.Container{list}}
+	if request.GetNamespace() != constants.K8sContainerdNamespace {
+		return response, nil
+	}
+	pods, err := m.pods(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	// One that goes while it is being listed is shown without its details.
+	for _, pod := range pods {
+		sandbox, _ := m.node.Runtime.Sandbox(ctx, pod.Id)
+		list.Containers = append(list.Containers, &machine.ContainerInfo{
+			Namespace: request.GetNamespace(), Id: pod.Path(), InternalId: pod.Id, Uid: pod.GetMetadata().GetUid(), PodId: pod.Path(), Name: pod.Path(),
+			Image: sandbox.Image, Pid: sandbox.PID, Status: pod.State.String(),
+		})
+		for _, container := range pod.Containers {
+			state, details, _ := m.node.Runtime.Container(ctx, container.Id)
+			list.Containers = append(list.Containers, &machine.ContainerInfo{
+				Namespace: request.GetNamespace(), Id: containerID(pod, container), InternalId: container.Id, Uid: pod.GetMetadata().GetUid(), PodId: pod.Path(),
+				Name: container.GetMetadata().GetName(), Image: state.GetImage().GetImage(), Pid: details.PID, Status: container.State.String(),
+			})
+		}
+	}
+	return response, nil
+}
+
+func (s *Server) pods(ctx context.Context) ([]cri.Pod, error) {
+	pods, err := s.node.Runtime.Pods(ctx, nil)
+	if err != nil {
+		return nil, status.Errorf(codes.Unavailable, "ask containerd: %v", err)
+	}
+	return pods, nil
+}
+
+func (m machineService) LogsContainers(context.Context, *emptypb.Empty) (*machine.LogsContainersResponse, error) {
+	return &machine.LogsContainersResponse{Messages: []*machine.LogsContainer{{Ids: slices.Sorted(maps.Keys(serviceLogs))}}}, nil
+}
+
+func (m machineService) Logs(request *machine.LogsRequest, stream machine.MachineService_LogsServer) error {
+	path, err := m.logPath(stream.Context(), request)
+	if err != nil {
+		return err
+	}
+	err = logfile.Read(stream.Context(), path, int(request.GetTailLines()), request.GetFollow(), dataWriter(stream.Send))
+	if errors.Is(err, fs.ErrNotExist) {
+		return status.Errorf(codes.NotFound, "%s has no log, as it has not run on this node", request.GetId())
+	}
+	return err
+}
+
+func (s *Server) logPath(ctx context.Context, request *machine.LogsRequest) (string, error) {
+	id := request.GetId()
+	if request.GetNamespace() != constants.K8sContainerdNamespace || id == render.KubeletService {
+		if service, ok := serviceLogs[id]; ok {
+			return paths.ServiceLog(service), nil
+		}
+		return "", status.Errorf(codes.NotFound, "there is no service %q; the logs are %s, and pods' with -k", id, strings.Join(slices.Sorted(maps.Keys(serviceLogs)), ", "))
+	}
+
+	pods, err := s.pods(ctx)
+	if err != nil {
+		return "", err
+	}
+	// Without a container's ID, the newest of that name is meant.
+	if strings.Count(id, ":") == 1 {
+		id += ":"
+	}
+	for _, pod := range pods {
+		for _, container := range pod.Containers {
+			if strings.Count(id, ":") == 2 && strings.HasPrefix(pod.Path()+":"+container.GetMetadata().GetName()+":"+container.Id, id) {
+				state, _, err := s.node.Runtime.Container(ctx, container.Id)
+				return state.GetLogPath(), err
+			}
+		}
+	}
+	return "", status.Errorf(codes.NotFound, "there is no container %q; 'talosctl containers -k' lists them as namespace/pod:container", request.GetId())
+}

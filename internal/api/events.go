@@ -1,0 +1,158 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/rs/xid"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const keptEvents = 1000
+
+// history is the node's recent events. Readers keep their own place in it, so a
+// slow one holds up nothing and takes no memory.
+type history struct {
+	mu      sync.Mutex
+	events  []*machine.Event
+	dropped int
+	// grown is closed, and replaced, at each event.
+	grown chan struct{}
+}
+
+func newHistory() *history { return &history{grown: make(chan struct{})} }
+
+func (h *history) add(actor string, payload proto.Message) {
+	data, _ := proto.Marshal(payload) // At worst the event is empty.
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.events = append(h.events, &machine.Event{
+		Id: xid.New().String(), ActorId: actor, Data: &anypb.Any{TypeUrl: "talos/runtime/" + string(proto.MessageName(payload)), Value: data},
+	})
+	if len(h.events) > keptEvents {
+		h.events, h.dropped = h.events[1:], h.dropped+1
+	}
+	close(h.grown)
+	h.grown = make(chan struct{})
+}
+
+// start returns the place at which a request begins.
+func (h *history) start(request *machine.EventsRequest, now time.Time) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first := -1
+	switch tail := int(request.GetTailEvents()); {
+	case tail < 0:
+		first = 0
+	case tail > 0:
+		first = max(len(h.events)-tail, 0)
+	case request.GetTailId() != "":
+		first = slices.IndexFunc(h.events, func(event *machine.Event) bool { return event.Id > request.GetTailId() })
+	case request.GetTailSeconds() > 0:
+		first = slices.IndexFunc(h.events, func(event *machine.Event) bool {
+			id, _ := xid.FromString(event.Id)
+			return now.Sub(id.Time()) <= time.Duration(request.GetTailSeconds())*time.Second
+		})
+	}
+	if first < 0 {
+		first = len(h.events)
+	}
+	return h.dropped + first
+}
+
+// from returns the events from a place on, or false if they are no longer kept.
+func (h *history) from(place int) (events []*machine.Event, grown <-chan struct{}, kept bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if place < h.dropped {
+		return nil, nil, false
+	}
+	return h.events[place-h.dropped:], h.grown, true
+}
+
+func (m machineService) Events(request *machine.EventsRequest, stream machine.MachineService_EventsServer) error {
+	place := m.events.start(request, time.Now())
+	// Clients wait for this greeting, and discard it.
+	if err := stream.Send(&machine.Event{}); err != nil {
+		return err
+	}
+	for {
+		events, grown, kept := m.events.from(place)
+		if !kept {
+			return status.Error(codes.ResourceExhausted, "this client read too slowly, and has missed events")
+		}
+		for _, event := range events {
+			if actor := request.GetWithActorId(); actor == "" || actor == event.ActorId {
+				if err := stream.Send(event); err != nil {
+					return err
+				}
+			}
+		}
+		place += len(events)
+		select {
+		case <-grown:
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}
+
+// follow turns changes of the state into events.
+func (h *history) follow(ctx context.Context, st state.State) error {
+	changes := make(chan state.Event)
+	for _, kind := range []resources.Ref{resources.ServiceStatuses, resources.MachineStatus} {
+		if err := st.WatchKind(ctx, kind.Pointer(), changes); err != nil {
+			return fmt.Errorf("watch %s: %w", kind.Pointer().Type(), err)
+		}
+	}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case change := <-changes:
+				if change.Type == state.Created || change.Type == state.Updated {
+					h.describe(change)
+				}
+			}
+		}
+	}()
+	return nil
+}
+
+func (h *history) describe(change state.Event) {
+	if summary := resources.SpecOf[runtime.MachineStatusSpec](change.Resource); summary != nil {
+		event := &machine.MachineStatusEvent{
+			Stage: machine.MachineStatusEvent_MachineStage(summary.Stage), Status: &machine.MachineStatusEvent_MachineStatus{Ready: summary.Status.Ready},
+		}
+		for _, unmet := range summary.Status.UnmetConditions {
+			event.Status.UnmetConditions = append(event.Status.UnmetConditions, &machine.MachineStatusEvent_MachineStatus_UnmetCondition{Name: unmet.Name, Reason: unmet.Reason})
+		}
+		h.add("", event)
+	}
+
+	if service := resources.SpecOf[resources.ServiceStatus](change.Resource); service != nil {
+		news := service.Events
+		if old := resources.SpecOf[resources.ServiceStatus](change.Old); old != nil && len(old.Events) > 0 {
+			news = news[slices.Index(news, old.Events[len(old.Events)-1])+1:]
+		}
+		for _, event := range news {
+			h.add("", &machine.ServiceStateEvent{
+				Service: change.Resource.Metadata().ID(), Message: event.Message, Health: serviceHealth(service),
+				Action: machine.ServiceStateEvent_Action(machine.ServiceStateEvent_Action_value[strings.ToUpper(string(event.State))]),
+			})
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package api
+
+import (
+	"context"
+	"crypto/x509"
+	"slices"
+	"strings"
+
+	"github.com/cosi-project/runtime/pkg/resource/meta"
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	machinePrefix = "/machine.MachineService/"
+	statePrefix   = "/cosi.resource.State/"
+	// strangerKey marks a call that came in maintenance mode. Only the gate sets it.
+	strangerKey = "thole-stranger"
+)
+
+// alsoAllowed lists, by method, who may call it besides an administrator.
+var alsoAllowed = func() map[string][]role.Role {
+	allowed := map[string][]role.Role{}
+	grant := func(roles []role.Role, prefix, methods string) {
+		for method := range strings.FieldsSeq(methods) {
+			allowed[prefix+method] = append(allowed[prefix+method], roles...)
+		}
+	}
+	readers, operators, backup := []role.Role{role.Reader, role.Operator}, []role.Role{role.Operator}, []role.Role{role.EtcdBackup}
+
+	grant(readers, machinePrefix, `Version Hostname ServiceList Logs LogsContainers Containers Stats Events Dmesg ImageList List DiskUsage
+		DiskStats Mounts Memory LoadAvg SystemStat CPUInfo CPUFreqStats NetworkDeviceStats Netstat Processes EtcdMemberList EtcdStatus EtcdAlarmList`)
+	grant(readers, statePrefix, "Get List Watch")
+	grant(readers, "/", `cluster.ClusterService/HealthCheck inspect.InspectService/ControllerRuntimeDependencies
+		storage.StorageService/Disks time.TimeService/Time time.TimeService/TimeCheck`)
+	grant(operators, machinePrefix, `Reboot Shutdown Restart ServiceStart ServiceStop ServiceRestart ImagePull PacketCapture
+		EtcdSnapshot EtcdDefragment EtcdAlarmDisarm`)
+	grant(backup, machinePrefix, "EtcdMemberList EtcdStatus EtcdAlarmList EtcdSnapshot")
+	return allowed
+}()
+
+// openInMaintenance are the methods of a node that has no config.
+var openInMaintenance = []string{
+	machinePrefix + "ApplyConfiguration", machinePrefix + "Version", "/storage.StorageService/Disks",
+	statePrefix + "Get", statePrefix + "List", statePrefix + "Watch",
+}
+
+// caller is who makes a call.
+type caller struct {
+	roles role.Set
+	// stranger has shown no credentials.
+	stranger bool
+}
+
+// authenticate admits a caller by its certificate. The certificate is checked at
+// each call, as a connection can outlive both it and its CA.
+func (s *Server) authenticate(ctx context.Context, method string) (caller, error) {
+	var chain []*x509.Certificate
+	if client, ok := peer.FromContext(ctx); ok {
+		if info, ok := client.AuthInfo.(credentials.TLSInfo); ok {
+			chain = info.State.PeerCertificates
+		}
+	}
+	model := resources.Model.Get(s.view)
+	if len(chain) == 0 || model == nil {
+		return caller{}, status.Error(codes.Unauthenticated, "a client certificate is required")
+	}
+	options := x509.VerifyOptions{
+		Roots: pki.Pool(pki.Bundle(model.Machine.AcceptedCAs)), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	for _, intermediate := range chain[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	if _, err := chain[0].Verify(options); err != nil {
+		return caller{}, status.Errorf(codes.Unauthenticated, "check the client certificate: %v", err)
+	}
+	if !slices.Equal(chain[0].ExtKeyUsage, options.KeyUsages) {
+		return caller{}, status.Error(codes.Unauthenticated, "the client certificate must be for client authentication only")
+	}
+
+	roles, _ := role.Parse(chain[0].Subject.Organization)
+	if given := metadata.ValueFromIncomingContext(ctx, constants.APIAuthzRoleMetadataKey); roles.Includes(role.Impersonator) && len(given) > 0 {
+		roles, _ = role.Parse(given)
+	}
+	if !roles.Includes(role.Admin) && !slices.ContainsFunc(alsoAllowed[method], roles.Includes) {
+		return caller{}, status.Errorf(codes.PermissionDenied, "not authorized: %s is not open to %v", method, roles.Strings())
+	}
+	return caller{roles: roles}, nil
+}
+
+// admitStranger admits a caller in maintenance mode.
+func (s *Server) admitStranger(_ context.Context, method string) (caller, error) {
+	if resources.Model.Get(s.view) != nil {
+		return caller{}, status.Error(codes.Unavailable, resources.ErrConfigured.Error())
+	}
+	if !slices.Contains(openInMaintenance, method) {
+		return caller{}, status.Errorf(codes.Unimplemented, "%s is not available in maintenance mode; apply a config first", method)
+	}
+	return caller{roles: role.MakeSet(role.Reader), stranger: true}, nil
+}
+
+// rolesOf returns the roles that the gate found for a call to the local server.
+func rolesOf(ctx context.Context) role.Set {
+	roles, _ := role.Parse(metadata.ValueFromIncomingContext(ctx, constants.APIAuthzRoleMetadataKey))
+	return roles
+}
+
+// guardResources makes the state read-only, and its secrets the administrators'.
+// Clients read PermissionDenied for an unknown type as "not on this node".
+func (s *Server) guardResources(ctx context.Context, access state.Access) error {
+	if !access.Verb.Readonly() {
+		return status.Error(codes.PermissionDenied, "resources are read-only; change the machine config")
+	}
+	if _, known := s.view.Lookup(meta.NewNamespace(access.ResourceNamespace, meta.NamespaceSpec{}).Metadata()); !known {
+		return status.Errorf(codes.PermissionDenied, "this node has no namespace %q", access.ResourceNamespace)
+	}
+	definition, err := safe.StateGetByID[*meta.ResourceDefinition](ctx, s.node.State, strings.ToLower(access.ResourceType))
+	if err != nil || definition.TypedSpec().Type != access.ResourceType {
+		return status.Errorf(codes.PermissionDenied, "this node has no resources of type %q", access.ResourceType)
+	}
+	if definition.TypedSpec().Sensitivity == meta.Sensitive && !rolesOf(ctx).Includes(role.Admin) {
+		return status.Errorf(codes.PermissionDenied, "not authorized: %s can hold secrets, and is for %s only", access.ResourceType, role.Admin)
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tholepin/thole/internal/agent"
+)
+
+func nodeCommands() []*cobra.Command { return []*cobra.Command{newAgentCommand()} }
+
+func newAgentCommand() *cobra.Command {
+	var (
+		options agent.Options
+		sources []string
+	)
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Run this host as a Kubernetes node",
+		Long: `Run this host as a Kubernetes node, managed with talosctl on port 50000.
+
+The first machine config comes from --config, or over the network from the
+addresses in --maintenance-from. It is then stored, and changed through the API.
+Stopping the agent stops nothing else: pods and services keep running.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, text := range sources {
+				source, err := netip.ParsePrefix(text)
+				if err != nil {
+					return fmt.Errorf("--maintenance-from: %q is not a subnet such as 192.168.1.0/24, or 192.168.1.5/32 for one address", text)
+				}
+				options.MaintenanceFrom = append(options.MaintenanceFrom, source)
+			}
+			return agent.Run(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Config, "config", "", "machine config `FILE`, applied at start whenever it has changed")
+	flags.StringSliceVar(&sources, "maintenance-from", nil, "while there is no config, take one from anyone in this `CIDR`, who thereby becomes root")
+	flags.StringVar(&options.Bundle, "bundle", "", "image bundle `FILE` to import, from 'thole bundle build'")
+	flags.BoolVar(&options.SharedKernel, "shared-kernel", false, "leave kernel-wide settings alone, as a node of a local cluster must")
+	return cmd
+}

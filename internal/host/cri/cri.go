@@ -1,0 +1,105 @@
+// Package cri reads the node's pods and containers from the container runtime,
+// which knows them even while the kubelet and the API server are down.
+package cri
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Client talks to the runtime. It connects when first used, and again as needed.
+type Client struct {
+	conn    *grpc.ClientConn
+	service runtime.RuntimeServiceClient
+}
+
+// New returns a client for the runtime behind a socket.
+func New(socket string) (*Client, error) {
+	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(32<<20)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.3, MaxDelay: time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}))
+	if err != nil {
+		return nil, fmt.Errorf("connect to the container runtime: %w", err)
+	}
+	return &Client{conn: conn, service: runtime.NewRuntimeServiceClient(conn)}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// Ping returns nil once the runtime takes requests.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.service.Status(ctx, &runtime.StatusRequest{})
+	return err
+}
+
+// Pod is a sandbox and its containers, newest first.
+type Pod struct {
+	*runtime.PodSandbox
+	Containers []*runtime.Container
+}
+
+// Path returns "namespace/name".
+func (p Pod) Path() string { return p.GetMetadata().GetNamespace() + "/" + p.GetMetadata().GetName() }
+
+// Pods returns the sandboxes that have the labels, by name and then newest first.
+func (c *Client) Pods(ctx context.Context, labels map[string]string) ([]Pod, error) {
+	sandboxes, err := c.service.ListPodSandbox(ctx, &runtime.ListPodSandboxRequest{Filter: &runtime.PodSandboxFilter{LabelSelector: labels}})
+	if err != nil {
+		return nil, fmt.Errorf("list pods: %w", err)
+	}
+	containers, err := c.service.ListContainers(ctx, &runtime.ListContainersRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	slices.SortFunc(containers.Containers, func(a, b *runtime.Container) int { return cmp.Compare(b.CreatedAt, a.CreatedAt) })
+	bySandbox := map[string][]*runtime.Container{}
+	for _, container := range containers.Containers {
+		bySandbox[container.PodSandboxId] = append(bySandbox[container.PodSandboxId], container)
+	}
+
+	var pods []Pod
+	for _, sandbox := range sandboxes.Items {
+		pods = append(pods, Pod{PodSandbox: sandbox, Containers: bySandbox[sandbox.Id]})
+	}
+	slices.SortFunc(pods, func(a, b Pod) int {
+		return cmp.Or(cmp.Compare(a.Path(), b.Path()), cmp.Compare(b.CreatedAt, a.CreatedAt))
+	})
+	return pods, nil
+}
+
+// Details is what containerd adds to a verbose status.
+type Details struct {
+	PID   uint32 `json:"pid"`
+	Image string `json:"image"`
+}
+
+// Container returns a container's status.
+func (c *Client) Container(ctx context.Context, id string) (*runtime.ContainerStatus, Details, error) {
+	response, err := c.service.ContainerStatus(ctx, &runtime.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	return response.GetStatus(), details(response.GetInfo()), err
+}
+
+// Sandbox returns a sandbox's details.
+func (c *Client) Sandbox(ctx context.Context, id string) (Details, error) {
+	response, err := c.service.PodSandboxStatus(ctx, &runtime.PodSandboxStatusRequest{PodSandboxId: id, Verbose: true})
+	return details(response.GetInfo()), err
+}
+
+func details(info map[string]string) Details {
+	var parsed Details
+	_ = json.Unmarshal([]byte(info["info"]), &parsed) // They are extras, and may be missing.
+	return parsed
+}

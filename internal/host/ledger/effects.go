@@ -1,0 +1,120 @@
+//go:build linux
+
+package ledger
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/nft"
+)
+
+// SysctlPath returns the file of a kernel parameter. A name that is written with
+// slashes keeps its dots, as in the name of a VLAN's link.
+func SysctlPath(name string) string {
+	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
+		name = strings.NewReplacer(".", "/", "/", ".").Replace(name)
+	}
+	return "/proc/sys/" + name
+}
+
+// Sysctl is the change that sets a kernel parameter.
+func Sysctl(name, value string) Change {
+	return Change{Kind: Setting, Name: SysctlPath(name), Content: []byte(value)}
+}
+
+// withParents puts the folders that a file or folder needs before it.
+func withParents(changes []Change) []Change {
+	var all []Change
+	for _, change := range changes {
+		at := len(all)
+		for dir := filepath.Dir(change.Name); (change.Kind == File || change.Kind == Dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			all = slices.Insert(all, at, Change{Kind: Dir, Name: dir})
+		}
+		all = append(all, change)
+	}
+	return all
+}
+
+// inspect returns what a change would replace, and whether it is needless.
+func inspect(change Change) (before *Before, satisfied bool, err error) {
+	switch change.Kind {
+	case Setting:
+		value, err := os.ReadFile(change.Name)
+		// The kernel separates the numbers of one value by tabs.
+		same := slices.EqualFunc(bytes.Fields(value), bytes.Fields(change.Content), bytes.Equal)
+		return &Before{Content: value}, same, err
+	case File:
+		info, err := os.Stat(change.Name)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, false, nil
+		} else if err != nil {
+			return nil, false, err
+		}
+		content, err := os.ReadFile(change.Name)
+		return &Before{Content: content, Mode: info.Mode()}, bytes.Equal(content, change.Content) && info.Mode() == change.Mode, err
+	case Dir:
+		return nil, files.Exists(change.Name), nil
+	default:
+		return nil, false, nil
+	}
+}
+
+func perform(change Change) error {
+	switch change.Kind {
+	case Setting:
+		return writeSetting(change.Name, change.Content)
+	case File:
+		return files.Write(throughLinks(change.Name), change.Content, files.Access{Mode: change.Mode})
+	case Dir:
+		return os.Mkdir(change.Name, 0o755)
+	default:
+		return nil
+	}
+}
+
+func revert(record Record) error {
+	var err error
+	switch {
+	case record.Kind == Setting:
+		err = writeSetting(record.Name, record.Before.Content)
+	case record.Kind == File && record.Before != nil:
+		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
+	case record.Kind == File || record.Kind == Dir:
+		err = files.Remove(record.Name)
+	case record.Kind == Link:
+		err = links.Remove(record.Name)
+	case record.Kind == Table:
+		err = nft.Remove(record.Name)
+	}
+	// A folder in which someone else has put files is now theirs.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTEMPTY) {
+		return nil
+	}
+	return err
+}
+
+func writeSetting(path string, value []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(value)
+	return errors.Join(err, file.Close())
+}
+
+// throughLinks keeps a link a link, by writing to what it points at.
+func throughLinks(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}

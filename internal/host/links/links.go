@@ -1,0 +1,128 @@
+//go:build linux
+
+// Package links reads the host's network links, and keeps Thole's own.
+package links
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Link is a link that is up, with its lasting, global addresses.
+type Link struct {
+	Name string
+	MTU  int
+	// Default is true if a default route leads through it.
+	Default   bool
+	Addresses []netip.Prefix
+}
+
+// List returns the links that are up, in the kernel's order.
+func List() ([]Link, error) {
+	all, err := netlink.LinkList()
+	if err != nil {
+		return nil, fmt.Errorf("list links: %w", err)
+	}
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	defaults, err := defaultRouteLinks()
+	if err != nil {
+		return nil, err
+	}
+
+	byLink := map[int][]netip.Prefix{}
+	for _, address := range addresses {
+		prefix := toPrefix(address.IPNet)
+		// The same flag marks a secondary IPv4 address, which is as good as any.
+		temporary := prefix.Addr().Is6() && address.Flags&unix.IFA_F_TEMPORARY != 0
+		if prefix.Addr().IsGlobalUnicast() && !temporary && address.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) == 0 {
+			byLink[address.LinkIndex] = append(byLink[address.LinkIndex], prefix)
+		}
+	}
+	var up []Link
+	for _, link := range all {
+		if attrs := link.Attrs(); attrs.Flags&net.FlagUp != 0 {
+			up = append(up, Link{Name: attrs.Name, MTU: attrs.MTU, Default: defaults[attrs.Index], Addresses: byLink[attrs.Index]})
+		}
+	}
+	return up, nil
+}
+
+func defaultRouteLinks() (map[int]bool, error) {
+	indexes := map[int]bool{}
+	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{}, 0, func(route netlink.Route) bool {
+		if route.Dst == nil || toPrefix(route.Dst).Bits() == 0 {
+			indexes[route.LinkIndex] = true
+			for _, hop := range route.MultiPath {
+				indexes[hop.LinkIndex] = true
+			}
+		}
+		return true
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list routes: %w", err)
+	}
+	return indexes, nil
+}
+
+// WatchAddresses calls changed once it is listening, and whenever an address
+// comes or goes.
+func WatchAddresses(ctx context.Context, changed func()) error {
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
+	if err != nil {
+		return fmt.Errorf("watch addresses: %w", err)
+	}
+	defer socket.Close()
+	defer context.AfterFunc(ctx, socket.Close)()
+	for {
+		changed()
+		// An overrun loses messages, and only their arrival matters.
+		if _, _, err := socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return fmt.Errorf("watch addresses: %w", err)
+		}
+	}
+}
+
+// Remove deletes a link, if it exists.
+func Remove(name string) error {
+	link, err := find(name)
+	if link == nil {
+		return err
+	}
+	return netlink.LinkDel(link)
+}
+
+// find returns nil for a link that does not exist.
+func find(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil, nil
+	}
+	return link, err
+}
+
+func toPrefix(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.Prefix{}
+	}
+	bits, _ := network.Mask.Size()
+	return netip.PrefixFrom(toAddr(network.IP), bits)
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
+
+func toIPNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}

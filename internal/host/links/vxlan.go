@@ -1,0 +1,190 @@
+//go:build linux
+
+package links
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// VXLAN is a tunnel link with a fixed table of peers. It learns nothing from
+// the packets that it gets.
+type VXLAN struct {
+	Name     string
+	ID, Port int
+	MTU      int
+	Local    Terminal
+	Peers    []Terminal
+}
+
+// Terminal is one end of a tunnel.
+type Terminal struct {
+	// Host is the address that encapsulated packets go to.
+	Host netip.Addr
+	MAC  [6]byte
+	// Subnets lie behind the terminal, which has the first address of each.
+	Subnets []netip.Prefix
+}
+
+// Converge makes the link, its routes and its neighbours match, from any state.
+func (v VXLAN) Converge() error {
+	link, err := v.ensureLink()
+	if err == nil {
+		err = errors.Join(v.setAddresses(link), v.setNeighbours(link), v.setRoutes(link))
+	}
+	if err != nil {
+		return fmt.Errorf("set up link %s: %w", v.Name, err)
+	}
+	return nil
+}
+
+func (v VXLAN) ensureLink() (netlink.Link, error) {
+	link, err := find(v.Name)
+	if err != nil {
+		return nil, err
+	}
+	if current, ok := link.(*netlink.Vxlan); link != nil && (!ok || toAddr(current.SrcAddr) != v.Local.Host || !bytes.Equal(current.HardwareAddr, v.Local.MAC[:])) {
+		if err := netlink.LinkDel(link); err != nil {
+			return nil, err
+		}
+		link = nil
+	}
+	if link == nil {
+		attrs := netlink.NewLinkAttrs()
+		attrs.Name, attrs.MTU, attrs.HardwareAddr = v.Name, v.MTU, v.Local.MAC[:]
+		link = &netlink.Vxlan{LinkAttrs: attrs, VxlanId: v.ID, Port: v.Port, SrcAddr: v.Local.Host.AsSlice()}
+		if err := netlink.LinkAdd(link); err != nil {
+			return nil, err
+		}
+	}
+	if link.Attrs().MTU != v.MTU {
+		if err := netlink.LinkSetMTU(link, v.MTU); err != nil {
+			return nil, err
+		}
+	}
+	return link, netlink.LinkSetUp(link)
+}
+
+// setAddresses gives the host a source address from which replies come back
+// through the tunnel.
+func (v VXLAN) setAddresses(link netlink.Link) error {
+	var wanted []netip.Prefix
+	for _, subnet := range v.Local.Subnets {
+		wanted = append(wanted, netip.PrefixFrom(subnet.Addr(), subnet.Addr().BitLen()))
+	}
+	return setAddresses(link, wanted)
+}
+
+func setAddresses(link netlink.Link, prefixes []netip.Prefix) error {
+	listed, err := netlink.AddrList(link, netlink.FAMILY_ALL)
+	if err != nil {
+		return err
+	}
+	have, want := set[netip.Prefix]{}, set[netip.Prefix]{}
+	for _, address := range listed {
+		if prefix := toPrefix(address.IPNet); !prefix.Addr().IsLinkLocalUnicast() {
+			have[prefix] = true
+		}
+	}
+	for _, prefix := range prefixes {
+		want[prefix] = true
+	}
+	return converge(have, want,
+		func(prefix netip.Prefix) error { return netlink.AddrDel(link, &netlink.Addr{IPNet: toIPNet(prefix)}) },
+		func(prefix netip.Prefix) error {
+			return netlink.AddrReplace(link, &netlink.Addr{IPNet: toIPNet(prefix), Flags: unix.IFA_F_NODAD})
+		})
+}
+
+// neighbour is an entry of the ARP table or, for a bridge one, of the table that
+// maps hardware addresses to hosts.
+type neighbour struct {
+	bridge bool
+	addr   netip.Addr
+	mac    [6]byte
+}
+
+func (v VXLAN) setNeighbours(link netlink.Link) error {
+	have, want := set[neighbour]{}, set[neighbour]{}
+	for _, family := range []int{unix.AF_BRIDGE, unix.AF_INET, unix.AF_INET6} {
+		listed, err := netlink.NeighList(link.Attrs().Index, family)
+		if err != nil {
+			return err
+		}
+		for _, entry := range listed {
+			if entry.State&netlink.NUD_PERMANENT != 0 && len(entry.HardwareAddr) == 6 {
+				have[neighbour{family == unix.AF_BRIDGE, toAddr(entry.IP), [6]byte(entry.HardwareAddr)}] = true
+			}
+		}
+	}
+	for _, peer := range v.Peers {
+		want[neighbour{true, peer.Host, peer.MAC}] = true
+		for _, subnet := range peer.Subnets {
+			want[neighbour{false, subnet.Addr(), peer.MAC}] = true
+		}
+	}
+
+	entry := func(n neighbour) *netlink.Neigh {
+		entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.addr.AsSlice(), HardwareAddr: net.HardwareAddr(n.mac[:])}
+		if n.bridge {
+			entry.Family, entry.Flags = unix.AF_BRIDGE, netlink.NTF_SELF
+		}
+		return entry
+	}
+	return converge(have, want,
+		func(n neighbour) error { return netlink.NeighDel(entry(n)) },
+		func(n neighbour) error { return netlink.NeighSet(entry(n)) })
+}
+
+func (v VXLAN) setRoutes(link netlink.Link) error {
+	listed, err := netlink.RouteList(link, netlink.FAMILY_ALL)
+	if err != nil {
+		return err
+	}
+	have, want := set[netip.Prefix]{}, set[netip.Prefix]{}
+	for _, route := range listed {
+		if route.Gw != nil {
+			have[toPrefix(route.Dst)] = true
+		}
+	}
+	for _, peer := range v.Peers {
+		for _, subnet := range peer.Subnets {
+			want[subnet] = true
+		}
+	}
+
+	route := func(subnet netip.Prefix) *netlink.Route {
+		return &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(subnet), Gw: subnet.Addr().AsSlice(), Flags: unix.RTNH_F_ONLINK}
+	}
+	return converge(have, want,
+		func(subnet netip.Prefix) error { return netlink.RouteDel(route(subnet)) },
+		func(subnet netip.Prefix) error { return netlink.RouteReplace(route(subnet)) })
+}
+
+type set[T comparable] map[T]bool
+
+// converge removes what is not wanted and adds what is missing, past errors.
+func converge[T comparable](have, want set[T], remove, add func(T) error) error {
+	var errs []error
+	for item := range have {
+		if !want[item] {
+			if err := remove(item); err != nil {
+				errs = append(errs, fmt.Errorf("remove %v: %w", item, err))
+			}
+		}
+	}
+	for item := range want {
+		if !have[item] {
+			if err := add(item); err != nil {
+				errs = append(errs, fmt.Errorf("add %v: %w", item, err))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

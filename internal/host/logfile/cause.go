@@ -1,0 +1,37 @@
+package logfile
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	// causeLines reaches past the usage text that a program prints after a bad flag.
+	causeLines  = 600
+	causeLength = 500
+)
+
+// fatalLine matches how Go programs, klog and zap announce their end.
+var fatalLine = regexp.MustCompile(`^(Error: |panic: |fatal error: |F\d{4} |flag provided but not defined|invalid value )|"command failed"|"level":"(fatal|panic)"|level=fatal`)
+
+// Cause returns the line of a log that best says why its program ended.
+func Cause(path string) string { return cause(LastLines(path, causeLines)) }
+
+func cause(lines []string) string {
+	if len(lines) == 0 {
+		return "its log is empty"
+	}
+	best := lines[len(lines)-1]
+	for _, line := range slices.Backward(lines) {
+		if fatalLine.MatchString(containerPrefix.ReplaceAllString(line, "")) {
+			best = line
+			break
+		}
+	}
+	best = strings.TrimSpace(containerPrefix.ReplaceAllString(best, ""))
+	return strings.ToValidUTF8(best[:min(len(best), causeLength)], "")
+}
+
+// containerPrefix is what the container runtime puts before each line.
+var containerPrefix = regexp.MustCompile(`^\S+ std(out|err) [FP] `)

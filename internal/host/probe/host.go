@@ -1,0 +1,100 @@
+//go:build linux
+
+package probe
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+const cgroupRoot = "/sys/fs/cgroup"
+
+// Systemd reports whether systemd runs the host.
+func Systemd() bool { return files.Exists("/run/systemd/system") }
+
+// CgroupV2 reports whether the host has only the unified hierarchy.
+func CgroupV2() bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(cgroupRoot, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
+// HugeTLB reports whether containers can be given limits on huge pages.
+func HugeTLB() bool {
+	controllers, _ := os.ReadFile(cgroupRoot + "/cgroup.controllers")
+	return bytes.Contains(controllers, []byte("hugetlb")) || files.Exists(cgroupRoot+"/hugetlb")
+}
+
+// AppArmor reports whether profiles can be loaded.
+func AppArmor() bool {
+	enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled")
+	_, err := Program("apparmor_parser")
+	return bytes.HasPrefix(enabled, []byte("Y")) && files.Exists("/sys/kernel/security/apparmor") && err == nil
+}
+
+// CanLowerOOMScore reports whether this process may protect others from the
+// kernel's OOM killer.
+func CanLowerOOMScore() bool {
+	var capabilities [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0])
+	return err == nil && capabilities[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
+}
+
+// Resolvers returns the DNS servers that a pod can reach, and the search domains.
+func Resolvers() (servers []netip.Addr, search []string) {
+	// Where the first names a stub on loopback, the others say what it asks.
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf"} {
+		text, _ := os.ReadFile(path)
+		if servers, search = parseResolvConf(string(text)); len(servers) > 0 {
+			break
+		}
+	}
+	return servers, search
+}
+
+func parseResolvConf(text string) (servers []netip.Addr, search []string) {
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		switch fields := strings.Fields(line); {
+		case len(fields) < 2:
+		case fields[0] == "search" || fields[0] == "domain":
+			search = fields[1:]
+		case fields[0] == "nameserver":
+			if addr, err := netip.ParseAddr(fields[1]); err == nil && !addr.IsLoopback() && !addr.IsUnspecified() && addr.Zone() == "" {
+				servers = append(servers, addr)
+			}
+		}
+	}
+	return servers, search
+}
+
+// SystemPath is the PATH of the services, whatever the agent was started with.
+const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Program finds one of the programs that Thole ships, or else the host's, in the
+// given folders or on the path.
+func Program(name string, dirs ...string) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find %s: %w", name, err)
+	}
+	beside := filepath.Join(filepath.Dir(self), "libexec/thole")
+	candidates := append([]string{beside, filepath.Join(filepath.Dir(self), "../libexec/thole")}, dirs...)
+	if len(dirs) == 0 {
+		candidates = append(candidates, filepath.SplitList(SystemPath+":"+os.Getenv("PATH"))...)
+	}
+	for _, dir := range candidates {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("find %s: it is neither in %s nor on the host; install it", name, beside)
+}

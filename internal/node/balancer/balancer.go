@@ -1,0 +1,193 @@
+// Package balancer is KubePrism: a TCP proxy on loopback through which a node
+// reaches whichever API server is ready.
+//
+// While none accepts, a connection is held and not refused. Its client then goes
+// on the moment one does, and does not sit out a backoff.
+package balancer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// headStart is how long one upstream may take before the next is tried too.
+	headStart = 250 * time.Millisecond
+	holdLimit = 30 * time.Second
+	holdRetry = 50 * time.Millisecond
+	// deadAfter ends a connection whose upstream has stopped acknowledging.
+	deadAfter = 10 * time.Second
+)
+
+// upstream is an API server.
+type upstream struct {
+	address string
+	local   bool
+	ready   bool
+}
+
+// pool is the upstreams and their health. It is safe for concurrent use.
+type pool struct {
+	mu        sync.Mutex
+	upstreams []upstream
+}
+
+// set replaces the upstreams, and keeps what is known of those that stay.
+func (p *pool) set(wanted []upstream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i := range wanted {
+		wanted[i].ready = slices.ContainsFunc(p.upstreams, func(known upstream) bool { return known.address == wanted[i].address && known.ready })
+	}
+	p.upstreams = wanted
+}
+
+// mark records a check, and reports whether it is news.
+func (p *pool) mark(address string, ready bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.upstreams, func(known upstream) bool { return known.address == address })
+	if i < 0 || p.upstreams[i].ready == ready {
+		return false
+	}
+	p.upstreams[i].ready = ready
+	return true
+}
+
+// ranked returns the ready upstreams before the others, the local one first
+// among each, and the rest in random order so that the nodes spread out.
+func (p *pool) ranked() []upstream {
+	p.mu.Lock()
+	ranked := slices.Clone(p.upstreams)
+	p.mu.Unlock()
+
+	rand.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
+	rank := func(u upstream) int {
+		switch {
+		case u.ready && u.local:
+			return 0
+		case u.ready:
+			return 1
+		case u.local:
+			return 2
+		default:
+			return 3
+		}
+	}
+	slices.SortStableFunc(ranked, func(a, b upstream) int { return rank(a) - rank(b) })
+	return ranked
+}
+
+func (p *pool) anyReady() bool {
+	ranked := p.ranked()
+	return len(ranked) > 0 && ranked[0].ready
+}
+
+// serve forwards connections until the context ends, and then closes them all.
+func (p *pool) serve(ctx context.Context, listener net.Listener) error {
+	var connections sync.WaitGroup
+	defer connections.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return fmt.Errorf("accept a connection: %w", err)
+		}
+		connections.Go(func() { p.forward(ctx, client) })
+	}
+}
+
+func (p *pool) forward(ctx context.Context, client net.Conn) {
+	defer client.Close() //nolint:errcheck // There is no one to tell.
+	server := p.connect(ctx)
+	if server == nil {
+		return
+	}
+	closeBoth := func() { _, _ = client.Close(), server.Close() }
+	defer context.AfterFunc(ctx, closeBoth)()
+
+	// TLS has its own end of stream, so either side's ends both.
+	var directions sync.WaitGroup
+	for _, ends := range [][2]net.Conn{{client, server}, {server, client}} {
+		directions.Go(func() {
+			_, _ = io.Copy(ends[0], ends[1])
+			closeBoth()
+		})
+	}
+	directions.Wait()
+}
+
+// connect returns nil if no upstream accepts within the limit.
+func (p *pool) connect(ctx context.Context) net.Conn {
+	ctx, cancel := context.WithTimeout(ctx, holdLimit)
+	defer cancel()
+
+	connected, failed := make(chan net.Conn), make(chan string)
+	dialling := map[string]bool{}
+	for {
+		round := time.After(holdRetry)
+		for _, next := range p.ranked() {
+			if dialling[next.address] {
+				continue
+			}
+			dialling[next.address] = true
+			go dial(ctx, next.address, connected, failed)
+			select {
+			case conn := <-connected:
+				return conn
+			case address := <-failed:
+				delete(dialling, address)
+			case <-time.After(headStart):
+			}
+		}
+		select {
+		case conn := <-connected:
+			return conn
+		case address := <-failed:
+			delete(dialling, address)
+		case <-round:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+var dialer = net.Dialer{
+	Timeout:         deadAfter,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: deadAfter / 2, Interval: time.Second},
+	Control: func(_, _ string, conn syscall.RawConn) error {
+		var err error
+		return errors.Join(conn.Control(func(fd uintptr) {
+			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadAfter.Milliseconds()))
+		}), err)
+	},
+}
+
+func dial(ctx context.Context, address string, connected chan<- net.Conn, failed chan<- string) {
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		select {
+		case failed <- address:
+		case <-ctx.Done():
+		}
+		return
+	}
+	select {
+	case connected <- conn:
+	case <-ctx.Done():
+		_ = conn.Close()
+	}
+}

@@ -1,0 +1,122 @@
+package balancer
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	loopback    = "127.0.0.1"
+	checkPeriod = 2 * time.Second
+)
+
+var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
+
+// Controller runs the balancer while the config has it on.
+func Controller() reconcile.Controller {
+	upstreams := &pool{}
+	return reconcile.Controller{
+		Name:    "kubeprism",
+		Inputs:  resources.NodeAnd(apiServers, resources.KubeAccess),
+		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			node := resources.Node(p)
+			if node == nil || node.KubePrismPort == 0 {
+				return nil
+			}
+			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p))}
+			resources.KubePrismConfig.Put(p, spec)
+
+			var wanted []upstream
+			for _, endpoint := range spec.Endpoints {
+				address := net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))
+				wanted = append(wanted, upstream{address: address, local: endpoint.Host == loopback})
+			}
+			upstreams.set(slices.Clone(wanted))
+			if access := resources.KubeAccess.Get(p); access != nil {
+				p.Unfinished(upstreams.checkAll(p, wanted, *access))
+			}
+
+			address := net.JoinHostPort(loopback, strconv.Itoa(spec.Port))
+			listening, err := p.Go(reconcile.Task{Name: "serve", Key: address, Work: func(ctx context.Context, working func()) error {
+				listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+				if err != nil {
+					return err
+				}
+				working()
+				return upstreams.serve(ctx, listener)
+			}})
+			p.Unfinished(reconcile.Until(listening, err, "KubePrism's port"))
+			resources.KubePrismStatus.Put(p, k8s.KubePrismStatusesSpec{Host: address, Healthy: listening && upstreams.anyReady()})
+			return nil
+		},
+	}
+}
+
+// endpoints lists each API server once.
+func endpoints(node *render.Node, announced *k8s.EndpointSpec) []k8s.KubePrismEndpoint {
+	var all []k8s.KubePrismEndpoint
+	add := func(host string, port uint16) {
+		if node.ControlPlane != nil && port == node.Cluster.LocalAPIServerPort && slices.Contains(node.Names(), host) {
+			host = loopback
+		}
+		endpoint := k8s.KubePrismEndpoint{Host: host, Port: uint32(port)}
+		// An endpoint that is the balancer itself would loop.
+		self := port == node.KubePrismPort && (host == loopback || host == "localhost")
+		if !self && !slices.Contains(all, endpoint) {
+			all = append(all, endpoint)
+		}
+	}
+	if node.ControlPlane != nil {
+		add(loopback, node.Cluster.LocalAPIServerPort)
+	}
+	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port)
+	if announced != nil {
+		for _, addr := range announced.Addresses {
+			add(addr.String(), node.Cluster.LocalAPIServerPort)
+		}
+	}
+	return all
+}
+
+func (p *pool) checkAll(pass *reconcile.Pass, upstreams []upstream, access resources.Access) error {
+	security, err := kube.TLS(access)
+	if err != nil {
+		return err
+	}
+	for _, target := range upstreams {
+		_, _ = pass.Go(reconcile.Task{Name: "check " + target.address, Key: access, Work: func(ctx context.Context, _ func()) error {
+			p.check(ctx, target.address, security, pass.Wake)
+			return nil
+		}})
+	}
+	return nil
+}
+
+func (p *pool) check(ctx context.Context, address string, security *tls.Config, changed func()) {
+	endpoint := probe.NewEndpoint("https://"+address+"/readyz", security)
+	defer endpoint.Close()
+	for {
+		err := endpoint.Check(ctx)
+		if ctx.Err() == nil && p.mark(address, err == nil) {
+			changed()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(checkPeriod):
+		}
+	}
+}

@@ -1,0 +1,175 @@
+// Package controlplane turns the config into the three pods of the control plane.
+//
+// One controller takes a component through both steps of rendering, so the
+// version that it stamps on the pod is that of the Config resource it came from.
+// A pod is published only after its files are on disk. When that fails, the last
+// pod that did not stays.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
+)
+
+// component is what differs between the three controllers.
+type component struct {
+	name    string
+	configs []resources.Ref
+	// render puts the Config resources, and returns nil for a disabled component.
+	render func(*reconcile.Pass, *render.Node) (*render.Component, config.Findings)
+	store  *store.Store
+}
+
+// Components returns the controllers of the three pods.
+func Components(disk *store.Store) []reconcile.Controller {
+	var controllers []reconcile.Controller
+	for _, c := range []component{
+		{name: k8s.APIServerID, render: apiServer, configs: []resources.Ref{
+			resources.APIServerConfig, resources.AdmissionControlConfig, resources.AuditPolicyConfig, resources.AuthorizationConfig,
+		}},
+		{name: k8s.ControllerManagerID, render: controllerManager, configs: []resources.Ref{resources.ControllerManagerConfig}},
+		{name: k8s.SchedulerID, render: scheduler, configs: []resources.Ref{resources.SchedulerConfig}},
+	} {
+		c.store = disk
+		controllers = append(controllers, reconcile.Controller{
+			Name:      c.name,
+			Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared),
+			Outputs:   append(c.configs, resources.StaticPods, resources.PodDecided(c.name)),
+			Reconcile: c.reconcile,
+		})
+	}
+	return controllers
+}
+
+func apiServer(p *reconcile.Pass, node *render.Node) (*render.Component, config.Findings) {
+	configs := node.APIServerConfigs()
+	resources.APIServerConfig.Put(p, configs.Server)
+	resources.AdmissionControlConfig.Put(p, configs.Admission)
+	resources.AuditPolicyConfig.Put(p, configs.Audit)
+	resources.AuthorizationConfig.Put(p, configs.Authorization)
+	rendered, findings := render.APIServer(configs, node.Secrets())
+	rendered.Stamp(resources.APIServerConfig.Version(p))
+	return &rendered, findings
+}
+
+func controllerManager(p *reconcile.Pass, node *render.Node) (*render.Component, config.Findings) {
+	spec := node.ControllerManagerConfig()
+	if resources.ControllerManagerConfig.Put(p, spec); !spec.Enabled {
+		return nil, nil
+	}
+	rendered, findings := render.ControllerManager(spec, node.Secrets())
+	rendered.Stamp(resources.ControllerManagerConfig.Version(p))
+	return &rendered, findings
+}
+
+func scheduler(p *reconcile.Pass, node *render.Node) (*render.Component, config.Findings) {
+	spec := node.SchedulerConfig()
+	if resources.SchedulerConfig.Put(p, spec); !spec.Enabled {
+		return nil, nil
+	}
+	rendered, findings := render.Scheduler(spec, node.Secrets())
+	rendered.Stamp(resources.SchedulerConfig.Version(p))
+	return &rendered, findings
+}
+
+func (c component) lastPod() store.Entry[corev1.Pod] { return store.Entry[corev1.Pod]("pod-" + c.name) }
+
+func (c component) reconcile(_ context.Context, p *reconcile.Pass) error {
+	var (
+		rendered *render.Component
+		findings config.Findings
+	)
+	if node := resources.ControlPlane(p); node != nil {
+		rendered, findings = c.render(p, node)
+	}
+	if rendered == nil {
+		c.publish(p, nil)
+		p.Unfinished(errors.Join(c.lastPod().Remove(c.store), os.RemoveAll(render.ComponentDir(c.name))))
+		return nil
+	}
+
+	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
+	if membership == nil || server == nil || resources.HostPrepared.Get(p) == nil {
+		return reconcile.Waiting("the state of the host, of etcd and of the API server")
+	}
+	pod, err := c.prepare(p, rendered, findings)
+	p.Unfinished(err)
+	if wait := c.startCondition(*membership, *server); wait != nil {
+		p.Unfinished(wait)
+		pod = nil
+	}
+	c.publish(p, pod)
+	return nil
+}
+
+// startCondition holds a pod back while it could only crash, because the kubelet
+// would then wait ten seconds or more before it tried again. Neither condition
+// is lost again when etcd or the API server is merely down.
+func (c component) startCondition(membership resources.Membership, server resources.APIServerHealth) error {
+	switch {
+	case !membership.Voting:
+		return reconcile.Waiting("this node to be a voting member of etcd")
+	case c.name != k8s.APIServerID && !server.HasServed:
+		return reconcile.Waiting("the API server")
+	default:
+		return nil
+	}
+}
+
+// prepare writes a component's files and returns its pod, or with an error the
+// last good one, which may be nil.
+func (c component) prepare(p *reconcile.Pass, rendered *render.Component, findings config.Findings) (*corev1.Pod, error) {
+	last, loadErr := c.lastPod().Load(c.store)
+	if err := errors.Join(findings.Err(), p.Err()); err != nil {
+		return last, errors.Join(err, loadErr)
+	}
+	if err := files.MakeDir(render.ComponentDir(c.name), files.Access{Mode: 0o700}); err != nil {
+		return last, err
+	}
+	due, err := rendered.Files.Write(time.Now())
+	if err != nil {
+		return last, err
+	}
+	p.At(due)
+
+	if last != nil && !slices.Equal(mounted(last), mounted(rendered.Pod)) {
+		// The last pod still runs, and the ones before it do not.
+		inUse := slices.Concat(mounted(last), mounted(rendered.Pod))
+		err = files.Prune(render.ComponentDir(c.name), func(name string) bool {
+			return slices.Contains(inUse, filepath.Join(render.ComponentDir(c.name), name))
+		})
+	}
+	return rendered.Pod, errors.Join(err, c.lastPod().Save(c.store, *rendered.Pod))
+}
+
+func mounted(pod *corev1.Pod) []string {
+	var dirs []string
+	for _, volume := range pod.Spec.Volumes {
+		dirs = append(dirs, volume.HostPath.Path)
+	}
+	return dirs
+}
+
+// publish settles the pod, or its absence, before it says that it has.
+func (c component) publish(p *reconcile.Pass, pod *corev1.Pod) {
+	if output := resources.StaticPods.ID(c.name); pod != nil {
+		output.Put(p, k8s.StaticPodSpec{Pod: render.ToObject(pod)})
+	} else {
+		output.Remove(p)
+	}
+	resources.PodDecided(c.name).Put(p, resources.Milestone{})
+}

@@ -1,0 +1,111 @@
+// Package podnet is the built-in pod network, which stands in for flannel.
+//
+// Pods sit on a bridge, and reach other nodes' pods through VXLAN. Everything
+// follows from the Node objects: a node's tunnel address is derived from its pod
+// subnet, so nothing has to be announced or agreed. Plain routes would be faster
+// between neighbours, but clouds drop packets from addresses they do not know.
+package podnet
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/paths"
+)
+
+const (
+	bridgeName = "thole-pods"
+	tunnelName = "thole-vxlan"
+	tableName  = "thole-pods"
+	tunnelID   = 1
+	tunnelPort = 4789
+
+	// configFile sorts before what flannel and Calico leave behind, and after
+	// Cilium's and Multus's, which are meant to take over.
+	configFile = paths.CNIConfig + "/09-thole.conflist"
+)
+
+// planTunnel returns the tunnel of a node whose packets leave through a link of
+// the given MTU, and the peers that it cannot reach.
+func planTunnel(self kube.Node, local netip.Addr, all []kube.Node, podSubnets []netip.Prefix, linkMTU int) (tunnel links.VXLAN, problems []error) {
+	overhead := 70
+	if local.Is4() {
+		overhead = 50
+	}
+	tunnel = links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: linkMTU - overhead, Local: terminal(local, self.PodCIDRs)}
+
+	for _, peer := range all {
+		if peer.Name == self.Name || len(peer.PodCIDRs) == 0 || len(peer.Addresses) == 0 {
+			continue
+		}
+		i := slices.IndexFunc(peer.Addresses, func(addr netip.Addr) bool { return addr.Is4() == local.Is4() })
+		switch {
+		case i < 0:
+			problems = append(problems, fmt.Errorf("reach the pods of Node %s: it has no address of the same family as %s", peer.Name, local))
+		case slices.ContainsFunc(peer.PodCIDRs, func(subnet netip.Prefix) bool {
+			// A kubelet may register its Node with any subnet, and must not draw other traffic.
+			return !within(subnet, podSubnets) || slices.ContainsFunc(self.PodCIDRs, subnet.Overlaps)
+		}):
+			problems = append(problems, fmt.Errorf("reach the pods of Node %s: its subnets %v are outside cluster.network.podSubnets, or overlap this node's", peer.Name, peer.PodCIDRs))
+		default:
+			tunnel.Peers = append(tunnel.Peers, terminal(peer.Addresses[i], peer.PodCIDRs))
+		}
+	}
+	return tunnel, problems
+}
+
+func within(subnet netip.Prefix, all []netip.Prefix) bool {
+	return slices.ContainsFunc(all, func(outer netip.Prefix) bool { return outer.Bits() <= subnet.Bits() && outer.Contains(subnet.Addr()) })
+}
+
+func terminal(host netip.Addr, subnets []netip.Prefix) links.Terminal {
+	sum := sha256.Sum256([]byte(subnets[0].String()))
+	mac := [6]byte(sum[:])
+	// Locally administered, and not multicast.
+	mac[0] = mac[0]&^0b01 | 0b10
+	return links.Terminal{Host: host, MAC: mac, Subnets: subnets}
+}
+
+type (
+	cniList struct {
+		Version string      `json:"cniVersion"`
+		Name    string      `json:"name"`
+		Plugins []cniPlugin `json:"plugins"`
+	}
+	cniPlugin struct {
+		Type           string          `json:"type"`
+		Bridge         string          `json:"bridge,omitempty"`
+		MTU            int             `json:"mtu,omitempty"`
+		DefaultGateway bool            `json:"isDefaultGateway,omitempty"`
+		ForceAddress   bool            `json:"forceAddress,omitempty"`
+		Hairpin        bool            `json:"hairpinMode,omitempty"`
+		IPAM           *cniIPAM        `json:"ipam,omitempty"`
+		Capabilities   map[string]bool `json:"capabilities,omitempty"`
+	}
+	cniIPAM struct {
+		Type    string       `json:"type"`
+		DataDir string       `json:"dataDir"`
+		Ranges  [][]cniRange `json:"ranges"`
+	}
+	cniRange struct {
+		Subnet netip.Prefix `json:"subnet"`
+	}
+)
+
+func cniConfig(subnets []netip.Prefix, mtu int) []byte {
+	// Leases end with the boot, as the pods do; on disk a power cut would leak them.
+	ipam := &cniIPAM{Type: "host-local", DataDir: paths.Run + "/ipam"}
+	for _, subnet := range subnets {
+		ipam.Ranges = append(ipam.Ranges, []cniRange{{Subnet: subnet}})
+	}
+	text, _ := json.MarshalIndent(cniList{Version: "1.0.0", Name: "thole", Plugins: []cniPlugin{
+		{Type: "bridge", Bridge: bridgeName, MTU: mtu, DefaultGateway: true, ForceAddress: true, Hairpin: true, IPAM: ipam},
+		{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}},
+	}}, "", "  ") // These types always encode.
+	return append(text, '\n')
+}

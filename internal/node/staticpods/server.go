@@ -1,0 +1,144 @@
+// Package staticpods hands the node's static pods to the kubelet.
+//
+// The control plane's pods are served as one list over HTTP on loopback. The
+// kubelet stops every pod that a list leaves out, and keeps them all when it
+// gets an error, so the server answers 500 until each of the three is decided.
+//
+// The config's own pods are written as one file each. One invalid pod makes the
+// kubelet refuse a whole list, and only the kubelet knows all of its rules;
+// files it judges one by one.
+package staticpods
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
+)
+
+// Endpoint is where the pods are served. It is chosen once, because the kubelet
+// makes the URL part of each pod's UID.
+type Endpoint struct {
+	Address netip.AddrPort `json:"address"`
+	Token   string         `json:"token"`
+}
+
+// Only root can bind these ports. Whoever binds the server's while the agent is
+// down can run any pod.
+const firstPort, lastPort = 1001, 1020
+
+const (
+	endpointEntry   store.Entry[Endpoint] = "static-pod-server"
+	shutdownTimeout                       = 2 * time.Second
+)
+
+// ChooseEndpoint returns the stored endpoint, or stores a free one.
+func ChooseEndpoint(ctx context.Context, disk *store.Store) (Endpoint, error) {
+	return endpointEntry.Once(disk, func() (Endpoint, error) {
+		var err error
+		for port := uint16(firstPort); port <= lastPort; port++ {
+			address := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)
+			var listener net.Listener
+			if listener, err = listen(ctx, address); err == nil {
+				return Endpoint{Address: address, Token: rand.Text()}, listener.Close()
+			}
+		}
+		return Endpoint{}, fmt.Errorf("find a port from %d to %d for the static pod server: %w", firstPort, lastPort, err)
+	})
+}
+
+func listen(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+}
+
+type server struct {
+	Endpoint
+	// list is nil until it is complete.
+	list    atomic.Pointer[[]byte]
+	journal journal
+}
+
+// Server serves the control plane's pods.
+func Server(endpoint Endpoint) reconcile.Controller {
+	s := &server{Endpoint: endpoint}
+	inputs := []resources.Ref{resources.StaticPods}
+	for _, name := range render.Components {
+		inputs = append(inputs, resources.PodDecided(name))
+	}
+	return reconcile.Controller{Name: "static-pod-server", Inputs: inputs, Outputs: []resources.Ref{resources.StaticPodServerStatus}, Reconcile: s.reconcile}
+}
+
+func (s *server) reconcile(_ context.Context, p *reconcile.Pass) error {
+	serving, err := p.Go(reconcile.Task{Name: "serve", Work: s.serve})
+	if err := reconcile.Until(serving, err, "the static pod server's port"); err != nil {
+		return err
+	}
+	resources.StaticPodServerStatus.Put(p, k8s.StaticPodServerStatusSpec{URL: "http://" + s.Address.String() + "/"})
+
+	items, versions := []config.Object{}, map[string]string{}
+	for _, name := range render.Components {
+		if resources.PodDecided(name).Get(p) == nil {
+			return reconcile.Waiting("the pod of %s to be decided", name)
+		}
+		if pod, exists := p.Lookup(resources.StaticPods.ID(name).Pointer()); exists {
+			items = append(items, resources.SpecOf[k8s.StaticPodSpec](pod).Pod)
+			versions[name] = pod.Metadata().Version().String()
+		}
+	}
+	list, err := json.Marshal(config.Object{"apiVersion": "v1", "kind": "PodList", "items": items})
+	if err != nil {
+		return fmt.Errorf("encode the list of static pods: %w", err)
+	}
+	s.list.Store(&list)
+	s.journal.log(p.Log, versions)
+	return nil
+}
+
+func (s *server) serve(ctx context.Context, working func()) error {
+	listener, err := listen(ctx, s.Address)
+	if err != nil {
+		return err
+	}
+	web := &http.Server{Handler: s, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+	working()
+
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+		defer cancel()
+		err := errors.Join(web.Shutdown(ctx), web.Close())
+		<-failed
+		return err
+	}
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch list := s.list.Load(); {
+	case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.Token)) != 1:
+		http.Error(w, "this list is for the kubelet", http.StatusUnauthorized)
+	case list == nil:
+		http.Error(w, "the list of static pods is not complete yet", http.StatusInternalServerError)
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(*list) // A kubelet that has hung up asks again.
+	}
+}

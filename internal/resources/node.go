@@ -1,0 +1,156 @@
+package resources
+
+import (
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource/meta"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/render"
+)
+
+// Model and HostFacts are in place before any controller starts. A missing Model
+// therefore means that the node has no config, and never "not yet".
+var (
+	Model     = own[config.Model]("Models", meta.Sensitive).ID("active")
+	HostFacts = own[render.Host]("HostFacts", meta.NonSensitive, [2]string{"Hostname", "hostname"}, [2]string{"Addresses", "addresses"}).ID("local")
+)
+
+// Node returns the config on this host, or nil if there is no config.
+func Node(r Reader) *render.Node {
+	model := Model.Get(r)
+	if model == nil {
+		return nil
+	}
+	return &render.Node{Model: model, Host: *HostFacts.Get(r)}
+}
+
+// ControlPlane is Node, but nil on a worker too.
+func ControlPlane(r Reader) *render.Node {
+	if node := Node(r); node != nil && node.ControlPlane != nil {
+		return node
+	}
+	return nil
+}
+
+// NodeAnd returns the inputs of a controller that calls Node, and some more.
+func NodeAnd(more ...Ref) []Ref { return append([]Ref{Model, HostFacts}, more...) }
+
+var milestones = own[Milestone]("Milestones", meta.NonSensitive, [2]string{"Note", "note"})
+
+// Milestone exists once a step that others wait for has been taken.
+type Milestone struct {
+	Note string `yaml:"note,omitempty"`
+}
+
+// The milestones of a node.
+var (
+	HostPrepared       = milestones.ID("host-prepared")
+	MachinePodsWritten = milestones.ID("machine-pods-written")
+	// BundleTried also follows a failed import, as images can still be pulled.
+	BundleTried = milestones.ID("bundle-tried")
+)
+
+// PodDecided is reached once a component's StaticPod, or its absence, is final.
+func PodDecided(component string) Single[Milestone] { return milestones.ID(component + "-decided") }
+
+// Programs are the binaries that were taken out of images, by service.
+var Programs = own[Program]("Programs", meta.NonSensitive, [2]string{"Image", "image"})
+
+// Program is a binary and its origin.
+type Program struct {
+	Image string `yaml:"image"`
+	Path  string `yaml:"path"`
+}
+
+// EtcdMembership exists on a control plane as soon as it has looked at its disk.
+var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]string{"Voting", "voting"}).ID("local")
+
+// Membership is this node's place in etcd.
+type Membership struct {
+	// Origin is nil until the node has founded or joined a cluster.
+	Origin *render.EtcdOrigin `json:"origin" yaml:"origin,omitempty"`
+	ID     string             `json:"id,omitempty" yaml:"id,omitempty"`
+	// Voting is false while the member is a learner.
+	Voting bool `json:"voting" yaml:"voting"`
+	// HasData is set once etcd has written its first data.
+	HasData bool `json:"hasData" yaml:"hasData"`
+}
+
+// APIServerStatus exists on a control plane.
+var APIServerStatus = own[APIServerHealth]("APIServerStatuses", meta.NonSensitive, [2]string{"Ready", "ready"}).ID("local")
+
+// APIServerHealth is the state of the node's own API server.
+type APIServerHealth struct {
+	Ready bool `yaml:"ready"`
+	// HasServed is true if it has been ready since the host booted.
+	HasServed bool `yaml:"hasServed"`
+}
+
+// KubeAccess is how the agent reaches Kubernetes: as an administrator on a
+// control plane, and as the kubelet on a worker.
+var KubeAccess = own[Access]("KubernetesCredentials", meta.Sensitive).ID("agent")
+
+// Access is a server, and credentials for it in PEM.
+type Access struct {
+	Server string `yaml:"server"`
+	CAs    string `yaml:"cas"`
+	// Certificate is followed by its key.
+	Certificate string `yaml:"certificate"`
+}
+
+// ServiceSpecs say what is wanted of each service. One with no spec is left as
+// it is, because after a restart of the agent its spec may only be late.
+var ServiceSpecs = own[ServiceSpec]("ServiceSpecs", meta.Sensitive, [2]string{"Want", "want"})
+
+// ServiceSpec is a process of the host.
+type ServiceSpec struct {
+	Want    Want     `yaml:"want"`
+	Program string   `yaml:"program,omitempty"`
+	Args    []string `yaml:"args,omitempty"`
+	Env     []string `yaml:"env,omitempty"`
+	User    int      `yaml:"user,omitempty"`
+	// FilesHash restarts the service when a file that it read has changed.
+	FilesHash string `yaml:"filesHash,omitempty"`
+}
+
+// Want is whether a service is to run.
+type Want string
+
+// A service that is absent is stopped and not listed.
+const (
+	Run    Want = "run"
+	Absent Want = "absent"
+)
+
+// ServiceStatuses are what "talosctl services" shows.
+var ServiceStatuses = own[ServiceStatus]("ServiceStatuses", meta.NonSensitive, [2]string{"State", "state"}, [2]string{"Healthy", "healthy"})
+
+// ServiceStatus is a service's state and recent history.
+type ServiceStatus struct {
+	State ServiceState `yaml:"state"`
+	// Healthy is nil until a running service has been probed.
+	Healthy       *bool          `yaml:"healthy,omitempty"`
+	HealthMessage string         `yaml:"healthMessage,omitempty"`
+	HealthChanged time.Time      `yaml:"healthChanged,omitempty"`
+	Events        []ServiceEvent `yaml:"events"`
+}
+
+// ServiceEvent is a change in a service.
+type ServiceEvent struct {
+	Time    time.Time    `yaml:"time"`
+	State   ServiceState `yaml:"state"`
+	Message string       `yaml:"message"`
+}
+
+// ServiceState is one of Talos's names for the states of a service.
+type ServiceState string
+
+// The states in use.
+const (
+	Preparing ServiceState = "Preparing"
+	Running   ServiceState = "Running"
+	Waiting   ServiceState = "Waiting"
+	Stopping  ServiceState = "Stopping"
+	Finished  ServiceState = "Finished"
+)

@@ -1,0 +1,71 @@
+package resources
+
+import (
+	"slices"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
+
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/render"
+)
+
+// AgentService is Talos's name for the service that the agent itself is.
+const AgentService = "machined"
+
+const keptServiceEvents = 64
+
+// RunService returns the spec that runs a rendered service with a program.
+func RunService(program string, service render.Service) ServiceSpec {
+	return ServiceSpec{
+		Want: Run, Program: program, Args: service.Args, Env: service.Env,
+		User: service.Files.Owner, FilesHash: fileset.Hash(service.Files.Files),
+	}
+}
+
+// IsHealthy reports whether a service runs and passed its last probe.
+func (s *ServiceStatus) IsHealthy() bool {
+	return s != nil && s.State == Running && s.Healthy != nil && *s.Healthy
+}
+
+// With returns the status after an event. One that repeats the last is dropped.
+func (s ServiceStatus) With(state ServiceState, message string, now time.Time) ServiceStatus {
+	if n := len(s.Events); n > 0 && s.Events[n-1].State == state && s.Events[n-1].Message == message {
+		return s
+	}
+	if s.State != state {
+		s.State, s.Healthy, s.HealthMessage = state, nil, ""
+	}
+	s.Events = slices.Concat(s.Events[max(len(s.Events)+1-keptServiceEvents, 0):], []ServiceEvent{{Time: now, State: state, Message: message}})
+	return s
+}
+
+// WithHealth returns the status after a probe.
+func (s ServiceStatus) WithHealth(err error, now time.Time) ServiceStatus {
+	healthy := err == nil
+	changed := s.Healthy == nil || *s.Healthy != healthy
+	s.Healthy, s.HealthMessage = &healthy, ""
+	event := "Health check passed"
+	if err != nil {
+		s.HealthMessage, event = err.Error(), "Health check failed: "+err.Error()
+	}
+	if !changed {
+		return s
+	}
+	s.HealthChanged = now
+	return s.With(s.State, event, now)
+}
+
+// ServiceOutputs are what PutService writes.
+func ServiceOutputs(more ...Ref) []Ref { return append([]Ref{ServiceStatuses, Services}, more...) }
+
+// PutService publishes a status. Talos's own resource exists only while the
+// service runs: clients wait for it to go and come back to see a restart.
+func PutService(w Writer, id string, status ServiceStatus) {
+	ServiceStatuses.ID(id).Put(w, status)
+	if status.State == Running {
+		Services.ID(id).Put(w, v1alpha1.ServiceSpec{Running: true, Healthy: status.IsHealthy(), Unknown: status.Healthy == nil})
+	} else {
+		Services.ID(id).Remove(w)
+	}
+}
