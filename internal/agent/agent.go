@@ -22,6 +22,7 @@ import (
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/kubelet"
@@ -43,6 +44,11 @@ type Options struct {
 	MaintenanceFrom []netip.Prefix
 	// SharedKernel is for a node of a local cluster.
 	SharedKernel bool
+	// MetricsListen is the address to serve Prometheus metrics on, if any.
+	MetricsListen string
+	// SnapshotEvery is how often a control plane saves etcd; zero is never.
+	SnapshotEvery time.Duration
+	SnapshotsKept int
 }
 
 // Run runs the node until the context ends.
@@ -68,7 +74,7 @@ func Run(ctx context.Context, options Options) error {
 	var controllers *runtime.Runtime
 	n.api, err = api.New(ctx, api.Node{
 		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: options.MaintenanceFrom,
-		Apply: n.config.Apply, Bootstrap: n.etcd.Bootstrap,
+		Apply: n.config.Apply, Etcd: n.etcd,
 		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
 	if err != nil {
@@ -106,7 +112,7 @@ func claimHost() (*os.File, error) {
 
 // open loads everything that controllers take for granted.
 func open(ctx context.Context, options Options) (_ *node, err error) {
-	n := &node{options: options, level: zap.NewAtomicLevel(), now: time.Now}
+	n := &node{options: options, level: zap.NewAtomicLevel(), now: time.Now, nodes: kube.NewNodes()}
 	if n.store, err = store.Open(paths.State); err != nil {
 		return nil, err
 	}

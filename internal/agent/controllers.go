@@ -20,9 +20,7 @@ import (
 	"github.com/tholepin/thole/internal/node/hostsetup"
 	"github.com/tholepin/thole/internal/node/kubelet"
 	"github.com/tholepin/thole/internal/node/machineconfig"
-	"github.com/tholepin/thole/internal/node/manifests"
 	"github.com/tholepin/thole/internal/node/nodeobject"
-	"github.com/tholepin/thole/internal/node/podnet"
 	"github.com/tholepin/thole/internal/node/runtime"
 	"github.com/tholepin/thole/internal/node/services"
 	"github.com/tholepin/thole/internal/node/staticpods"
@@ -44,6 +42,7 @@ type node struct {
 	store     *store.Store
 	ledger    *ledger.Ledger
 	runtime   *cri.Client
+	nodes     *kube.Nodes
 	api       *api.Server
 	facts     facts.Source
 	config    *machineconfig.Holder
@@ -54,7 +53,6 @@ type node struct {
 // controllers lists each controller after those that it waits for, which puts
 // the root cause at the top of "talosctl get waits".
 func (n *node) controllers() []reconcile.Controller {
-	nodes := kube.NewNodes()
 	return slices.Concat(
 		[]reconcile.Controller{
 			n.facts.Controller(),
@@ -86,15 +84,18 @@ func (n *node) controllers() []reconcile.Controller {
 		controlplane.Components(n.store),
 		[]reconcile.Controller{
 			staticpods.Server(n.podServer),
-			manifests.Render(),
-			manifests.Apply(),
-
-			nodeobject.Watch(nodes),
-			nodeobject.Metadata(nodes),
-			podnet.Controller(n.ledger, nodes),
-			endpoints.FromKubernetes(),
+		},
+		n.clusterObjectControllers(),
+		[]reconcile.Controller{
+			nodeobject.Watch(n.nodes),
+			nodeobject.Metadata(n.nodes),
+		},
+		n.networkControllers(),
+		n.availabilityControllers(),
+		[]reconcile.Controller{
 			staticpods.Statuses(),
 			status.Controller(),
 		},
+		n.metricsControllers(),
 	)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/state"
 	cosiserver "github.com/cosi-project/runtime/pkg/state/protobuf/server"
+	"github.com/siderolabs/talos/pkg/machinery/api/cluster"
 	"github.com/siderolabs/talos/pkg/machinery/api/inspect"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -41,7 +42,7 @@ type Node struct {
 	MaintenanceFrom []netip.Prefix
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
-	Bootstrap    func(context.Context, resources.Reader) error
+	Etcd         Etcd
 	Dependencies func() (*controller.DependencyGraph, error)
 }
 
@@ -76,6 +77,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 
 	local := grpc.NewServer(append(recoverPanics(node.Log), grpc.MaxRecvMsgSize(constants.GRPCMaxMessageSize))...)
 	machine.RegisterMachineServiceServer(local, machineService{Server: s})
+	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})
 	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.guardResources)))
 

@@ -11,11 +11,16 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
+// Etcd records requests about this node's membership.
+type Etcd interface {
+	Bootstrap(context.Context, resources.Reader) error
+}
+
 func (m machineService) Bootstrap(ctx context.Context, request *machine.BootstrapRequest) (*machine.BootstrapResponse, error) {
 	if request.GetRecoverEtcd() {
 		return nil, status.Error(codes.Unimplemented, "recovery from a snapshot is not supported")
 	}
-	switch err := m.node.Bootstrap(ctx, m.view); {
+	switch err := m.node.Etcd.Bootstrap(ctx, m.view); {
 	case errors.Is(err, resources.ErrBootstrapped):
 		return nil, status.Error(codes.AlreadyExists, err.Error())
 	case err != nil:

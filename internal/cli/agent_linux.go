@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -40,6 +41,9 @@ Stopping the agent stops nothing else: pods and services keep running.`,
 	flags.StringVar(&options.Config, "config", "", "machine config `FILE`, applied at start whenever it has changed")
 	flags.StringSliceVar(&sources, "maintenance-from", nil, "while there is no config, take one from anyone in this `CIDR`, who thereby becomes root")
 	flags.StringVar(&options.Bundle, "bundle", "", "image bundle `FILE` to import, from 'thole bundle build'")
+	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "serve Prometheus metrics on this `HOST:PORT`")
+	flags.DurationVar(&options.SnapshotEvery, "snapshot-every", 6*time.Hour, "how often a control plane saves a snapshot of etcd; 0 for never")
+	flags.IntVar(&options.SnapshotsKept, "snapshots-kept", 5, "how many snapshots of etcd to keep")
 	flags.BoolVar(&options.SharedKernel, "shared-kernel", false, "leave kernel-wide settings alone, as a node of a local cluster must")
 	return cmd
 }

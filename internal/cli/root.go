@@ -56,5 +56,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newBundleCommand())
 	root.AddCommand(clusterCommands()...)
 	root.AddCommand(nodeCommands()...)
+	root.AddCommand(healthCommands()...)
+	root.AddCommand(discoveryCommands()...)
 	return root
 }

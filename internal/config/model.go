@@ -31,6 +31,12 @@ type Model struct {
 	// KubePrismPort is zero when the node-local API balancer is off.
 	KubePrismPort uint16
 	Discovery     Discovery
+	// KubeSpan is nil when the mesh is off.
+	KubeSpan *KubeSpan
+	// Env is the environment of the services; its proxy settings hold for downloads too.
+	Env map[string]string
+	// TrustedRoots are PEM certificates that downloads and pulls trust besides the host's.
+	TrustedRoots []string
 	// ControlPlane is nil on a worker.
 	ControlPlane *ControlPlane
 }
@@ -123,6 +129,34 @@ type ControlPlane struct {
 	Proxy     Proxy
 	CoreDNS   CoreDNS
 	Manifests []Manifest
+
+	VIPs []VIP
+	// APIAccess is nil unless pods may ask for credentials for the Talos API.
+	APIAccess *APIAccess
+}
+
+// VIP is an address that one control plane at a time holds.
+type VIP struct {
+	// Link is the link's name in the config, which may not be its name on this
+	// host. It is empty if the config selects the link in another way.
+	Link    string
+	Address netip.Addr
+}
+
+// APIAccess says which pods may use the Talos API, and as what.
+type APIAccess struct {
+	Roles, Namespaces []string
+}
+
+// KubeSpan configures the WireGuard mesh.
+type KubeSpan struct {
+	AdvertiseKubernetesNetworks bool
+	AllowDownPeerBypass         bool
+	HarvestExtraEndpoints       bool
+	MTU                         uint32
+	EndpointFilter              SubnetFilter
+	ExcludeAdvertisedNetworks   []netip.Prefix
+	ExtraEndpoints              []netip.AddrPort
 }
 
 // Component is one of the control plane's three pods.

@@ -32,15 +32,18 @@ func readModel(provider talos.Provider, findings *Findings) *Model {
 	security := machine.Security()
 
 	model := &Model{
-		Debug:     r.Debug(),
-		Type:      machine.Type(),
-		Machine:   r.trust("machine", security.IssuingCA(), security.AcceptedCAs(), security.Token(), security.CertSANs()),
-		Cluster:   r.cluster(),
-		Network:   r.network(),
-		Kubelet:   r.kubelet(),
-		Node:      NodeMetadata{Labels: machine.NodeLabels(), Annotations: machine.NodeAnnotations(), Taints: machine.NodeTaints()},
-		Pods:      machine.Pods(),
-		Discovery: r.discovery(),
+		Debug:        r.Debug(),
+		Type:         machine.Type(),
+		Machine:      r.trust("machine", security.IssuingCA(), security.AcceptedCAs(), security.Token(), security.CertSANs()),
+		Cluster:      r.cluster(),
+		Network:      r.network(),
+		Kubelet:      r.kubelet(),
+		Node:         NodeMetadata{Labels: machine.NodeLabels(), Annotations: machine.NodeAnnotations(), Taints: machine.NodeTaints()},
+		Pods:         machine.Pods(),
+		Discovery:    r.discovery(),
+		KubeSpan:     r.kubeSpan(),
+		Env:          r.env(),
+		TrustedRoots: r.trustedRoots(),
 	}
 	if hostname := r.NetworkHostnameConfig(); hostname != nil {
 		model.Hostname = hostname.Hostname()
@@ -199,18 +202,6 @@ func (r reader) kubelet() Kubelet {
 			r.Refuse(fmt.Sprintf("machine.kubelet.extraMounts[%d]", i),
 				"the kubelet sees the host's own files, so source and destination must be the same; mount %s at %s on the host", mount.Source, mount.Destination)
 		}
-	}
-	return model
-}
-
-func (r reader) discovery() Discovery {
-	discovery := r.Cluster().Discovery()
-	if !discovery.Enabled() {
-		return Discovery{}
-	}
-	model := Discovery{Enabled: true, Kubernetes: discovery.Registries().Kubernetes().Enabled()}
-	if service := discovery.Registries().Service(); service.Enabled() {
-		model.Service = service.Endpoint()
 	}
 	return model
 }

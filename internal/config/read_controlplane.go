@@ -47,6 +47,10 @@ func (r reader) controlPlane() *ControlPlane {
 			Image:    r.image("cluster.coreDNS.image", orZero(raw.CoreDNSConfig).CoreDNSImage, release.CoreDNSImage),
 		},
 		Manifests: r.manifests(),
+		VIPs:      r.vips(),
+	}
+	if access := r.Machine().Features().KubernetesTalosAPIAccess(); access.Enabled() {
+		model.APIAccess = &APIAccess{Roles: access.AllowedRoles(), Namespaces: access.AllowedKubernetesNamespaces()}
 	}
 	model.ControllerManager.Disabled = r.Machine().Controlplane().ControllerManager().Disabled()
 	model.Scheduler.Disabled = r.Machine().Controlplane().Scheduler().Disabled()

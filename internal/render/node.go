@@ -87,8 +87,20 @@ func (n Node) checkName(findings *config.Findings) {
 func (n Node) Addresses() []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(n.Host.Addresses), func(addr netip.Addr) bool {
 		contains := func(subnet netip.Prefix) bool { return subnet.Contains(addr) }
-		return slices.ContainsFunc(n.Network.PodSubnets, contains) || slices.ContainsFunc(n.Network.ServiceSubnets, contains)
+		return slices.ContainsFunc(n.Network.PodSubnets, contains) || slices.ContainsFunc(n.Network.ServiceSubnets, contains) || slices.Contains(n.VIPs(), addr)
 	})
+}
+
+// VIPs returns the addresses that move between control planes.
+func (n Node) VIPs() []netip.Addr {
+	if n.ControlPlane == nil {
+		return nil
+	}
+	var addrs []netip.Addr
+	for _, vip := range n.ControlPlane.VIPs {
+		addrs = append(addrs, vip.Address)
+	}
+	return addrs
 }
 
 // NodeIPs returns the kubelet's addresses: the first of each family that passes

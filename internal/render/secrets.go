@@ -43,7 +43,7 @@ func (n Node) Secrets() Secrets {
 			Name:                      n.Cluster.Name,
 			Endpoint:                  endpoint,
 			LocalEndpoint:             local,
-			CertSANs:                  slices.Concat(n.Cluster.CertSANs, n.Names()),
+			CertSANs:                  slices.Concat(n.Cluster.CertSANs, n.Names(), texts(n.VIPs())),
 			APIServerIPs:              n.serviceIPs(1),
 			DNSDomain:                 n.Network.DNSDomain,
 			IssuingCA:                 n.Cluster.CA,

@@ -1,0 +1,76 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - errorlint
+    - gocognit
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+  settings:
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-keys-type
+        - name: error-return
+        - name: exported
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+    # Imports point one way: cli, agent, api and node, everything else.
+    depguard:
+      rules:
+        cli:
+          files: ["!**/cmd/**", "!**/internal/cli/**"]
+          deny:
+            - pkg: github.com/tholepin/thole/internal/cli
+              desc: only main runs commands
+        agent:
+          files: ["!**/internal/cli/**", "!**/internal/agent/**"]
+          deny:
+            - pkg: github.com/tholepin/thole/internal/agent
+              desc: only the command line starts the agent
+        duties:
+          files: ["!**/internal/agent/**"]
+          deny:
+            - pkg: github.com/tholepin/thole/internal/node/
+              desc: duties meet in the state, and only the agent wires them
+            - pkg: github.com/tholepin/thole/internal/api
+              desc: only the agent starts the API
+        host:
+          files: ["**/internal/host/**"]
+          deny:
+            - pkg: github.com/tholepin/thole/internal/config
+              desc: effects know no config
+            - pkg: github.com/tholepin/thole/internal/render
+              desc: effects know no config
+            - pkg: github.com/tholepin/thole/internal/resources
+              desc: effects know no state
+        render:
+          files: ["**/internal/render/**", "!$test"]
+          deny:
+            - pkg: os
+              desc: rendering is pure
+            - pkg: text/template
+              desc: users' text stays text only in typed objects
+  exclusions:
+    rules:
+      - path: _test\.go
+        linters: [gocognit]
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

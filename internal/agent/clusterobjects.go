@@ -1,0 +1,11 @@
+package agent
+
+import (
+	"github.com/tholepin/thole/internal/node/manifests"
+	"github.com/tholepin/thole/internal/reconcile"
+)
+
+// clusterObjectControllers are a control plane's duties inside Kubernetes.
+func (n *node) clusterObjectControllers() []reconcile.Controller {
+	return []reconcile.Controller{manifests.Render(), manifests.Apply()}
+}
