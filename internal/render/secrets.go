@@ -31,6 +31,15 @@ func (n Node) OSRoot() secrets.OSRootSpec {
 	return root
 }
 
+// APINames returns what the certificate of the Talos API is valid for.
+func (n Node) APINames() []string {
+	names := slices.Concat(n.Names(), n.Machine.CertSANs, texts(n.VIPs()))
+	if n.ControlPlane != nil && n.ControlPlane.APIAccess != nil {
+		names = append(names, "talos", "talos.default", "talos.default.svc", "talos.default.svc."+n.Network.DNSDomain)
+	}
+	return names
+}
+
 // Secrets returns the keys of a control plane.
 func (n Node) Secrets() Secrets {
 	// The config package has parsed the one, and the other is ours.

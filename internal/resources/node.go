@@ -47,6 +47,8 @@ type Milestone struct {
 var (
 	HostPrepared       = milestones.ID("host-prepared")
 	MachinePodsWritten = milestones.ID("machine-pods-written")
+	// ConfigOnTrial exists while the active config is one that will be taken back.
+	ConfigOnTrial = milestones.ID("config-on-trial")
 	// BundleTried also follows a failed import, as images can still be pulled.
 	BundleTried = milestones.ID("bundle-tried")
 )
@@ -61,20 +63,6 @@ var Programs = own[Program]("Programs", meta.NonSensitive, [2]string{"Image", "i
 type Program struct {
 	Image string `yaml:"image"`
 	Path  string `yaml:"path"`
-}
-
-// EtcdMembership exists on a control plane as soon as it has looked at its disk.
-var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]string{"Voting", "voting"}).ID("local")
-
-// Membership is this node's place in etcd.
-type Membership struct {
-	// Origin is nil until the node has founded or joined a cluster.
-	Origin *render.EtcdOrigin `json:"origin" yaml:"origin,omitempty"`
-	ID     string             `json:"id,omitempty" yaml:"id,omitempty"`
-	// Voting is false while the member is a learner.
-	Voting bool `json:"voting" yaml:"voting"`
-	// HasData is set once etcd has written its first data.
-	HasData bool `json:"hasData" yaml:"hasData"`
 }
 
 // APIServerStatus exists on a control plane.
@@ -119,8 +107,9 @@ type Want string
 
 // A service that is absent is stopped and not listed.
 const (
-	Run    Want = "run"
-	Absent Want = "absent"
+	Run     Want = "run"
+	Stopped Want = "stopped"
+	Absent  Want = "absent"
 )
 
 // ServiceStatuses are what "talosctl services" shows.
@@ -154,3 +143,12 @@ const (
 	Stopping  ServiceState = "Stopping"
 	Finished  ServiceState = "Finished"
 )
+
+// Boot is the node's current boot. "talosctl reboot" starts a new one without
+// rebooting the host.
+var Boot = own[BootID]("Boots", meta.NonSensitive, [2]string{"Boot ID", "id"}).ID("current")
+
+// BootID is a UUID.
+type BootID struct {
+	ID string `yaml:"id"`
+}

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/siderolabs/crypto/x509"
@@ -41,7 +40,7 @@ func Talos(disk *store.Store, now func() time.Time) reconcile.Controller {
 			if node == nil {
 				return nil
 			}
-			request := pki.Request{CommonName: node.FQDN(), Hosts: slices.Concat(node.Names(), node.Machine.CertSANs), Server: true, Lifetime: pki.Day}
+			request := pki.Request{CommonName: node.FQDN(), Hosts: node.APINames(), Server: true, Lifetime: pki.Day}
 			if node.ControlPlane != nil {
 				return issueOwn(p, disk, node, request, now())
 			}

@@ -53,6 +53,10 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 		return reconcile.Waiting("an address for etcd; 'talosctl get diagnostics' says if a subnet filter matches none")
 	}
 	membership, binary := resources.EtcdMembership.Get(p), program.Get(p)
+	if membership != nil && membership.Left {
+		serviceSpec.Put(p, resources.ServiceSpec{Want: resources.Stopped})
+		return nil
+	}
 	if membership == nil || membership.Origin == nil {
 		// An earlier spec could found the cluster a second time.
 		serviceSpec.Remove(p)

@@ -84,7 +84,10 @@ func (s *supervisor) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	case spec == nil:
 	case spec.Want != resources.Run:
 		s.stop(p, "Stopping, as it is no longer wanted")
-		return nil
+		if spec.Want == resources.Absent {
+			return nil
+		}
+		s.record(p, resources.Finished, "Stopped")
 	default:
 		s.run(p, *spec)
 	}
@@ -232,7 +235,7 @@ func (s *supervisor) blocker(r resources.Reader) string {
 }
 
 func (s *supervisor) record(p *reconcile.Pass, state resources.ServiceState, message string) {
-	if state != resources.Preparing {
+	if state != resources.Preparing && state != s.status.State {
 		p.Log.Info(message)
 	}
 	s.status = s.status.With(state, message, time.Now())
