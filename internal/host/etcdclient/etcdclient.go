@@ -14,6 +14,7 @@ import (
 
 	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -54,6 +55,23 @@ func Dial(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string
 	return clientv3.New(clientv3.Config{
 		Endpoints: []string{"https://" + address(host)}, TLS: security, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
 	})
+}
+
+// Members returns the members as the one on a host knows them. It needs no quorum.
+func Members(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string) (members []*etcdserverpb.Member, err error) {
+	err = With(ctx, ca, host, func(ctx context.Context, client *clientv3.Client) error {
+		list, err := client.MemberList(ctx, clientv3.WithSerializable())
+		if err == nil {
+			members = list.Members
+		}
+		return err
+	})
+	return members, err
+}
+
+// Status asks a member about itself, over the connection that the client has.
+func Status(ctx context.Context, client *clientv3.Client) (*etcdserverpb.StatusResponse, error) {
+	return etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
 }
 
 // Serving returns those of the hosts on which a member with this CA listens.
