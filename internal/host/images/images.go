@@ -100,13 +100,25 @@ func (s *Store) Ensure(ctx context.Context, name string) error {
 
 // ReadFile hands one file of an image to use. Links are followed inside the image.
 func (s *Store) ReadFile(ctx context.Context, name, path string, use func(io.Reader) error) error {
-	if err := s.readFile(ctx, name, path, use); err != nil {
+	err := s.withRoot(ctx, name, func(root string) error {
+		resolved, err := fs.RootPath(root, path)
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(resolved)
+		if err != nil {
+			return errors.Unwrap(err)
+		}
+		return errors.Join(use(file), file.Close())
+	})
+	if err != nil {
 		return fmt.Errorf("take %s out of image %s: %w", path, name, err)
 	}
 	return nil
 }
 
-func (s *Store) readFile(ctx context.Context, name, path string, use func(io.Reader) error) error {
+// withRoot mounts an image, read-only, for the length of a call.
+func (s *Store) withRoot(ctx context.Context, name string, use func(root string) error) error {
 	// The lease owns the view, so containerd removes it even if we are killed.
 	ctx, release, err := s.client.WithLease(ctx)
 	if err != nil {
@@ -130,17 +142,7 @@ func (s *Store) readFile(ctx context.Context, name, path string, use func(io.Rea
 	if err != nil {
 		return err
 	}
-	return mount.WithReadonlyTempMount(ctx, mounts, func(root string) error {
-		resolved, err := fs.RootPath(root, path)
-		if err != nil {
-			return err
-		}
-		file, err := os.Open(resolved)
-		if err != nil {
-			return errors.Unwrap(err)
-		}
-		return errors.Join(use(file), file.Close())
-	})
+	return mount.WithReadonlyTempMount(ctx, mounts, use)
 }
 
 func (s *Store) image(ctx context.Context, name string) (containerd.Image, error) {

@@ -61,6 +61,8 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 		}
 		content, err := os.ReadFile(change.Name)
 		return &Before{Content: content, Mode: info.Mode()}, bytes.Equal(content, change.Content) && info.Mode() == change.Mode, err
+	case Module:
+		return nil, moduleLoaded(change.Name), nil
 	case Dir:
 		return nil, files.Exists(change.Name), nil
 	default:
@@ -74,6 +76,8 @@ func perform(change Change) error {
 		return writeSetting(change.Name, change.Content)
 	case File:
 		return files.Write(throughLinks(change.Name), change.Content, files.Access{Mode: change.Mode})
+	case Module:
+		return loadModule(change.Name, change.Content)
 	case Dir:
 		return os.Mkdir(change.Name, 0o755)
 	default:
@@ -90,6 +94,8 @@ func revert(record Record) error {
 		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
 	case record.Kind == File || record.Kind == Dir:
 		err = files.Remove(record.Name)
+	case record.Kind == Module:
+		unloadModule(record.Name)
 	case record.Kind == Link:
 		err = links.Remove(record.Name)
 	case record.Kind == Table:

@@ -25,6 +25,7 @@ const (
 	Setting Kind = "setting"
 	File    Kind = "file"
 	Dir     Kind = "dir"
+	Module  Kind = "module"
 	Link    Kind = "link"
 	Table   Kind = "nftable"
 )
@@ -32,10 +33,13 @@ const (
 // Change is something that the host should have.
 type Change struct {
 	Kind Kind
-	// Name is a path, or the name of a link or of an nftables table.
-	Name    string
+	// Name is a path, or the name of a module, a link or an nftables table.
+	Name string
+	// Content is a value, a file's text, or a module's parameters, one on a line.
 	Content []byte
 	Mode    fs.FileMode
+	// Append adds Content to the file as it was before Thole, and keeps its mode.
+	Append bool
 }
 
 // Record is a change, and what it replaced.
@@ -99,6 +103,13 @@ func (l *Ledger) Converge(owner string, wanted ...Change) error {
 func (r Record) isOf(change Change) bool { return r.Kind == change.Kind && r.Name == change.Name }
 
 func (l *Ledger) apply(owner string, change Change) error {
+	if change.Append {
+		original, err := l.original(change)
+		if err != nil {
+			return err
+		}
+		change.Content, change.Mode = slices.Concat(original.Content, change.Content), original.Mode
+	}
 	before, satisfied, err := inspect(change)
 	if err != nil || satisfied {
 		return err
@@ -109,6 +120,29 @@ func (l *Ledger) apply(owner string, change Change) error {
 		}
 	}
 	return perform(change)
+}
+
+// original returns a file as Thole first found it.
+func (l *Ledger) original(change Change) (*Before, error) {
+	before, _, err := inspect(change)
+	if i := slices.IndexFunc(l.records, func(record Record) bool { return record.isOf(change) }); i >= 0 {
+		before = l.records[i].Before
+	}
+	if before == nil && err == nil {
+		err = errors.New("there is no file to append to")
+	}
+	return before, err
+}
+
+// UndoAll undoes every change, newest first. It carries on past errors.
+func (l *Ledger) UndoAll() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var errs []error
+	for _, record := range slices.Backward(slices.Clone(l.records)) {
+		errs = append(errs, l.undo(record))
+	}
+	return errors.Join(errs...)
 }
 
 func (l *Ledger) undo(record Record) error {
