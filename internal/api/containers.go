@@ -64,6 +64,33 @@ func (m machineService) Containers(ctx context.Context, request *machine.Contain
 	return response, nil
 }
 
+func (m machineService) Stats(ctx context.Context, request *machine.StatsRequest) (*machine.StatsResponse, error) {
+	list := &machine.Stats{}
+	response := &machine.StatsResponse{Messages: []*machine.Stats{list}}
+	if request.GetNamespace() != constants.K8sContainerdNamespace {
+		return response, nil
+	}
+	pods, err := m.pods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	usage, err := m.node.Runtime.Usage(ctx)
+	if err != nil {
+		return nil, status.Errorf(codes.Unavailable, "ask containerd: %v", err)
+	}
+	for _, pod := range pods {
+		list.Stats = append(list.Stats, &machine.Stat{Namespace: request.GetNamespace(), Id: pod.Path(), PodId: pod.Path(), Name: pod.Path()})
+		for _, container := range pod.Containers {
+			used := usage[container.Id]
+			list.Stats = append(list.Stats, &machine.Stat{
+				Namespace: request.GetNamespace(), Id: containerID(pod, container), PodId: pod.Path(), Name: container.GetMetadata().GetName(),
+				MemoryUsage: used.Memory, CpuUsage: uint64(used.CPU),
+			})
+		}
+	}
+	return response, nil
+}
+
 func (s *Server) pods(ctx context.Context) ([]cri.Pod, error) {
 	pods, err := s.node.Runtime.Pods(ctx, nil)
 	if err != nil {

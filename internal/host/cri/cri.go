@@ -80,6 +80,29 @@ func (c *Client) Pods(ctx context.Context, labels map[string]string) ([]Pod, err
 	return pods, nil
 }
 
+// Usage is what a container takes.
+type Usage struct {
+	// Memory is the working set, in bytes.
+	Memory uint64
+	// CPU is the time used since the container started.
+	CPU time.Duration
+}
+
+// Usage returns that of each running container, by ID.
+func (c *Client) Usage(ctx context.Context) (map[string]Usage, error) {
+	response, err := c.service.ListContainerStats(ctx, &runtime.ListContainerStatsRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("measure containers: %w", err)
+	}
+	usage := map[string]Usage{}
+	for _, stats := range response.Stats {
+		usage[stats.GetAttributes().GetId()] = Usage{
+			Memory: stats.GetMemory().GetWorkingSetBytes().GetValue(), CPU: time.Duration(stats.GetCpu().GetUsageCoreNanoSeconds().GetValue()),
+		}
+	}
+	return usage, nil
+}
+
 // Details is what containerd adds to a verbose status.
 type Details struct {
 	PID   uint32 `json:"pid"`

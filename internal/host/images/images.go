@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
+	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
@@ -80,6 +83,29 @@ func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map
 		})
 	}
 	return names, group.Wait()
+}
+
+// Image is one name of an image.
+type Image struct {
+	Name, Digest string
+	// Size is that of the packed layers for this host, or zero if some are missing.
+	Size    int64
+	Created time.Time
+}
+
+// List returns the images, sorted by name.
+func (s *Store) List(ctx context.Context) ([]Image, error) {
+	stored, err := s.client.ListImages(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list images: %w", err)
+	}
+	var list []Image
+	for _, image := range stored {
+		size, _ := image.Size(ctx)
+		list = append(list, Image{Name: image.Name(), Digest: image.Target().Digest.String(), Size: size, Created: image.Metadata().CreatedAt})
+	}
+	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
+	return list, nil
 }
 
 // Ensure pulls an image unless it is there. It pulls the way the kubelet does,

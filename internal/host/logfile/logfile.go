@@ -22,7 +22,10 @@ const (
 	// MaxSize is how much a log and its one predecessor each keep.
 	MaxSize = 4 << 20
 
-	chunkSize    = 32 << 10
+	// ChunkSize is the most that is written at once. With its framing it fits a
+	// 32 KiB buffer of gRPC's, whose next size is a megabyte.
+	ChunkSize = 31 << 10
+
 	followPeriod = 100 * time.Millisecond
 )
 
@@ -80,7 +83,7 @@ func Read(ctx context.Context, path string, tail int, follow bool, w io.Writer) 
 		}
 	}
 
-	buffer := make([]byte, chunkSize)
+	buffer := make([]byte, ChunkSize)
 	for offset := start; ; {
 		n, err := io.CopyBuffer(w, io.NewSectionReader(file, offset, 1<<62), buffer)
 		if offset += n; err != nil || !follow {
@@ -117,10 +120,10 @@ func findTail(file *os.File, lines int) (start int64, missing int, err error) {
 		return size, 0, nil
 	}
 
-	buffer := make([]byte, chunkSize)
+	buffer := make([]byte, ChunkSize)
 	// The last byte ends the last line, and does not begin one.
 	for end := size - 1; end > 0; {
-		begin := max(end-chunkSize, 0)
+		begin := max(end-ChunkSize, 0)
 		n, err := file.ReadAt(buffer[:end-begin], begin)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return 0, 0, err
