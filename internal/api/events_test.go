@@ -44,8 +44,8 @@ func TestChangesOfStateBecomeEvents(t *testing.T) {
 	stream := openEvents(t, n.as(role.Reader), &machine.EventsRequest{})
 
 	status := resources.ServiceStatus{}.With(resources.Preparing, "first", time.Now())
-	resources.PutService(n, "kubelet", status)
-	resources.PutService(n, "kubelet", status.With(resources.Running, "second", time.Now()).With(resources.Finished, "third", time.Now()))
+	resources.ServiceStatuses.ID("kubelet").Put(n, status)
+	resources.ServiceStatuses.ID("kubelet").Put(n, status.With(resources.Running, "second", time.Now()).With(resources.Finished, "third", time.Now()))
 	var seen []string
 	for len(seen) < 3 {
 		if event := nextEvent[*machine.ServiceStateEvent](t, stream); event.Service == "kubelet" {

@@ -21,10 +21,19 @@ import (
 
 const peerConnectTimeout = 5 * time.Second
 
+// A window is how much of a stream the gate holds for a client that does not
+// read. Left to itself, gRPC would raise each one to 16 MiB.
+const (
+	localWindow = 64 << 10
+	// peerWindow carries 10 MB/s from a node that is 50 ms away.
+	peerWindow       = 512 << 10
+	connectionWindow = 4 << 20
+)
+
 // forwarding are the options of a connection that carries undecoded calls.
 func forwarding() []grpc.DialOption {
 	return []grpc.DialOption{
-		grpc.WithNoProxy(),
+		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(localWindow), grpc.WithStaticConnWindowSize(connectionWindow),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(proxy.Codec()), grpc.MaxCallRecvMsgSize(constants.GRPCMaxMessageSize)),
 	}
 }
@@ -42,6 +51,7 @@ func (s *Server) connectPeer(ctx context.Context, host string) (*grpc.ClientConn
 		return nil, status.Errorf(codes.Internal, "read this node's client certificate: %v", err)
 	}
 	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(host, strconv.Itoa(s.peerPort)), append(forwarding(),
+		grpc.WithStaticStreamWindowSize(peerWindow),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: peerConnectTimeout}),
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 			Certificates: []tls.Certificate{pair}, RootCAs: pki.Pool(pki.Bundle(certs.AcceptedCAs)), MinVersion: tls.VersionTLS13,

@@ -23,7 +23,7 @@ const (
 	MaxSize = 4 << 20
 
 	// ChunkSize is the most that is written at once. With its framing it fits a
-	// 32 KiB buffer of gRPC's, whose next size is a megabyte.
+	// 32 KiB buffer of gRPC's.
 	ChunkSize = 31 << 10
 
 	followPeriod = 100 * time.Millisecond
