@@ -53,7 +53,7 @@ func TestStreamsThatAreNotReadHoldUpNothing(t *testing.T) {
 		streams, reading = 200, 20
 		rounds, changes  = 8, 100
 		// Each stream that is not read is owed 8 MB or more in the end.
-		changeSize, perStream = 10 << 10, 512 << 10
+		changeSize, perStream = 10 << 10, 1 << 20
 	)
 	pod, runtimeClient := startRuntime(t)
 	pod.log(t, runningID, "first\n")

@@ -1,0 +1,126 @@
+//go:build linux
+
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tholepin/thole/internal/store"
+)
+
+// host is a folder that stands for one, with a file, a link to it and a setting.
+type host struct {
+	t     *testing.T
+	dir   string
+	store *store.Store
+}
+
+func newHost(t *testing.T) host {
+	disk, err := store.Open(t.TempDir())
+	require.NoError(t, err)
+	h := host{t: t, dir: t.TempDir(), store: disk}
+	require.NoError(t, errors.Join(
+		os.WriteFile(h.dir+"/theirs", []byte("theirs\n"), 0o400), os.Symlink("theirs", h.dir+"/link"), os.WriteFile(h.dir+"/setting", []byte("1\t2\n"), 0o600),
+	))
+	return h
+}
+
+// ledger reads it anew each time, as an agent that was killed would.
+func (h host) ledger() *Ledger {
+	l, err := Open(h.store)
+	require.NoError(h.t, err)
+	return l
+}
+
+func (h host) file(name, text string) Change {
+	return Change{Kind: File, Name: h.dir + name, Content: []byte(text), Mode: 0o600}
+}
+
+func (h host) setting(value string) Change {
+	return Change{Kind: Setting, Name: h.dir + "/setting", Content: []byte(value)}
+}
+
+func (h host) snapshot() map[string]string {
+	found := map[string]string{}
+	require.NoError(h.t, filepath.Walk(h.dir, func(path string, info fs.FileInfo, err error) error {
+		text, _ := os.ReadFile(path)
+		found[strings.TrimPrefix(path, h.dir)] = fmt.Sprintf("%v %s", info.Mode(), text)
+		return err
+	}))
+	return found
+}
+
+func TestAnyOrderOfChangesIsUndone(t *testing.T) {
+	h := newHost(t)
+	original, appended := h.snapshot(), h.file("/theirs", "more\n")
+	appended.Append = true
+	steps := []struct {
+		changes []Change
+		want    map[string]string
+	}{
+		{nil, original},
+		{[]Change{h.file("/theirs", "ours"), h.setting("3")}, map[string]string{"/theirs": "-rw------- ours", "/setting": "-rw------- 3"}},
+		{[]Change{h.file("/link", "through"), h.setting("4")}, map[string]string{"/theirs": "-rw------- through", "/link": "Lrwxrwxrwx through"}},
+		{[]Change{appended}, map[string]string{"/theirs": "-r-------- theirs\nmore\n", "/setting": original["/setting"]}},
+		{[]Change{h.file("/new/deep/a", "a")}, map[string]string{"/new/deep/a": "-rw------- a", "/theirs": original["/theirs"]}},
+		{[]Change{h.file("/new/b", "b")}, map[string]string{"/new/b": "-rw------- b"}},
+	}
+	for i, first := range steps {
+		for j, second := range steps {
+			require.NoError(t, h.ledger().Converge("owner", first.changes...))
+			require.NoError(t, h.ledger().Converge("owner", second.changes...))
+			assert.Subset(t, h.snapshot(), second.want, "from %d to %d", i, j)
+			require.NoError(t, h.ledger().UndoAll())
+			require.Equal(t, original, h.snapshot(), "from %d to %d", i, j)
+			assert.Empty(t, h.ledger().records)
+		}
+	}
+}
+
+func TestWhatIsNotOursStays(t *testing.T) {
+	h := newHost(t)
+	same := Change{Kind: File, Name: h.dir + "/theirs", Content: []byte("theirs\n"), Mode: 0o400}
+	require.NoError(t, h.ledger().Converge("first", same, h.setting("1 2")))
+	assert.Empty(t, h.ledger().records)
+
+	require.NoError(t, h.ledger().Converge("first", h.file("/shared/first", "")))
+	require.NoError(t, h.ledger().Converge("second", h.file("/second", "")))
+	require.NoError(t, os.WriteFile(h.dir+"/shared/foreign", nil, 0o600))
+	require.NoError(t, h.ledger().Converge("first"))
+	assert.NoFileExists(t, h.dir+"/shared/first")
+	assert.FileExists(t, h.dir+"/shared/foreign")
+	assert.FileExists(t, h.dir+"/second")
+}
+
+func TestNothingChangesUnrecorded(t *testing.T) {
+	h := newHost(t)
+	original, l := h.snapshot(), h.ledger()
+	require.NoError(t, os.RemoveAll(h.store.Path("")))
+	assert.Error(t, l.Converge("owner", h.file("/theirs", "ours"), h.file("/new/file", ""), h.setting("3")))
+	assert.Equal(t, original, h.snapshot())
+}
+
+func TestOneFailureHoldsBackNoOtherChange(t *testing.T) {
+	h := newHost(t)
+	missing := h.file("/missing", "more")
+	missing.Append = true
+	err := h.ledger().Converge("owner", Change{Kind: Setting, Name: h.dir + "/unknown"}, missing, h.file("/good", ""))
+	assert.ErrorContains(t, err, "/unknown")
+	assert.ErrorContains(t, err, "no file to append to")
+	assert.FileExists(t, h.dir+"/good")
+}
+
+func TestSysctlPath(t *testing.T) {
+	for _, name := range []string{"net/ipv4/conf/eth0.7/rp_filter", "net.ipv4.conf.eth0/7.rp_filter"} {
+		assert.Equal(t, "/proc/sys/net/ipv4/conf/eth0.7/rp_filter", SysctlPath(name))
+	}
+}
