@@ -2,4 +2,8 @@ package agent
 
 import "github.com/tholepin/thole/internal/reconcile"
 
-func (n *node) availabilityControllers() []reconcile.Controller { return nil }
+func (n *node) availabilityControllers() []reconcile.Controller {
+	return []reconcile.Controller{
+		n.etcd.Snapshots(n.options.SnapshotEvery, n.options.SnapshotsKept),
+	}
+}

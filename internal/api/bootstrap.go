@@ -3,28 +3,102 @@ package api
 import (
 	"context"
 	"errors"
+	"io"
 
+	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tholepin/thole/internal/host/etcddata"
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Etcd records requests about this node's membership.
+// Etcd takes requests about etcd's members.
 type Etcd interface {
 	Bootstrap(context.Context, resources.Reader) error
+	// Receive keeps the snapshot that Recover then founds a cluster from.
+	Receive(snapshot io.Reader) error
+	Recover(ctx context.Context, r resources.Reader, skipHash bool) error
+
+	CanLeave(context.Context, resources.Reader) error
+	Leave(context.Context, resources.Reader) error
+	RemoveMember(ctx context.Context, r resources.Reader, id uint64) error
+	ForfeitLeadership(context.Context, resources.Reader) (successor string, err error)
+}
+
+// etcdError gives a refusal the code that Talos's clients expect.
+func etcdError(action string, err error) error {
+	code := codes.FailedPrecondition
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, resources.ErrBootstrapped):
+		code = codes.AlreadyExists
+	case errors.Is(err, resources.ErrNoMember):
+		code = codes.NotFound
+	case errors.Is(err, etcddata.ErrDamaged):
+		code = codes.InvalidArgument
+	}
+	return status.Errorf(code, "%s: %v", action, err)
 }
 
 func (m machineService) Bootstrap(ctx context.Context, request *machine.BootstrapRequest) (*machine.BootstrapResponse, error) {
+	response := &machine.BootstrapResponse{Messages: []*machine.Bootstrap{{}}}
 	if request.GetRecoverEtcd() {
-		return nil, status.Error(codes.Unimplemented, "recovery from a snapshot is not supported")
+		return response, etcdError("recover etcd", m.node.Etcd.Recover(ctx, m.view, request.GetRecoverSkipHashCheck()))
 	}
-	switch err := m.node.Etcd.Bootstrap(ctx, m.view); {
-	case errors.Is(err, resources.ErrBootstrapped):
-		return nil, status.Error(codes.AlreadyExists, err.Error())
-	case err != nil:
-		return nil, status.Errorf(codes.FailedPrecondition, "bootstrap: %v", err)
+	return response, etcdError("bootstrap", m.node.Etcd.Bootstrap(ctx, m.view))
+}
+
+func (m machineService) EtcdRecover(stream machine.MachineService_EtcdRecoverServer) error {
+	if _, err := m.controlPlane("etcd"); err != nil {
+		return err
 	}
-	return &machine.BootstrapResponse{Messages: []*machine.Bootstrap{{}}}, nil
+	if err := m.node.Etcd.Receive(&dataReader{receive: stream.Recv}); err != nil {
+		return etcdError("receive the snapshot", err)
+	}
+	return stream.SendAndClose(&machine.EtcdRecoverResponse{Messages: []*machine.EtcdRecover{{}}})
+}
+
+// dataReader reads what a client sends up a stream.
+type dataReader struct {
+	receive func() (*common.Data, error)
+	unread  []byte
+}
+
+func (r *dataReader) Read(into []byte) (int, error) {
+	for len(r.unread) == 0 {
+		data, err := r.receive()
+		if err != nil {
+			return 0, err
+		}
+		r.unread = data.GetBytes()
+	}
+	n := copy(into, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+func (m machineService) EtcdLeaveCluster(ctx context.Context, _ *machine.EtcdLeaveClusterRequest) (*machine.EtcdLeaveClusterResponse, error) {
+	if _, err := m.controlPlane("etcd"); err != nil {
+		return nil, err
+	}
+	return &machine.EtcdLeaveClusterResponse{Messages: []*machine.EtcdLeaveCluster{{}}}, etcdError("leave etcd", m.node.Etcd.Leave(ctx, m.view))
+}
+
+func (m machineService) EtcdRemoveMemberByID(ctx context.Context, request *machine.EtcdRemoveMemberByIDRequest) (*machine.EtcdRemoveMemberByIDResponse, error) {
+	if _, err := m.controlPlane("etcd"); err != nil {
+		return nil, err
+	}
+	return &machine.EtcdRemoveMemberByIDResponse{Messages: []*machine.EtcdRemoveMemberByID{{}}},
+		etcdError("remove the member", m.node.Etcd.RemoveMember(ctx, m.view, request.GetMemberId()))
+}
+
+func (m machineService) EtcdForfeitLeadership(ctx context.Context, _ *machine.EtcdForfeitLeadershipRequest) (*machine.EtcdForfeitLeadershipResponse, error) {
+	if _, err := m.controlPlane("etcd"); err != nil {
+		return nil, err
+	}
+	successor, err := m.node.Etcd.ForfeitLeadership(ctx, m.view)
+	return &machine.EtcdForfeitLeadershipResponse{Messages: []*machine.EtcdForfeitLeadership{{Member: successor}}}, etcdError("hand over etcd's leadership", err)
 }

@@ -1,6 +1,9 @@
 package resources
 
 import (
+	"errors"
+	"time"
+
 	"github.com/cosi-project/runtime/pkg/resource/meta"
 
 	"github.com/tholepin/thole/internal/render"
@@ -12,12 +15,54 @@ var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]st
 // Membership is this node's place in etcd.
 type Membership struct {
 	// Origin is nil until the node has founded or joined a cluster.
-	Origin *render.EtcdOrigin `json:"origin" yaml:"origin,omitempty"`
-	ID     string             `json:"id,omitempty" yaml:"id,omitempty"`
+	Origin  *render.EtcdOrigin `json:"origin" yaml:"origin,omitempty"`
+	ID      string             `json:"id,omitempty" yaml:"id,omitempty"`
+	Cluster string             `json:"cluster,omitempty" yaml:"cluster,omitempty"`
 	// Voting is false while the member is a learner.
 	Voting bool `json:"voting" yaml:"voting"`
 	// HasData is set once etcd has written its first data.
 	HasData bool `json:"hasData" yaml:"hasData"`
+	// Peers are the hosts of the other members as last seen. They outlast the
+	// membership, as the cluster's endpoint may be this node.
+	Peers []string `json:"peers,omitempty" yaml:"peers,omitempty"`
+	// Namesake is a member with this node's name that has been seen alive.
+	Namesake string `json:"namesake,omitempty" yaml:"namesake,omitempty"`
+
+	// Leaving is the intent to have the member removed.
+	Leaving bool `json:"leaving,omitempty" yaml:"leaving,omitempty"`
 	// Left keeps etcd stopped.
 	Left bool `json:"left,omitempty" yaml:"left,omitempty"`
+	// LeftIn is the boot in which the node left. It joins again in the next.
+	LeftIn string `json:"leftIn,omitempty" yaml:"leftIn,omitempty"`
+	// Removed is set with Left if the node had not asked to leave.
+	Removed bool `json:"removed,omitempty" yaml:"removed,omitempty"`
+	// Recovering is set with Left while restored data waits for etcd to stop.
+	Recovering bool `json:"recovering,omitempty" yaml:"recovering,omitempty"`
+}
+
+// The ways in which a change of etcd's members can be refused.
+var (
+	ErrSoleMember = errors.New("this is etcd's only voting member")
+	ErrNoMember   = errors.New("etcd has no such member")
+)
+
+// EtcdSnapshots are the snapshots that a control plane keeps, by file name.
+var EtcdSnapshots = own[Snapshot]("EtcdSnapshots", meta.NonSensitive, [2]string{"Size", "size"}, [2]string{"Path", "path"})
+
+// Snapshot is a verified copy of etcd's database.
+type Snapshot struct {
+	Taken  time.Time `yaml:"taken"`
+	Reason string    `yaml:"reason"`
+	Size   int64     `yaml:"size"`
+	Path   string    `yaml:"path"`
+}
+
+// EtcdSaved names the images that may start, because the snapshot before them has
+// been taken, has failed, or is not needed. It exists on a control plane.
+var EtcdSaved = own[DataImages]("EtcdUpgrades", meta.NonSensitive, [2]string{"Etcd", "etcd"}, [2]string{"API server", "apiServer"}).ID("saved")
+
+// DataImages are the images whose change can rewrite what etcd stores.
+type DataImages struct {
+	Etcd      string `json:"etcd" yaml:"etcd"`
+	APIServer string `json:"apiServer" yaml:"apiServer"`
 }

@@ -1,63 +1,60 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/siderolabs/crypto/x509"
 	talosetcd "github.com/siderolabs/talos/pkg/machinery/resources/etcd"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
+	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
 )
 
-const reachTimeout = 3 * time.Second
+// blockedError is a join that only a person, or a node's return, can free.
+type blockedError struct {
+	reason, remedy string
+	// namesake is the ID of the member that has this node's name, if that is the reason.
+	namesake string
+}
 
-var errNoCluster = errors.New("no control plane runs etcd")
+func (e blockedError) Error() string { return e.reason + "; " + e.remedy }
 
-// member is this node as etcd should know it, and whom it can ask.
-type member struct {
-	Name     string
-	PeerURLs []string
-	CA       *x509.PEMEncodedCertificateAndKey
-	Peers    []string
+func removeCommand(roster etcdclient.Roster, other *etcdserverpb.Member) string {
+	return fmt.Sprintf("'talosctl -n %s etcd remove-member %s'", roster.Host, idOf(other))
 }
 
 // join adds this node as a learner. It can be repeated after a crash at any point.
-func (m member) join(ctx context.Context) (origin *render.EtcdOrigin, err error) {
-	err = m.askPeers(ctx, func(ctx context.Context, client *clientv3.Client) error {
-		list, err := client.MemberList(ctx)
-		if err != nil {
-			return err
+// A member whose ID is namesake is never taken for this node's former self.
+func (m member) join(ctx context.Context, namesake string) (resources.Membership, error) {
+	roster, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
+	if errors.Is(err, etcdclient.ErrNoQuorum) {
+		err = blockedError{reason: err.Error(), remedy: "bring its other members back, or recover with 'talosctl bootstrap --recover-from'"}
+	}
+	if err != nil {
+		return resources.Membership{}, err
+	}
+	if !slices.ContainsFunc(roster.Members, m.isUnstartedSelf) {
+		former, err := m.formerSelves(roster, namesake, func(other *etcdserverpb.Member) bool { return etcdclient.Alive(ctx, hostsOf(other)) })
+		// A probe that was cut short says nothing about a host.
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return resources.Membership{}, err
 		}
-		members := list.Members
-		if !slices.ContainsFunc(members, m.isUnstartedSelf) {
-			if err := m.removeFormerSelf(ctx, client, members); err != nil {
-				return err
-			}
-			added, err := client.MemberAddAsLearner(ctx, m.PeerURLs)
-			if err != nil {
-				return err
-			}
-			members = added.Members
+		if roster.Members, err = m.add(ctx, roster, former); err != nil {
+			return resources.Membership{}, err
 		}
-		origin = m.originAmong(members)
-		return nil
-	})
-	return origin, err
-}
-
-func (m member) sharesURL(other *etcdserverpb.Member) bool {
-	return slices.ContainsFunc(other.PeerURLs, func(url string) bool { return slices.Contains(m.PeerURLs, url) })
+	}
+	m.ID = idOf(roster.Members[slices.IndexFunc(roster.Members, m.isUnstartedSelf)])
+	return resources.Membership{
+		Origin: m.originAmong(roster.Members), ID: m.ID, Cluster: talosetcd.FormatMemberID(roster.Cluster), Peers: m.otherHosts(roster.Members),
+	}, nil
 }
 
 // isUnstartedSelf relies on a member having no name until it first starts.
@@ -65,60 +62,92 @@ func (m member) isUnstartedSelf(other *etcdserverpb.Member) bool {
 	return other.Name == "" && m.sharesURL(other)
 }
 
-// removeFormerSelf removes the member that this node replaces: one at its
-// address, or one of its name that no longer answers.
-func (m member) removeFormerSelf(ctx context.Context, client *clientv3.Client, members []*etcdserverpb.Member) error {
-	for _, other := range members {
-		if !m.sharesURL(other) && other.Name != m.Name {
+// formerSelves returns the members that this node replaces: one at its address,
+// and one of its name on a host that has shown no sign of life.
+func (m member) formerSelves(roster etcdclient.Roster, namesake string, alive func(*etcdserverpb.Member) bool) ([]*etcdserverpb.Member, error) {
+	var former []*etcdserverpb.Member
+	for _, other := range roster.Members {
+		switch {
+		case m.sharesURL(other):
+		case other.Name != m.Name:
 			continue
+		case idOf(other) == namesake || alive(other):
+			return nil, blockedError{
+				reason: "the member " + describe(other) + " has this node's name", namesake: idOf(other),
+				remedy: "reset this node and give it another host name or, if that member is gone for good, run " + removeCommand(roster, other),
+			}
 		}
-		if !m.sharesURL(other) && reachable(ctx, other.PeerURLs) {
-			return fmt.Errorf("the live member at %s is also called %s; give this node another host name", strings.Join(other.PeerURLs, ","), m.Name)
+		former = append(former, other)
+	}
+	return former, nil
+}
+
+// add returns the members, now with this node.
+func (m member) add(ctx context.Context, roster etcdclient.Roster, former []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
+	rest := slices.DeleteFunc(slices.Clone(roster.Members), func(other *etcdserverpb.Member) bool { return slices.Contains(former, other) })
+	err = etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
+		for _, other := range former {
+			if _, err := client.MemberRemove(ctx, other.ID); err != nil {
+				return fmt.Errorf("remove the former member %s: %w", describe(other), err)
+			}
 		}
-		if _, err := client.MemberRemove(ctx, other.ID); err != nil {
-			return fmt.Errorf("remove the former member %s: %w", talosetcd.FormatMemberID(other.ID), err)
+		// A learner may not have told its name yet, and that could be this node's.
+		if slices.ContainsFunc(rest, (*etcdserverpb.Member).GetIsLearner) {
+			return rpctypes.ErrTooManyLearners
+		}
+		added, err := client.MemberAddAsLearner(ctx, m.PeerURLs)
+		if err == nil {
+			members = added.Members
+		}
+		return err
+	})
+	if !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrTooManyLearners) {
+		return members, err
+	}
+	if silent := m.silent(ctx, rest); len(silent) > 0 {
+		return nil, blockedError{
+			reason: "etcd takes no new member while " + describe(silent[0]) + " does not answer",
+			remedy: "if that node is gone for good, run " + removeCommand(roster, silent[0]),
 		}
 	}
-	return nil
+	return nil, reconcile.Waiting("etcd to be ready for another member")
 }
 
 func (m member) originAmong(members []*etcdserverpb.Member) *render.EtcdOrigin {
 	origin := &render.EtcdOrigin{}
 	for _, other := range members {
-		name := other.Name
-		if m.isUnstartedSelf(other) {
+		name := cmp.Or(other.Name, idOf(other))
+		if m.is(other) {
 			name = m.Name
-		} else if name == "" {
-			name = talosetcd.FormatMemberID(other.ID)
 		}
 		for _, url := range other.PeerURLs {
 			origin.Peers = append(origin.Peers, name+"="+url)
 		}
 	}
+	slices.Sort(origin.Peers)
 	return origin
 }
 
 // settle gets the running member its vote, and makes the cluster follow a
-// change of its address. It returns the member's ID.
-func (m member) settle(ctx context.Context) (id uint64, err error) {
-	var self *etcdserverpb.Member
-	err = etcdclient.With(ctx, m.CA, etcdclient.Local, func(ctx context.Context, client *clientv3.Client) error {
-		status, err := client.Status(ctx, client.Endpoints()[0])
-		if err != nil {
+// change of its address. It returns the member's word on who it is.
+func (m member) settle(ctx context.Context) (*etcdserverpb.ResponseHeader, error) {
+	var status *etcdserverpb.StatusResponse
+	err := etcdclient.With(ctx, m.CA, etcdclient.Local, func(ctx context.Context, client *clientv3.Client) (err error) {
+		// A learner answers nothing else.
+		if status, err = etcdclient.Status(ctx, client); err != nil || status.IsLearner {
 			return err
 		}
-		self = &etcdserverpb.Member{ID: status.Header.MemberId, IsLearner: status.IsLearner}
-		// A learner answers nothing else.
-		if status.IsLearner {
-			return nil
-		}
-		return m.updateAddress(ctx, client, self.ID)
+		return m.updateAddress(ctx, client, status.Header.MemberId)
 	})
-	if err != nil || !self.IsLearner {
-		return self.GetID(), err
+	if err != nil || !status.IsLearner {
+		return status.GetHeader(), err
 	}
-	return self.ID, m.askPeers(ctx, func(ctx context.Context, client *clientv3.Client) error {
-		if _, err := client.MemberPromote(ctx, self.ID); !errors.Is(err, rpctypes.ErrMemberNotLearner) {
+	roster, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
+	if err != nil {
+		return nil, err
+	}
+	return status.Header, etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
+		if _, err := client.MemberPromote(ctx, status.Header.MemberId); !errors.Is(err, rpctypes.ErrMemberNotLearner) {
 			return err
 		}
 		return nil
@@ -136,44 +165,4 @@ func (m member) updateAddress(ctx context.Context, client *clientv3.Client, id u
 		_, err = client.MemberUpdate(ctx, id, m.PeerURLs)
 	}
 	return err
-}
-
-// askPeers tries each control plane that runs etcd, until one does the job.
-func (m member) askPeers(ctx context.Context, job func(context.Context, *clientv3.Client) error) error {
-	var failure error
-	for _, host := range etcdclient.Serving(ctx, m.CA, m.Peers) {
-		err := etcdclient.With(ctx, m.CA, host, job)
-		if err == nil {
-			return nil
-		}
-		if failure == nil || !strings.Contains(err.Error(), "not supported for learner") {
-			failure = fmt.Errorf("%s: %w", host, err)
-		}
-	}
-	if failure == nil {
-		return errNoCluster
-	}
-	return failure
-}
-
-func reachable(ctx context.Context, urls []string) bool {
-	return slices.ContainsFunc(urls, func(text string) bool {
-		address, err := url.Parse(text)
-		if err != nil {
-			return false
-		}
-		conn, err := (&net.Dialer{Timeout: reachTimeout}).DialContext(ctx, "tcp", address.Host)
-		return err == nil && conn.Close() == nil
-	})
-}
-
-func originHosts(origin *render.EtcdOrigin) []string {
-	var hosts []string
-	for _, peer := range origin.Peers {
-		_, text, _ := strings.Cut(peer, "=")
-		if address, err := url.Parse(text); err == nil {
-			hosts = append(hosts, address.Hostname())
-		}
-	}
-	return hosts
 }

@@ -2,143 +2,36 @@ package etcd
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	talosetcd "github.com/siderolabs/talos/pkg/machinery/resources/etcd"
 
-	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/etcdclient"
-	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
 )
 
-const membershipEntry store.Entry[resources.Membership] = "etcd-membership"
+// standingAfter is how long a join must be blocked to be a Diagnostic. Another
+// learner that is just starting blocks it too.
+const standingAfter = 5 * time.Second
 
-var errForeignData = fmt.Errorf("%s holds etcd data that this node did not create; move it away", paths.EtcdData)
+var joinRetry = reconcile.Backoff{First: 100 * time.Millisecond, Longest: time.Second}
 
-// Membership is the one writer of the record of this node's place in etcd.
-type Membership struct {
-	store *store.Store
-
-	mu   sync.Mutex
-	wake func()
-}
-
-// NewMembership returns the keeper of the record in a store.
-func NewMembership(disk *store.Store) *Membership { return &Membership{store: disk, wake: func() {}} }
-
-// update changes the record, and returns it as it then is.
-func (m *Membership) update(change func(*resources.Membership) error) (resources.Membership, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	var record resources.Membership
-	stored, err := membershipEntry.Load(m.store)
-	if err != nil {
-		return record, err
-	}
-	if stored != nil {
-		record = *stored
-	}
-	before := record
-	if err := change(&record); err != nil || record == before {
-		return before, err
-	}
-	defer m.wake()
-	return record, membershipEntry.Save(m.store, record)
-}
-
-// observeData squares a record with the disk.
-func observeData(record *resources.Membership, hasData bool) error {
-	switch {
-	case hasData && record.Origin == nil:
-		return errForeignData
-	case !hasData && record.HasData:
-		*record = resources.Membership{}
-	default:
-		record.HasData = hasData
-	}
-	return nil
-}
-
-func (m *Membership) current() (resources.Membership, error) {
-	return m.update(func(record *resources.Membership) error { return observeData(record, hasData()) })
-}
-
-// Conflict refuses to make a control plane of a host with another cluster's etcd.
-func (m *Membership) Conflict(_ *render.Node, next render.Node, findings *config.Findings) {
-	if _, err := m.current(); next.ControlPlane != nil && errors.Is(err, errForeignData) {
-		findings.Refuse("machine.type", "%v", err)
-	}
-}
-
-// Bootstrap records that this control plane founds the cluster, unless it or a
-// control plane that it knows of has etcd already.
-func (m *Membership) Bootstrap(ctx context.Context, r resources.Reader) error {
-	node := resources.ControlPlane(r)
-	if node == nil {
-		return errors.New("only a control plane can be bootstrapped")
-	}
-	spec := node.EtcdSpec()
-	if len(spec.AdvertisedAddresses) == 0 {
-		return errors.New("this host has no address for etcd; see 'talosctl get diagnostics'")
-	}
-	if running := etcdclient.Serving(ctx, node.ControlPlane.Etcd.CA, peerHosts(r, node)); len(running) > 0 {
-		return fmt.Errorf("%w: etcd runs on %s, and this node joins it by itself", resources.ErrBootstrapped, running[0])
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-
-	origin := &render.EtcdOrigin{Token: rand.Text()}
-	for _, url := range render.EtcdPeerURLs(spec) {
-		origin.Peers = append(origin.Peers, spec.Name+"="+url)
-	}
-	return m.begin(resources.Membership{Origin: origin, Voting: true})
-}
-
-// begin records a membership, if there is none.
-func (m *Membership) begin(fresh resources.Membership) error {
-	_, err := m.update(func(record *resources.Membership) error {
-		if err := observeData(record, hasData()); err != nil {
-			return err
-		}
-		if record.Origin != nil {
-			return fmt.Errorf("%w: this node is a member of etcd", resources.ErrBootstrapped)
-		}
-		*record = fresh
-		return nil
-	})
-	return err
-}
-
-// peerHosts returns the control planes other than this one.
-func peerHosts(r resources.Reader, node *render.Node) []string {
-	own := node.Names()
-	return slices.DeleteFunc(resources.ControlPlaneHosts(r), func(host string) bool { return slices.Contains(own, host) })
-}
-
-// Controller joins a running cluster, and sees the member through to a vote.
+// Controller carries out what the record says: it joins a running cluster, sees
+// the member through to a vote, and takes it out again.
 func (m *Membership) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:      "etcd-membership",
 		Service:   render.EtcdService,
-		Inputs:    resources.NodeAnd(resources.Endpoints, program, serviceStatus),
-		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember},
+		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, program, serviceSpec, serviceStatus),
+		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.Diagnostics},
 		Reconcile: m.reconcile,
 	}
 }
-
-var joinRetry = reconcile.Backoff{First: 100 * time.Millisecond, Longest: time.Second}
 
 func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	m.mu.Lock()
@@ -149,60 +42,86 @@ func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	if node == nil {
 		return nil
 	}
-	record, err := m.current()
+	self, record, err := m.self(p)
 	if err != nil {
 		return err
 	}
 	resources.EtcdMembership.Put(p, record)
+	if record.ID != "" && !record.Left {
+		resources.EtcdMember.Put(p, talosetcd.MemberSpec{MemberID: record.ID})
+	}
+	if record.Removed {
+		diagnose(p, "etcd-removed", "this node has been removed from etcd", "reset it, or reboot it to join again")
+	}
 
-	spec := node.EtcdSpec()
-	self := member{Name: spec.Name, PeerURLs: render.EtcdPeerURLs(spec), CA: node.ControlPlane.Etcd.CA, Peers: peerHosts(p, node)}
 	switch status := serviceStatus.Get(p); {
+	case record.Left:
+		p.Unfinished(m.stayOut(p))
+	case record.Leaving:
+		p.Unfinished(m.leave(p, self, record))
 	case len(self.PeerURLs) == 0:
 		p.Unfinished(reconcile.Waiting("an address for etcd"))
-	case record.Origin != nil && status != nil && status.State == resources.Running:
-		p.Unfinished(m.settle(p, self, record))
 	case record.Origin != nil:
-	case node.Type == machine.TypeInit && m.Bootstrap(ctx, p) == nil:
+		p.Unfinished(m.watch(p, self, record, status.IsHealthy()))
+		if status != nil && status.State == resources.Running {
+			p.Unfinished(m.settle(p, self, record))
+		}
+	// A node that remembers peers has lost its data, and must not found a second cluster.
+	case node.Type == machine.TypeInit && len(record.Peers) == 0 && m.Bootstrap(ctx, p) == nil:
 	case program.Get(p) == nil:
 		// A learner that cannot start would block every other join.
 		p.Unfinished(reconcile.Waiting("the etcd program"))
 	default:
-		p.Unfinished(m.join(p, self))
+		p.Unfinished(m.join(p, self, record))
 	}
 	return nil
 }
 
-func (m *Membership) join(p *reconcile.Pass, self member) error {
-	_, err := p.Go(reconcile.Task{Name: "join", Key: self, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		origin, err := self.join(ctx)
-		if err != nil {
+// standingError is a join that has been blocked for some time.
+type standingError struct{ blockedError }
+
+func (m *Membership) join(p *reconcile.Pass, self member, record resources.Membership) error {
+	freeAt := time.Now()
+	_, err := p.Go(reconcile.Task{Name: "join", Key: []any{self, record.Namesake}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
+		joined, err := self.join(ctx, record.Namesake)
+		blocked, isBlocked := errors.AsType[blockedError](err)
+		switch {
+		case err == nil:
+			return m.begin(joined)
+		case !isBlocked:
+			freeAt = time.Now()
 			return err
+		case blocked.namesake != "":
+			return errors.Join(standingError{blocked}, m.amend(record, func(record *resources.Membership) { record.Namesake = blocked.namesake }))
+		case time.Since(freeAt) > standingAfter:
+			return standingError{blocked}
+		default:
+			return reconcile.Waiting("etcd to be ready for another member")
 		}
-		return m.begin(resources.Membership{Origin: origin})
 	}})
-	if err == nil || errors.Is(err, errNoCluster) {
-		return reconcile.Waiting("'talosctl bootstrap' on one control plane, or a running etcd to join")
+	if blocked, ok := errors.AsType[standingError](err); ok {
+		diagnose(p, "etcd-join", "this node cannot join etcd: "+blocked.reason, blocked.remedy)
 	}
-	return fmt.Errorf("join etcd: %w", err)
+	switch {
+	case err == nil, errors.Is(err, etcdclient.ErrNoAnswer):
+		return reconcile.Waiting("'talosctl bootstrap' on one control plane, or a running etcd to join")
+	case reconcile.IsWaiting(err):
+		return err
+	default:
+		return fmt.Errorf("join etcd: %w", err)
+	}
 }
 
 func (m *Membership) settle(p *reconcile.Pass, self member, record resources.Membership) error {
-	self.Peers = append(originHosts(record.Origin), self.Peers...)
-	done, err := p.Go(reconcile.Task{Name: "settle", Key: self.PeerURLs, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		id, err := self.settle(ctx)
+	done, err := p.Go(reconcile.Task{Name: "settle", Key: []any{self.PeerURLs, record.Origin, record.Peers}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
+		who, err := self.settle(ctx)
 		if err != nil {
 			return err
 		}
-		_, err = m.update(func(record *resources.Membership) error {
-			record.Voting, record.ID = record.Origin != nil, talosetcd.FormatMemberID(id)
-			return nil
+		return m.amend(record, func(record *resources.Membership) {
+			record.Voting, record.ID, record.Cluster = true, talosetcd.FormatMemberID(who.MemberId), talosetcd.FormatMemberID(who.ClusterId)
 		})
-		return err
 	}})
-	if record.ID != "" {
-		resources.EtcdMember.Put(p, talosetcd.MemberSpec{MemberID: record.ID})
-	}
 	switch {
 	case done:
 		return nil

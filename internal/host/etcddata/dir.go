@@ -1,0 +1,62 @@
+// Package etcddata handles etcd's files: it checks snapshots, makes a data folder
+// of one, and sets data aside.
+//
+// Every change to a member's data is one rename inside the data folder, which may
+// be a disk of its own. A restore prepares only the database, and leaves the log
+// to the etcd that starts on it. etcd's restore library would link a whole server
+// into the agent, write the log in its own version's format, and exit on errors.
+package etcddata
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+// Dir is etcd's data folder.
+type Dir struct {
+	Path string
+	// Owner is the user that etcd runs as.
+	Owner int
+}
+
+func (d Dir) member() string { return d.Path + "/member" }
+func (d Dir) staged() string { return d.Path + "/member.restored" }
+
+// Discarded is where SetAside keeps data.
+func (d Dir) Discarded() string { return d.Path + "/member.discarded" }
+
+// HasData reports whether etcd has written anything.
+func (d Dir) HasData() bool { return files.Exists(d.member()) }
+
+// SetAside moves a stopped member's data out of etcd's way, in place of what was
+// set aside before. With no data it does nothing.
+func (d Dir) SetAside() error {
+	if !d.HasData() {
+		return nil
+	}
+	err := os.RemoveAll(d.Discarded())
+	if err == nil {
+		err = files.Rename(d.member(), d.Discarded())
+	}
+	if err != nil {
+		return fmt.Errorf("set etcd's data aside: %w", err)
+	}
+	return nil
+}
+
+// Install puts what Stage made in the place of a stopped member's data. It can be
+// repeated after a crash at any point.
+func (d Dir) Install() error {
+	if !files.Exists(d.staged()) {
+		return nil
+	}
+	if err := d.SetAside(); err != nil {
+		return err
+	}
+	return files.Rename(d.staged(), d.member())
+}
+
+// Unstage removes what Stage made.
+func (d Dir) Unstage() error { return os.RemoveAll(d.staged()) }
