@@ -1,12 +1,22 @@
 package agent
 
 import (
+	"slices"
+
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/node/discovery"
 	"github.com/tholepin/thole/internal/node/endpoints"
+	"github.com/tholepin/thole/internal/node/mesh"
 	"github.com/tholepin/thole/internal/node/podnet"
 	"github.com/tholepin/thole/internal/reconcile"
 )
 
 // networkControllers find the other nodes, and connect this one to them.
 func (n *node) networkControllers() []reconcile.Controller {
-	return []reconcile.Controller{podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes()}
+	meshIdentity, meshPeers := mesh.Controllers(n.store, n.ledger, n.nodes, n.now)
+	return slices.Concat(
+		[]reconcile.Controller{podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
+		discovery.Controllers(n.store, n.nodes, probe.OperatingSystem(), n.now),
+		meshPeers,
+	)
 }

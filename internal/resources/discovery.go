@@ -16,8 +16,17 @@ var (
 	Affiliates    = manyIn(cluster.NamespaceName, cluster.NewAffiliate)
 	Members       = manyIn(cluster.NamespaceName, cluster.NewMember)
 
-	PublicAddress = own[ObservedAddress]("PublicAddresses", meta.NonSensitive, [2]string{"Address", "address"}).ID("service")
+	// MembersLoaded is reached once the last known members are in the state.
+	MembersLoaded = milestones.ID("members-loaded")
+
+	LocalAffiliate = own[Announcement]("Announcements", meta.NonSensitive).ID("local")
+	PublicAddress  = own[ObservedAddress]("PublicAddresses", meta.NonSensitive, [2]string{"Address", "address"}).ID("service")
 )
+
+// Announcement is what this node tells the registries about itself.
+type Announcement struct {
+	Affiliate cluster.AffiliateSpec `yaml:"affiliate"`
+}
 
 // ObservedAddress is this node's address as the discovery service sees it.
 type ObservedAddress struct {
@@ -30,4 +39,7 @@ var (
 	PeerSpecs     = manyIn(kubespan.NamespaceName, kubespan.NewPeerSpec)
 	PeerStatuses  = manyIn(kubespan.NamespaceName, kubespan.NewPeerStatus)
 	PeerEndpoints = manyIn(kubespan.NamespaceName, kubespan.NewEndpoint)
+
+	// PeersDecided is reached once every known peer has its spec.
+	PeersDecided = milestones.ID("kubespan-peers-decided")
 )

@@ -17,6 +17,14 @@ import (
 	"github.com/tholepin/thole/internal/host/nft"
 )
 
+// Like links and tables, these are only claimed here.
+const (
+	// Rule is the routing rules of the links.Policy that it is named after.
+	Rule Kind = "rule"
+	// Socket is a Unix socket, which a process that is killed leaves behind.
+	Socket Kind = "socket"
+)
+
 // SysctlPath returns the file of a kernel parameter. A name that is written with
 // slashes keeps its dots, as in the name of a VLAN's link.
 func SysctlPath(name string) string {
@@ -92,7 +100,7 @@ func revert(record Record) error {
 		err = writeSetting(record.Name, record.Before.Content)
 	case record.Kind == File && record.Before != nil:
 		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
-	case record.Kind == File || record.Kind == Dir:
+	case record.Kind == File || record.Kind == Dir || record.Kind == Socket:
 		err = files.Remove(record.Name)
 	case record.Kind == Module:
 		unloadModule(record.Name)
@@ -100,6 +108,11 @@ func revert(record Record) error {
 		err = links.Remove(record.Name)
 	case record.Kind == Table:
 		err = nft.Remove(record.Name)
+	case record.Kind == Rule:
+		var policy links.Policy
+		if policy, err = links.ParsePolicy(record.Name); err == nil {
+			err = policy.Remove()
+		}
 	}
 	// A folder in which someone else has put files is now theirs.
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTEMPTY) {

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,6 +19,9 @@ import (
 type Link struct {
 	Name string
 	MTU  int
+	MAC  net.HardwareAddr
+	// Physical is false for a bridge, bond, VLAN, veth and the like.
+	Physical bool
 	// Default is true if a default route leads through it.
 	Default   bool
 	Addresses []netip.Prefix
@@ -51,7 +54,10 @@ func List() ([]Link, error) {
 	var up []Link
 	for _, link := range all {
 		if attrs := link.Attrs(); attrs.Flags&net.FlagUp != 0 {
-			up = append(up, Link{Name: attrs.Name, MTU: attrs.MTU, Default: defaults[attrs.Index], Addresses: byLink[attrs.Index]})
+			up = append(up, Link{
+				Name: attrs.Name, MTU: attrs.MTU, MAC: attrs.HardwareAddr, Physical: link.Type() == "device" && attrs.Flags&net.FlagLoopback == 0,
+				Default: defaults[attrs.Index], Addresses: byLink[attrs.Index],
+			})
 		}
 	}
 	return up, nil
@@ -77,19 +83,8 @@ func defaultRouteLinks() (map[int]bool, error) {
 // WatchAddresses calls changed once it is listening, and whenever an address
 // comes or goes.
 func WatchAddresses(ctx context.Context, changed func()) error {
-	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
-	if err != nil {
-		return fmt.Errorf("watch addresses: %w", err)
-	}
-	defer socket.Close()
-	defer context.AfterFunc(ctx, socket.Close)()
-	for {
-		changed()
-		// An overrun loses messages, and only their arrival matters.
-		if _, _, err := socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
-			return fmt.Errorf("watch addresses: %w", err)
-		}
-	}
+	every := func(syscall.NetlinkMessage) bool { return true }
+	return fmt.Errorf("watch addresses: %w", Watch(ctx, unix.NETLINK_ROUTE, []uint{unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR}, every, changed))
 }
 
 // Remove deletes a link, if it exists.

@@ -63,12 +63,7 @@ func (v VXLAN) ensureLink() (netlink.Link, error) {
 			return nil, err
 		}
 	}
-	if link.Attrs().MTU != v.MTU {
-		if err := netlink.LinkSetMTU(link, v.MTU); err != nil {
-			return nil, err
-		}
-	}
-	return link, netlink.LinkSetUp(link)
+	return link, raise(link, v.MTU)
 }
 
 // setAddresses gives the host a source address from which replies come back
@@ -98,7 +93,11 @@ func setAddresses(link netlink.Link, prefixes []netip.Prefix) error {
 	return converge(have, want,
 		func(prefix netip.Prefix) error { return netlink.AddrDel(link, &netlink.Addr{IPNet: toIPNet(prefix)}) },
 		func(prefix netip.Prefix) error {
-			return netlink.AddrReplace(link, &netlink.Addr{IPNet: toIPNet(prefix), Flags: unix.IFA_F_NODAD})
+			address := &netlink.Addr{IPNet: toIPNet(prefix), Flags: unix.IFA_F_NODAD}
+			if prefix.Addr().IsLoopback() {
+				address.Scope = unix.RT_SCOPE_HOST
+			}
+			return netlink.AddrReplace(link, address)
 		})
 }
 

@@ -12,8 +12,12 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
+
+// maxTransaction is room for the addresses of the largest cluster.
+const maxTransaction = 8 << 20
 
 // Remove deletes a table, if it exists.
 func Remove(name string) error {
@@ -53,7 +57,9 @@ func Masquerade(name string, subnets []netip.Prefix) error {
 
 // begin starts a transaction in which the table does not exist.
 func begin(name string) (*nftables.Conn, *nftables.Table) {
-	conn, table := &nftables.Conn{}, &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
+	// Only a lasting connection can fail here.
+	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error { return socket.SetWriteBuffer(maxTransaction) }))
+	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
 	// Adding it first makes the deletion succeed either way.
 	conn.DelTable(conn.AddTable(table))
 	return conn, table

@@ -77,6 +77,9 @@ func (n *network) converge(node *render.Node, self kube.Node) error {
 	if err != nil {
 		return err
 	}
+	if node.KubeSpan != nil {
+		mtu = min(mtu, int(node.KubeSpan.MTU))
+	}
 	tunnel, problems := planTunnel(self, local, n.nodes.All(), node.Network.PodSubnets, mtu)
 
 	claimed := n.book.Converge(owner,

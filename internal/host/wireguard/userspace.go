@@ -1,0 +1,83 @@
+//go:build linux
+
+package wireguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+
+	"golang.zx2c4.com/wireguard/conn"
+	"golang.zx2c4.com/wireguard/device"
+	"golang.zx2c4.com/wireguard/tun"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+// SocketDir is where WireGuard's tools look for links that a process serves.
+const SocketDir = "/var/run/wireguard"
+
+// Socket returns the path at which Serve listens.
+func Socket(name string) string { return filepath.Join(SocketDir, name+".sock") }
+
+// Serve carries the packets of a userspace link until the context ends or the
+// link is deleted. It calls ready once the link can be configured. SocketDir
+// must exist.
+func Serve(ctx context.Context, name string, ready func()) error {
+	if err := serve(ctx, name, ready); err != nil {
+		return fmt.Errorf("serve link %s: %w", name, err)
+	}
+	return nil
+}
+
+func serve(ctx context.Context, name string, ready func()) error {
+	// Opening a link that is gone would make one that ends with this process.
+	link, err := net.InterfaceByName(name)
+	if err != nil {
+		return err
+	}
+	tunnel, err := tun.CreateTUN(name, link.MTU)
+	if err != nil {
+		return err
+	}
+	dev := device.NewDevice(tunnel, conn.NewDefaultBind(), device.NewLogger(device.LogLevelSilent, ""))
+	defer dev.Close()
+	// The link's own event would come later, and a port in use then fail unseen.
+	if err := dev.Up(); err != nil {
+		return err
+	}
+
+	socket := Socket(name)
+	if err := files.Remove(socket); err != nil {
+		return err
+	}
+	// Under the agent's umask only root can write to it, which connecting needs.
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close() //nolint:errcheck // Nothing is written to it.
+	failed := make(chan error, 1)
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				failed <- err
+				return
+			}
+			go dev.IpcHandle(client)
+		}
+	}()
+
+	ready()
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-failed:
+		return err
+	case <-dev.Wait():
+		return errors.New("it was deleted")
+	}
+}

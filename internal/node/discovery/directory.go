@@ -1,0 +1,260 @@
+package discovery
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// source is where a record comes from. A registry's is the prefix of its raw affiliates.
+type source string
+
+const (
+	fromSelf       source = "local"
+	fromKubernetes source = "k8s"
+	fromService    source = "service"
+)
+
+// origin names a record. The key is a Node's name, or the ID at the service.
+type origin struct {
+	Source source `json:"source"`
+	Key    string `json:"key"`
+}
+
+type record struct {
+	origin
+	Affiliate cluster.AffiliateSpec `json:"affiliate"`
+	arrival   uint64
+}
+
+// directory holds the records, and writes the resources that their changes touch.
+type directory struct {
+	records  map[origin]*record
+	arrivals uint64
+	// byID has the records of each affiliate, oldest first.
+	byID map[string][]*record
+	// byName has the IDs of the affiliates with each name, and nameOf the reverse.
+	byName        map[string][]string
+	nameOf        map[string]string
+	controlPlanes map[string][]netip.Addr
+
+	dirty map[string]bool
+	// revision counts the changes of records.
+	revision uint64
+}
+
+func newDirectory() *directory {
+	return &directory{
+		records: map[origin]*record{}, byID: map[string][]*record{}, byName: map[string][]string{}, nameOf: map[string]string{},
+		controlPlanes: map[string][]netip.Addr{}, dirty: map[string]bool{},
+	}
+}
+
+func (d *directory) set(at origin, a cluster.AffiliateSpec) {
+	switch known := d.records[at]; {
+	case known != nil && reflect.DeepEqual(known.Affiliate, a):
+		return
+	case known != nil && known.Affiliate.NodeID == a.NodeID:
+		known.Affiliate = a
+	default:
+		d.delete(at)
+		d.arrivals++
+		d.records[at] = &record{origin: at, Affiliate: a, arrival: d.arrivals}
+		d.byID[a.NodeID] = append(d.byID[a.NodeID], d.records[at])
+	}
+	d.touch(a.NodeID)
+}
+
+func (d *directory) delete(at origin) {
+	if known := d.records[at]; known != nil {
+		delete(d.records, at)
+		without(d.byID, known.Affiliate.NodeID, known)
+		d.touch(known.Affiliate.NodeID)
+	}
+}
+
+func (d *directory) touch(id string) {
+	d.dirty[id] = true
+	d.revision++
+}
+
+func without[T comparable](index map[string][]T, key string, item T) {
+	if index[key] = slices.DeleteFunc(index[key], func(other T) bool { return other == item }); len(index[key]) == 0 {
+		delete(index, key)
+	}
+}
+
+// keys returns those of one source's records.
+func (d *directory) keys(from source) map[string]bool {
+	keys := map[string]bool{}
+	for at := range d.records {
+		if at.Source == from {
+			keys[at.Key] = true
+		}
+	}
+	return keys
+}
+
+// remote returns the registries' records, oldest first.
+func (d *directory) remote() []*record {
+	all := slices.SortedFunc(maps.Values(d.records), func(a, b *record) int { return cmp.Compare(a.arrival, b.arrival) })
+	return slices.DeleteFunc(all, func(r *record) bool { return r.Source == fromSelf })
+}
+
+// first returns the record that speaks for an ID in one source. It is the oldest,
+// so that a Node cannot take over another by copying its ID.
+func (d *directory) first(id string, from source) *record {
+	if i := slices.IndexFunc(d.byID[id], func(r *record) bool { return r.Source == from }); i >= 0 {
+		return d.byID[id][i]
+	}
+	return nil
+}
+
+// merged returns an affiliate, or nil. Nobody else has a say in the local one.
+func (d *directory) merged(id string) *cluster.AffiliateSpec {
+	if local := d.first(id, fromSelf); local != nil {
+		return &local.Affiliate
+	}
+	inKubernetes, inService := d.first(id, fromKubernetes), d.first(id, fromService)
+	if inKubernetes != nil && inService != nil {
+		merged := inKubernetes.Affiliate.DeepCopy()
+		merged.Merge(&inService.Affiliate)
+		return &merged
+	}
+	if only := cmp.Or(inKubernetes, inService); only != nil {
+		return &only.Affiliate
+	}
+	return nil
+}
+
+// publish writes what has changed since it was last called.
+func (d *directory) publish(w resources.Writer) {
+	names := map[string]bool{}
+	for id := range d.dirty {
+		if before, had := d.nameOf[id]; had {
+			names[before] = true
+			without(d.byName, before, id)
+			delete(d.nameOf, id)
+		}
+		if a := d.publishAffiliate(w, id); a != nil && a.Nodename != "" {
+			names[a.Nodename] = true
+			d.byName[a.Nodename], d.nameOf[id] = append(d.byName[a.Nodename], id), a.Nodename
+		}
+	}
+	// Clearing would keep the table of the largest burst, and ranging would walk it.
+	d.dirty = map[string]bool{}
+
+	controlPlanesChanged := false
+	for name := range names {
+		before := d.controlPlanes[name]
+		delete(d.controlPlanes, name)
+		if member := d.publishMember(w, name); member != nil && member.MachineType.IsControlPlane() {
+			d.controlPlanes[name] = member.Addresses
+		}
+		controlPlanesChanged = controlPlanesChanged || !slices.Equal(before, d.controlPlanes[name])
+	}
+	if controlPlanesChanged {
+		d.publishControlPlanes(w)
+	}
+}
+
+func (d *directory) publishAffiliate(w resources.Writer, id string) *cluster.AffiliateSpec {
+	for _, from := range []source{fromKubernetes, fromService} {
+		if raw, r := resources.RawAffiliates.ID(string(from)+"/"+id), d.first(id, from); r != nil {
+			raw.Put(w, r.Affiliate)
+		} else {
+			raw.Remove(w)
+		}
+	}
+
+	var nodes []string
+	for _, r := range d.byID[id] {
+		if r.Source != fromService {
+			nodes = append(nodes, r.Affiliate.Nodename)
+		}
+	}
+	if diagnostic := resources.Diagnostics.ID("node-id-shared-" + id); len(nodes) > 1 {
+		diagnostic.Put(w, runtime.DiagnosticSpec{
+			Message: fmt.Sprintf("Nodes %q have the same node ID, and only one of them is a member", nodes),
+			Details: []string{"delete the Node that a renamed host left behind, or reset the host that was cloned"},
+		})
+	} else {
+		diagnostic.Remove(w)
+	}
+
+	a := d.merged(id)
+	if a == nil {
+		resources.Affiliates.ID(id).Remove(w)
+	} else {
+		resources.Affiliates.ID(id).Put(w, *a)
+	}
+	return a
+}
+
+// publishMember gives a name to this node, else to the one that Kubernetes knows
+// by it, else to the newest: a reinstalled host leaves a record at the service.
+func (d *directory) publishMember(w resources.Writer, name string) *cluster.AffiliateSpec {
+	ids, diagnostic := d.byName[name], resources.Diagnostics.ID("node-name-taken-"+name)
+	if len(ids) == 0 {
+		resources.Members.ID(name).Remove(w)
+		diagnostic.Remove(w)
+		return nil
+	}
+	rank := func(id string) []uint64 {
+		has := func(from source) uint64 {
+			if d.first(id, from) == nil {
+				return 0
+			}
+			return 1
+		}
+		return []uint64{has(fromSelf), has(fromKubernetes), d.byID[id][0].arrival}
+	}
+	a := d.merged(slices.MaxFunc(ids, func(x, y string) int { return slices.Compare(rank(x), rank(y)) }))
+	resources.Members.ID(name).Put(w, cluster.MemberSpec{
+		NodeID: a.NodeID, Addresses: a.Addresses, Hostname: a.Hostname, MachineType: a.MachineType, OperatingSystem: a.OperatingSystem, ControlPlane: a.ControlPlane,
+	})
+
+	if rivals := d.rivals(*a, ids); len(rivals) > 0 {
+		diagnostic.Put(w, runtime.DiagnosticSpec{Message: fmt.Sprintf("another host is also called %s; give one of the two another name", name), Details: rivals})
+	} else {
+		diagnostic.Remove(w)
+	}
+	return a
+}
+
+// rivals describes the other hosts that use this node's name. A record with one
+// of its addresses is taken for an earlier installation on this host.
+func (d *directory) rivals(a cluster.AffiliateSpec, ids []string) (rivals []string) {
+	if d.first(a.NodeID, fromSelf) == nil {
+		return nil
+	}
+	for _, id := range ids {
+		other := d.merged(id)
+		if id != a.NodeID && !slices.ContainsFunc(other.Addresses, func(addr netip.Addr) bool { return slices.Contains(a.Addresses, addr) }) {
+			rivals = append(rivals, fmt.Sprintf("node ID %s, at %v", id, other.Addresses))
+		}
+	}
+	slices.Sort(rivals)
+	return rivals
+}
+
+func (d *directory) publishControlPlanes(w resources.Writer) {
+	var lists [][]netip.Addr
+	for _, name := range slices.Sorted(maps.Keys(d.controlPlanes)) {
+		lists = append(lists, d.controlPlanes[name])
+	}
+	if output, addresses := resources.Endpoints.ID(k8s.ControlPlaneDiscoveredEndpointsID), union(lists...); len(addresses) > 0 {
+		output.Put(w, k8s.EndpointSpec{Addresses: addresses})
+	} else {
+		output.Remove(w)
+	}
+}
