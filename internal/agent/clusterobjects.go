@@ -2,10 +2,19 @@ package agent
 
 import (
 	"github.com/tholepin/thole/internal/node/manifests"
+	"github.com/tholepin/thole/internal/node/servingcerts"
+	"github.com/tholepin/thole/internal/node/talosaccess"
 	"github.com/tholepin/thole/internal/reconcile"
 )
 
 // clusterObjectControllers are a control plane's duties inside Kubernetes.
 func (n *node) clusterObjectControllers() []reconcile.Controller {
-	return []reconcile.Controller{manifests.Render(), manifests.Apply()}
+	return []reconcile.Controller{
+		manifests.Render(n.store, manifests.DefaultTiming),
+		manifests.Apply(manifests.DefaultTiming),
+		manifests.Publish(),
+		talosaccess.Endpoints(),
+		talosaccess.Accounts(n.now),
+		servingcerts.Controller(),
+	}
 }

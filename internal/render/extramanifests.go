@@ -4,16 +4,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	yamlnode "go.yaml.in/yaml/v4"
+	"golang.org/x/net/http/httpguts"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/config"
 )
+
+// MaxManifestSize is the largest manifest that is downloaded, in bytes.
+const MaxManifestSize = 4 * config.MaxSize
 
 // ExtraManifestsConfig returns the spec of the config's own manifests.
 func (n Node) ExtraManifestsConfig() k8s.ExtraManifestsConfigSpec {
@@ -24,12 +31,53 @@ func (n Node) ExtraManifestsConfig() k8s.ExtraManifestsConfigSpec {
 	return spec
 }
 
+// checkManifestURLs refuses what no download could succeed with. It quotes no
+// URL and no header's value.
+func (n Node) checkManifestURLs(findings *config.Findings) {
+	var headers map[string]string
+	for _, given := range n.ControlPlane.Manifests {
+		// Only an inline manifest has a name of its own.
+		if given.Name != given.URL {
+			continue
+		}
+		if parsed, err := url.Parse(given.URL); err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+			findings.Refuse(given.Field, "must be an http:// or https:// URL; put other manifests in cluster.inlineManifests")
+		}
+		if given.ExtraHeaders != nil {
+			headers = given.ExtraHeaders
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		if !httpguts.ValidHeaderFieldName(name) {
+			findings.Refuse("cluster.extraManifestHeaders", "a key is a header's bare name, with no colon or space")
+		} else if !httpguts.ValidHeaderFieldValue(headers[name]) {
+			findings.Refuse("cluster.extraManifestHeaders."+name, "a header cannot hold a line break or a control character")
+		}
+	}
+}
+
+// ExtraManifestID returns the ID of one of the config's own manifests. Anyone may
+// see it, so it leaves out a URL's credentials and query.
+func ExtraManifestID(spec k8s.ExtraManifest) string {
+	if spec.URL == "" {
+		return spec.Priority + "-" + spec.Name
+	}
+	parsed, err := url.Parse(spec.URL)
+	if err != nil {
+		return spec.Priority + "-invalid-url"
+	}
+	return spec.Priority + "-" + (&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path, RawPath: parsed.RawPath}).String()
+}
+
 // ExtraManifest renders one of the config's own manifests from its text.
 func ExtraManifest(spec k8s.ExtraManifest, text []byte) (Manifest, error) {
-	result := Manifest{ID: spec.Priority + "-" + spec.Name}
-	text, err := config.Normalize(text)
-	if err != nil {
-		return result, err
+	result := Manifest{ID: ExtraManifestID(spec)}
+	// A download may be larger than a config. It then goes to the parser as it is.
+	if len(text) <= config.MaxSize {
+		var err error
+		if text, err = config.Normalize(text); err != nil {
+			return result, err
+		}
 	}
 	documents, err := config.ParseYAML(text)
 	if err != nil {

@@ -26,9 +26,11 @@ type BootstrapConfig struct {
 	NodesReadAll  bool
 }
 
-// BootstrapConfig returns the spec of the built-in manifests.
+// BootstrapConfig returns the spec of the built-in manifests, and the findings
+// on all manifests that can be made without their texts.
 func (n Node) BootstrapConfig() (BootstrapConfig, config.Findings) {
 	var findings config.Findings
+	n.checkManifestURLs(&findings)
 	bootstrap := BootstrapConfig{
 		DNSServiceIPs: texts(n.dnsIPs()),
 		NodesReadAll:  n.ReadsAllNodes(),
@@ -43,6 +45,8 @@ func (n Node) BootstrapConfig() (BootstrapConfig, config.Findings) {
 			CoreDNSImage:   n.ControlPlane.CoreDNS.Image,
 			FlannelEnabled: n.BuiltinPodNetwork(),
 			CNIName:        n.Network.CNI,
+
+			TalosAPIServiceEnabled: n.ControlPlane.APIAccess != nil,
 		},
 	}
 	for _, addr := range n.dnsIPs() {
@@ -84,9 +88,13 @@ func BootstrapManifests(bootstrap BootstrapConfig, keys Secrets) []Manifest {
 	if bootstrap.CoreDNSEnabled {
 		manifests = append(manifests, coreDNS(bootstrap), dnsService(bootstrap))
 	}
-	return append(manifests,
+	manifests = append(manifests,
 		inClusterKubeconfig(bootstrap),
 		manifest("11-talos-node-rbac-template", grant("system:talos-nodes", nodes, readRule("discovery.k8s.io", "endpointslices"))...))
+	if bootstrap.TalosAPIServiceEnabled {
+		manifests = append(manifests, talosService(), talosAccountCRD())
+	}
+	return manifests
 }
 
 func manifest(id string, objects ...runtime.Object) Manifest {

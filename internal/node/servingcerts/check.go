@@ -1,0 +1,105 @@
+package servingcerts
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/pki"
+)
+
+const nodesGroup = "system:nodes"
+
+var servingUsages = sets.New(certificatesv1.UsageServerAuth, certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment)
+
+// inUse reads the config as the kubelet does: its last flag outranks its file.
+func inUse(kubelet config.Kubelet) bool {
+	if values := slices.Concat(kubelet.ExtraArgs["rotate-server-certificates"], kubelet.ExtraArgs["rotate_server_certificates"]); len(values) > 0 {
+		on, _ := strconv.ParseBool(values[len(values)-1])
+		return on
+	}
+	return kubelet.ExtraConfig["serverTLSBootstrap"] == true
+}
+
+// petition is a kubelet's request for a serving certificate, and for nothing else.
+type petition struct {
+	node  string
+	hosts []string
+}
+
+func readRequest(r *request) (petition, error) {
+	node, isNode := strings.CutPrefix(r.Spec.Username, "system:node:")
+	if !isNode || node == "" || !slices.Contains(r.Spec.Groups, nodesGroup) {
+		return petition{}, errors.New("it is not from a kubelet")
+	}
+	if !slices.Contains(r.Spec.Usages, certificatesv1.UsageServerAuth) || !servingUsages.HasAll(r.Spec.Usages...) {
+		return petition{}, errors.New("its usages are not those of a server")
+	}
+	block, _ := pem.Decode(r.Spec.Request)
+	if block == nil {
+		return petition{}, errors.New("it is not PEM")
+	}
+	parsed, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return petition{}, err
+	}
+	hosts := pki.Hosts(parsed.DNSNames, parsed.IPAddresses)
+	switch {
+	case parsed.Subject.CommonName != r.Spec.Username || !slices.Equal(parsed.Subject.Organization, []string{nodesGroup}):
+		return petition{}, errors.New("its subject is not the kubelet that sent it")
+	case len(hosts) == 0 || len(parsed.EmailAddresses)+len(parsed.URIs) > 0:
+		return petition{}, errors.New("it must name hosts, and nothing else")
+	}
+	return petition{node: node, hosts: hosts}, nil
+}
+
+// match returns why the Node may not have the certificate, if it may not.
+func (p petition) match(node *corev1.Node, api apiNames) error {
+	_, isControlPlane := node.Labels[constants.LabelNodeRoleControlPlane]
+	for _, host := range p.hosts {
+		host = canonical(host)
+		switch {
+		case !slices.ContainsFunc(node.Status.Addresses, func(address corev1.NodeAddress) bool { return canonical(address.Address) == host }):
+			return fmt.Errorf("%q is not among the addresses of Node %s", host, node.Name)
+		case api.reserves(host), !isControlPlane && slices.ContainsFunc(api.hosts, func(other string) bool { return canonical(other) == host }):
+			return fmt.Errorf("with %q, Node %s could pass for the API server or a Service", host, node.Name)
+		}
+	}
+	return nil
+}
+
+// apiNames is how clients know the API server.
+type apiNames struct {
+	network config.Network
+	// hosts are those of the control planes, and of the cluster's endpoint.
+	hosts []string
+}
+
+// reserves reports whether a host is one that no Node can have.
+func (a apiNames) reserves(host string) bool {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.IsLoopback() || slices.ContainsFunc(a.network.ServiceSubnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
+	}
+	// A wildcard is not a valid name.
+	return len(validation.IsDNS1123Subdomain(host)) > 0 || slices.Contains([]string{"localhost", "kubernetes", "kubernetes.default"}, host) ||
+		strings.HasSuffix(host, ".svc") || strings.HasSuffix(host, ".svc."+a.network.DNSDomain)
+}
+
+func canonical(host string) string {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.Unmap().String()
+	}
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
