@@ -21,6 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/test/e2e/bareapi"
+	"github.com/tholepin/thole/test/e2e/harness"
 )
 
 func TestOnAnAPIServer(t *testing.T) {
@@ -174,6 +175,9 @@ webhooks:
    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [limitranges]}]}`).Run(t)
 
 	const stuck = "---\n{apiVersion: v1, kind: LimitRange, metadata: {name: stuck}}\n"
+	harness.Eventually(t, func(c *assert.CollectT) {
+		_ = api.Kubectl("create", "--dry-run=server", "--request-timeout=1s", "-f", "-").With(stuck).Fail(c)
+	})
 	p := newPlane(t, api, "a").boot(inline(t, "app", stuck+configMap("overtakes", "a: x")))
 	p.expectData("overtakes", data("a=x"))
 	p.configure(inline(t, "app", stuck+configMap("overtakes", "a: z")))
@@ -317,7 +321,7 @@ func disagreement(t *testing.T, api *bareapi.Server) {
 func deadControlPlane(t *testing.T, api *bareapi.Server) {
 	old := inline(t, "app", configMap("stale", "a: x")+configMap("obsolete", "a: x"), "lone", configMap("lone", "a: x"))
 	a, b := newPlane(t, api, "a"), newPlane(t, api, "b")
-	a.timing.Silence, b.timing.Silence = 2*time.Second, 2*time.Second
+	a.timing.Silence, b.timing.Silence = 3*time.Second, 3*time.Second
 	b.boot(old).settle()
 	a.boot(inline(t, "app", configMap("stale", "a: x")+configMap("obsolete", "a: x"))).settle()
 	a.configure(inline(t, "app", configMap("stale", "a: z")))
