@@ -8,6 +8,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
 )
 
+const controlPlanesNamespace = "cluster-controlplanes"
+
 // Discovery. Members, which include this node, are named as their Nodes are, and
 // exist only while discovery is on.
 var (
@@ -15,6 +17,10 @@ var (
 	RawAffiliates = manyIn(cluster.RawNamespaceName, cluster.NewAffiliate)
 	Affiliates    = manyIn(cluster.NamespaceName, cluster.NewAffiliate)
 	Members       = manyIn(cluster.NamespaceName, cluster.NewMember)
+
+	// ControlPlaneMembers repeats those of the Members that are control planes, so
+	// that what needs only them does not list thousands of workers at each change.
+	ControlPlaneMembers = manyIn(controlPlanesNamespace, cluster.NewMember)
 
 	// MembersLoaded is reached once the last known members are in the state.
 	MembersLoaded = milestones.ID("members-loaded")

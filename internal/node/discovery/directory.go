@@ -155,10 +155,13 @@ func (d *directory) publish(w resources.Writer) {
 
 	controlPlanesChanged := false
 	for name := range names {
-		before := d.controlPlanes[name]
-		delete(d.controlPlanes, name)
+		before, was := d.controlPlanes[name]
 		if member := d.publishMember(w, name); member != nil && member.MachineType.IsControlPlane() {
 			d.controlPlanes[name] = member.Addresses
+			resources.ControlPlaneMembers.ID(name).Put(w, *member)
+		} else if was {
+			delete(d.controlPlanes, name)
+			resources.ControlPlaneMembers.ID(name).Remove(w)
 		}
 		controlPlanesChanged = controlPlanesChanged || !slices.Equal(before, d.controlPlanes[name])
 	}
@@ -202,7 +205,7 @@ func (d *directory) publishAffiliate(w resources.Writer, id string) *cluster.Aff
 
 // publishMember gives a name to this node, else to the one that Kubernetes knows
 // by it, else to the newest: a reinstalled host leaves a record at the service.
-func (d *directory) publishMember(w resources.Writer, name string) *cluster.AffiliateSpec {
+func (d *directory) publishMember(w resources.Writer, name string) *cluster.MemberSpec {
 	ids, diagnostic := d.byName[name], resources.Diagnostics.ID("node-name-taken-"+name)
 	if len(ids) == 0 {
 		resources.Members.ID(name).Remove(w)
@@ -219,16 +222,17 @@ func (d *directory) publishMember(w resources.Writer, name string) *cluster.Affi
 		return []uint64{has(fromSelf), has(fromKubernetes), d.byID[id][0].arrival}
 	}
 	a := d.merged(slices.MaxFunc(ids, func(x, y string) int { return slices.Compare(rank(x), rank(y)) }))
-	resources.Members.ID(name).Put(w, cluster.MemberSpec{
+	member := cluster.MemberSpec{
 		NodeID: a.NodeID, Addresses: a.Addresses, Hostname: a.Hostname, MachineType: a.MachineType, OperatingSystem: a.OperatingSystem, ControlPlane: a.ControlPlane,
-	})
+	}
+	resources.Members.ID(name).Put(w, member)
 
 	if rivals := d.rivals(*a, ids); len(rivals) > 0 {
 		diagnostic.Put(w, runtime.DiagnosticSpec{Message: fmt.Sprintf("another host is also called %s; give one of the two another name", name), Details: rivals})
 	} else {
 		diagnostic.Remove(w)
 	}
-	return a
+	return &member
 }
 
 // rivals describes the other hosts that use this node's name. A record with one

@@ -118,6 +118,8 @@ func TestPull(t *testing.T) {
 	assert.Equal(t, []string{"k8s/one", "k8s/two"}, ids(resources.RawAffiliates.List(a)))
 	a.Eventually(func(t *assert.CollectT) { assert.Equal(t, []string{"192.0.2.1"}, resources.ControlPlaneHosts(a)) })
 
+	assert.Equal(t, []string{"cp"}, ids(resources.ControlPlaneMembers.List(a)))
+
 	// A copied ID takes nothing from the Node that had it first.
 	a.nodes.Set(nodeObject("copy", "two", "192.0.2.66"))
 	a.expectDiagnostics("node-annotations-cp", "node-id-shared-two")
@@ -130,6 +132,7 @@ func TestPull(t *testing.T) {
 	a.expectMembers("node-1")
 	a.expectDiagnostics()
 	a.Eventually(func(t *assert.CollectT) { assert.Empty(t, resources.ControlPlaneHosts(a)) })
+	assert.Empty(t, resources.ControlPlaneMembers.List(a))
 	node.Discovery.Kubernetes = true
 	a.SetNode(node)
 	a.expectMembers("node-1", "cp", "copy")

@@ -67,9 +67,11 @@ func membersController(disk *store.Store, nodes *kube.Nodes, inbox *inbox, now f
 		directory: newDirectory(), unlisted: map[string]bool{}, malformed: map[string]bool{},
 	}
 	return reconcile.Controller{
-		Name:        "members",
-		Inputs:      resources.NodeAnd(resources.LocalAffiliate),
-		Outputs:     []resources.Ref{resources.RawAffiliates, resources.Affiliates, resources.Members, resources.Endpoints, resources.Diagnostics, resources.MembersLoaded},
+		Name:   "members",
+		Inputs: resources.NodeAnd(resources.LocalAffiliate),
+		Outputs: []resources.Ref{
+			resources.RawAffiliates, resources.Affiliates, resources.Members, resources.ControlPlaneMembers, resources.Endpoints, resources.Diagnostics, resources.MembersLoaded,
+		},
 		Incremental: true,
 		Reconcile:   m.reconcile,
 	}

@@ -45,6 +45,7 @@ func TestDiscoveryAndMesh(t *testing.T) {
 		{"rules and routes are put back", c.repair},
 		{"an impostor gets no traffic", c.impostor},
 		{"the mesh returns after a partition", c.partition},
+		{"the link outlasts the agent", c.agentKilled},
 		{"the mesh returns after a power cut", c.powerCut},
 		{"turning the mesh off leaves nothing", c.meshOff},
 		{"our own service lists every member", func(t *testing.T) { c.serviceRegistry(t, service) }},

@@ -186,15 +186,28 @@ func (c *cluster) partition(t *testing.T) {
 	c.expectPeers(t, 2, c.IPs...)
 }
 
+// agentKilled matters where the agent itself carries the packets.
+func (c *cluster) agentKilled(t *testing.T) {
+	const link = "cat /sys/class/net/kubespan/ifindex"
+	ip := c.IPs[2]
+	before := c.shell(t, ip, link)
+	// The agent holds this file open, and no other process of the node does.
+	c.shell(t, ip, `kill -9 "$(find /proc/[0-9]*/fd -lname /run/thole/agent.lock 2>/dev/null | cut -d/ -f3)"`)
+	assert.False(t, c.readable(t))
+	c.expectPeers(t, 2, c.IPs...)
+	assert.Equal(t, before, c.shell(t, ip, link))
+}
+
 func (c *cluster) powerCut(t *testing.T) {
 	require.NoError(t, c.Stop(t.Context(), localcluster.StopOptions{Kill: true}))
-	workers := c.IPs[1:]
+	workers, began := c.IPs[1:], time.Now()
 	require.NoError(t, c.Start(t.Context(), localcluster.StartOptions{Nodes: []netip.Addr{netip.MustParseAddr(workers[0]), netip.MustParseAddr(workers[1])}}))
 	// There is no API server, so these come from the disk.
 	c.expectMembers(t, workers...)
 	c.expectPeers(t, 1, workers...)
+	t.Logf("the workers found each other after %s", time.Since(began))
 
-	require.NoError(t, c.Start(t.Context(), localcluster.StartOptions{}))
+	require.NoError(t, c.Start(t.Context(), localcluster.StartOptions{Progress: func(event localcluster.Event) { t.Log(time.Since(began), event) }}))
 	c.expectPeers(t, 2, c.IPs...)
 	assert.False(t, c.readable(t))
 }
