@@ -1,0 +1,240 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/talos/pkg/machinery/api/common"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/block"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/network"
+
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	// headStart is how long an address has to itself before the next is tried too.
+	headStart = 500 * time.Millisecond
+	logLines  = 5
+	logWidth  = 400
+)
+
+var errEmptyReply = errors.New("the reply is empty")
+
+func get[S any](ctx context.Context, talos *client.Client, handle resources.Single[S]) (*S, error) {
+	res, err := talos.COSI.Get(ctx, handle.Pointer())
+	if err != nil {
+		return nil, err
+	}
+	if spec := resources.SpecOf[S](res); spec != nil {
+		return spec, nil
+	}
+	return nil, fmt.Errorf("cannot decode %s", res.Metadata())
+}
+
+func list[S any](ctx context.Context, talos *client.Client, kind resources.Kind[S]) ([]resources.Item[S], error) {
+	found, err := talos.COSI.List(ctx, kind.Pointer())
+	var items []resources.Item[S]
+	for _, res := range found.Items {
+		spec := resources.SpecOf[S](res)
+		if spec == nil {
+			return nil, fmt.Errorf("cannot decode %s", res.Metadata())
+		}
+		items = append(items, resources.Item[S]{ID: res.Metadata().ID(), Spec: spec})
+	}
+	return items, err
+}
+
+// only returns the message of a reply from one node. It may be nil, which getters allow.
+func only[M any](messages []*M) *M {
+	if len(messages) == 0 {
+		return nil
+	}
+	return messages[0]
+}
+
+func together(work ...func()) {
+	var group sync.WaitGroup
+	for _, f := range work {
+		group.Go(f)
+	}
+	group.Wait()
+}
+
+// reach finds an address at which the node answers, preferring the earlier ones.
+func (n *node) reach(ctx context.Context, talos *client.Client) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type answer struct {
+		index   int
+		version *machine.Version
+		err     error
+	}
+	replies, attempts := make(chan answer, len(n.Addresses)), make([]string, len(n.Addresses))
+	for started, failed := 0, 0; failed < len(n.Addresses); {
+		var next <-chan time.Time
+		if started < len(n.Addresses) {
+			go func(index int, addr netip.Addr) {
+				ctx, cancel := context.WithTimeout(client.WithNode(ctx, addr.String()), callTimeout)
+				defer cancel()
+				reply, err := talos.Version(ctx)
+				replies <- answer{index, only(reply.GetMessages()), err}
+			}(started, n.Addresses[started])
+			started, next = started+1, time.After(headStart)
+		}
+		select {
+		case <-next:
+		case a := <-replies:
+			if a.err == nil {
+				n.target, n.inContainer = n.Addresses[a.index].String(), a.version.GetPlatform().GetMode() == "container"
+				return
+			}
+			attempts[a.index] = fmt.Sprintf("tried %s: %s", n.Addresses[a.index], oneLine(message(a.err)))
+			failed++
+		}
+	}
+	n.attempts = attempts
+}
+
+// read asks a node everything that the checks need.
+func (n *node) read(ctx context.Context, talos *client.Client) {
+	if n.reach(ctx, talos); n.target == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(client.WithNode(ctx, n.target), callTimeout)
+	defer cancel()
+	together(
+		func() { n.readIdentity(ctx, talos) },
+		func() { n.readSizes(ctx, talos) },
+		func() { n.readControlPlane(ctx, talos) },
+		func() { n.status.set(get(ctx, talos, resources.MachineStatus)) },
+		func() { n.diagnostics.set(list(ctx, talos, resources.Diagnostics)) },
+		func() { n.waits, _ = list(ctx, talos, resources.Waits) },
+		func() {
+			reply, err := talos.ServiceList(ctx)
+			n.services.set(only(reply.GetMessages()).GetServices(), err)
+		},
+	)
+}
+
+// readIdentity adds to what is known of the node, so it can do without an answer.
+func (n *node) readIdentity(ctx context.Context, talos *client.Client) {
+	if name, err := get(ctx, talos, resources.Nodename); err == nil {
+		n.Name, n.unregistered = name.Nodename, name.SkipNodeRegistration
+	}
+	if own, err := get(ctx, talos, resources.NodeAddresses.ID(network.NodeAddressCurrentID)); err == nil {
+		n.Addresses = union(n.Addresses, own.IPs()...)
+	}
+}
+
+func (n *node) readSizes(ctx context.Context, talos *client.Client) {
+	if n.inContainer {
+		return
+	}
+	reply, err := talos.Memory(ctx)
+	n.memory.set(only(reply.GetMessages()).GetMeminfo().GetMemtotal()<<10, err)
+
+	volume, err := safe.StateGetByID[*block.VolumeStatus](ctx, talos.COSI, constants.EphemeralPartitionLabel)
+	if n.disk.err = err; err == nil {
+		n.disk.value = volume.TypedSpec().Size
+	}
+}
+
+func (n *node) readControlPlane(ctx context.Context, talos *client.Client) {
+	if !n.ControlPlane {
+		return
+	}
+	together(
+		func() { n.etcdMembers.set(etcdMembers(ctx, talos)) },
+		func() { n.staticPods.set(list(ctx, talos, resources.StaticPodStatuses)) },
+		func() { n.containers.set(containers(ctx, talos)) },
+		func() { n.readSwitches(ctx, talos) },
+	)
+}
+
+// readSwitches finds what the config turns off. What cannot be read counts as on.
+func (n *node) readSwitches(ctx context.Context, talos *client.Client) {
+	n.disabled, n.pending = map[string]bool{}, map[string]bool{}
+	if config, err := get(ctx, talos, resources.ControllerManagerConfig); err == nil {
+		n.disabled[k8s.ControllerManagerID] = !config.Enabled
+	}
+	if config, err := get(ctx, talos, resources.SchedulerConfig); err == nil {
+		n.disabled[k8s.SchedulerID] = !config.Enabled
+	}
+	config, err := get(ctx, talos, resources.BootstrapManifestsConfig)
+	if err != nil {
+		return
+	}
+	n.disabled[proxyApp], n.disabled[dnsApp] = !config.ProxyEnabled, !config.CoreDNSEnabled
+	var applied string
+	if status, err := get(ctx, talos, resources.ManifestStatus); err == nil {
+		applied = strings.Join(status.ManifestsApplied, " ")
+	}
+	n.pending[proxyApp], n.pending[dnsApp] = !strings.Contains(applied, "kube-proxy"), !strings.Contains(applied, "core-dns")
+}
+
+func etcdMembers(ctx context.Context, talos *client.Client) ([]*machine.EtcdMember, error) {
+	reply, err := talos.EtcdMemberList(ctx, &machine.EtcdMemberListRequest{QueryLocal: true})
+	members := only(reply.GetMessages()).GetMembers()
+	if err == nil && len(members) == 0 {
+		err = errEmptyReply
+	}
+	return members, err
+}
+
+func containers(ctx context.Context, talos *client.Client) ([]*machine.ContainerInfo, error) {
+	reply, err := talos.Containers(ctx, constants.K8sContainerdNamespace, common.ContainerDriver_CRI)
+	return only(reply.GetMessages()).GetContainers(), err
+}
+
+// logSource is the log of a service, or of a pod's container, on a node.
+type logSource struct{ target, service, pod, container string }
+
+// runtimePrefix is what the container runtime puts before each line.
+var runtimePrefix = regexp.MustCompile(`^\S+ std(out|err) [FP] `)
+
+// tail returns the log's last lines, or none: it only adds to a finding.
+func (l logSource) tail(ctx context.Context, talos *client.Client) []string {
+	ctx, cancel := context.WithTimeout(client.WithNode(ctx, l.target), callTimeout)
+	defer cancel()
+	namespace, driver, id := constants.SystemContainerdNamespace, common.ContainerDriver_CONTAINERD, l.service
+	if l.pod != "" {
+		all, _ := containers(ctx, talos)
+		runs := containersOf(all, l.pod, l.container)
+		if len(runs) == 0 {
+			return nil
+		}
+		// A run that has ended says why; its successor has only begun.
+		namespace, driver, id = constants.K8sContainerdNamespace, common.ContainerDriver_CRI, runs[max(slices.IndexFunc(runs, hasExited), 0)].GetId()
+	}
+	stream, err := talos.Logs(ctx, namespace, driver, id, false, logLines)
+	if err != nil {
+		return nil
+	}
+	reader, err := client.ReadStream(stream)
+	if err != nil {
+		return nil
+	}
+	defer reader.Close() //nolint:errcheck // It is only read.
+	text, _ := io.ReadAll(io.LimitReader(reader, 1<<20))
+
+	var lines []string
+	for line := range strings.Lines(string(text)) {
+		if line = oneLine(runtimePrefix.ReplaceAllString(line, "")); line != "" {
+			lines = append(lines, "log: "+strings.ToValidUTF8(line[:min(len(line), logWidth)], ""))
+		}
+	}
+	return lines
+}

@@ -1,0 +1,109 @@
+// Package health runs Talos's sixteen cluster checks, and says why one fails.
+//
+// A round reads the whole cluster at once into a snapshot, and pure functions
+// judge it. So a cluster is healthy only if every check passes at the same
+// moment, and a finding can be held back by the one that it follows from, which
+// checks that run one after another cannot do. Between rounds it waits on watches.
+//
+// It only reads, and only through the public Talos and Kubernetes APIs: it works
+// on Talos too, and can do nothing that its credentials cannot.
+package health
+
+import (
+	"net/netip"
+	"strings"
+)
+
+// Status is the verdict on a cluster.
+type Status string
+
+// A cluster is unreachable if no endpoint accepts a call.
+const (
+	Healthy     Status = "healthy"
+	Unhealthy   Status = "unhealthy"
+	Unreachable Status = "unreachable"
+)
+
+// State is the verdict of one check.
+type State string
+
+// A check is held if all that is wrong with it follows from another's failure.
+const (
+	OK      State = "ok"
+	Skipped State = "skipped"
+	Failed  State = "failed"
+	Held    State = "held"
+)
+
+// Report is the outcome of a round. Scripts depend on its JSON keys.
+type Report struct {
+	Status Status `json:"status"`
+	// Problems has the root cause first.
+	Problems []Problem `json:"problems"`
+	// Checks are in Talos's order.
+	Checks []Result `json:"checks"`
+	Nodes  []Node   `json:"nodes"`
+
+	// Denied says that all that is wrong is the caller's role.
+	Denied bool `json:"-"`
+}
+
+// Node is a machine that is expected to be in the cluster.
+type Node struct {
+	Name         string `json:"name,omitempty"`
+	ControlPlane bool   `json:"controlPlane"`
+	// Addresses are in the order in which they are tried.
+	Addresses []netip.Addr `json:"addresses"`
+}
+
+func (n Node) String() string {
+	switch {
+	case len(n.Addresses) == 0:
+		return n.Name
+	case n.Name == "":
+		return n.Addresses[0].String()
+	default:
+		return n.Name + " (" + n.Addresses[0].String() + ")"
+	}
+}
+
+// Result is the outcome of one check.
+type Result struct {
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	State       State  `json:"state"`
+	// Reason is the root cause of a check that failed or is held, or what was skipped.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Problem is something that is wrong, and does not follow from anything else.
+type Problem struct {
+	Check   string   `json:"check"`
+	Node    string   `json:"node,omitempty"`
+	Cause   string   `json:"cause"`
+	Details []string `json:"details,omitempty"`
+	Next    string   `json:"next"`
+
+	log logSource
+}
+
+// Headline is the node and the cause, on one line.
+func (p Problem) Headline() string {
+	if p.Node == "" {
+		return p.Cause
+	}
+	return p.Node + ": " + p.Cause
+}
+
+func (p Problem) String() string {
+	return strings.Join(append([]string{p.Headline()}, p.Details...), "\n    ") + "\n  next: " + p.Next
+}
+
+// Explain returns every problem in full.
+func (r Report) Explain() string {
+	var texts []string
+	for _, problem := range r.Problems {
+		texts = append(texts, problem.String())
+	}
+	return strings.Join(texts, "\n")
+}

@@ -1,0 +1,142 @@
+package health
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// reading is an answer, or why there is none.
+type reading[T any] struct {
+	value T
+	err   error
+}
+
+func (r *reading[T]) set(value T, err error) { r.value, r.err = value, err }
+
+// snapshot is all that a round has read.
+type snapshot struct {
+	nodes []*node
+	kube  kubeState
+}
+
+// node is what one machine has said of itself.
+type node struct {
+	Node
+	// target is the address that answered; if none did, attempts says why.
+	target   string
+	attempts []string
+	// object is its Kubernetes Node, if it has one.
+	object *corev1.Node
+
+	inContainer, unregistered bool
+	services                  reading[[]*machine.ServiceInfo]
+	memory, disk              reading[uint64]
+	status                    reading[*runtime.MachineStatusSpec]
+	diagnostics               reading[[]resources.Item[runtime.DiagnosticSpec]]
+	// waits only explain, and Talos has none.
+	waits []resources.Item[resources.Wait]
+
+	// Only control planes are asked for the rest.
+	etcdMembers reading[[]*machine.EtcdMember]
+	staticPods  reading[[]resources.Item[k8s.StaticPodStatusSpec]]
+	containers  reading[[]*machine.ContainerInfo]
+	// disabled has the components and add-ons that its config turns off, and
+	// pending the add-ons that it has yet to create.
+	disabled, pending map[string]bool
+}
+
+// kubeState is what Kubernetes has said. With an error the rest is empty.
+type kubeState struct {
+	err    error
+	server string
+	nodes  corev1.NodeList
+	pods   corev1.PodList
+	proxy  *appsv1.DaemonSet
+	dns    *appsv1.Deployment
+}
+
+func (s *snapshot) controlPlanes() []*node {
+	return slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return !n.ControlPlane })
+}
+
+// owner returns the machine of a Kubernetes Node, or nil.
+func (s *snapshot) owner(name string) *node {
+	for _, n := range s.nodes {
+		if n.object != nil && n.object.Name == name {
+			return n
+		}
+	}
+	return nil
+}
+
+// pair gives each machine the Node that shares an address with it, one to one.
+// Names settle it where a stale Node still has the address.
+func (s *snapshot) pair() {
+	for _, byName := range []bool{true, false} {
+		for i := range s.kube.nodes.Items {
+			object := &s.kube.nodes.Items[i]
+			for _, n := range s.nodes {
+				if n.object == nil && (!byName || n.Name == object.Name) && overlap(n.Addresses, addressesOf(object)) && s.owner(object.Name) == nil {
+					n.object = object
+				}
+			}
+		}
+	}
+}
+
+// wait returns the reason of the node's first Wait whose ID has the word.
+func (n *node) wait(word string) string {
+	for _, wait := range n.waits {
+		if strings.Contains(wait.ID, word) {
+			return wait.Spec.Reason
+		}
+	}
+	return ""
+}
+
+// failures returns the errors that the node's controllers are retrying, root cause first.
+func (n *node) failures() []string {
+	var reasons []string
+	for _, wait := range n.waits {
+		if wait.Spec.Failing && len(reasons) < 3 {
+			reasons = append(reasons, "the node says: "+oneLine(wait.Spec.Reason))
+		}
+	}
+	return reasons
+}
+
+// addressesOf returns a Node's internal addresses, then its external ones.
+func addressesOf(object *corev1.Node) []netip.Addr {
+	var addresses []netip.Addr
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, address := range object.Status.Addresses {
+			if addr, err := netip.ParseAddr(address.Address); err == nil && address.Type == kind {
+				addresses = union(addresses, addr)
+			}
+		}
+	}
+	return addresses
+}
+
+func overlap[T comparable](a, b []T) bool {
+	return slices.ContainsFunc(a, func(item T) bool { return slices.Contains(b, item) })
+}
+
+func union(first []netip.Addr, more ...netip.Addr) []netip.Addr {
+	all := slices.Clone(first)
+	for _, addr := range more {
+		if addr = addr.Unmap(); !slices.Contains(all, addr) {
+			all = append(all, addr)
+		}
+	}
+	return all
+}
