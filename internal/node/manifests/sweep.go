@@ -111,6 +111,8 @@ type step struct {
 	entry
 	// wanted is nil if the object is only in the inventory.
 	wanted config.Object
+	// unordered lets the next step begin at once.
+	unordered bool
 }
 
 // steps starts with the built-in objects, which the cluster's start waits for and
@@ -122,7 +124,7 @@ func steps(set resources.ManifestSet, entries []entry) []step {
 		next, stage := step{entry: entryOf(wanted), wanted: wanted.Object}, 3
 		switch {
 		case wanted.Builtin:
-			stage = 0
+			stage, next.unordered = 0, true
 		case next.groupKind() == namespaceKind:
 			stage = 1
 		case next.groupKind() == crdKind:
@@ -163,6 +165,9 @@ func (s *sweeper) each(all []step, take func(step) outcome) map[ref]outcome {
 			record(next.ref, take(next))
 			return nil
 		})
+		if next.unordered {
+			continue
+		}
 		select {
 		case <-done:
 		case <-time.After(overtakeAfter):

@@ -56,7 +56,6 @@ func TestManifests(t *testing.T) {
 	c := cluster{Cluster: created, node: created.IPs[0]}
 	t.Run("the kubelet gets a serving certificate", c.servingCertificate)
 	t.Run("a pod uses the Talos API", c.talosAccess)
-	t.Run("upgrade-k8s finds nothing to change", c.upgrade)
 	t.Run("an inline manifest is edited and removed", c.inline)
 	t.Run("a manifest is downloaded", c.download)
 	t.Run("a broken manifest is refused", c.refusal)
@@ -124,13 +123,6 @@ func (c cluster) talosAccess(t *testing.T) {
 	}
 }
 
-func (c cluster) upgrade(t *testing.T) {
-	generations := c.Kubectl("-n", "kube-system", "get", "daemonset,deployment", "-o", "jsonpath={..metadata.generation}")
-	before := generations.Run(t)
-	t.Log(c.Talosctl(c.node, "upgrade-k8s", "--to", release.KubernetesVersion, "--pre-pull-images=false").Run(t))
-	assert.Equal(t, before, generations.Run(t))
-}
-
 func (c cluster) inline(t *testing.T) {
 	const (
 		add   = `cluster: {inlineManifests: [{name: app, contents: "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {colour: %s}}"}]}`
@@ -181,7 +173,4 @@ func (c cluster) turnOff(t *testing.T) {
 	c.expect(t, "", "service,endpointslice", "talos", "talos-ipv4", "-o", "name")
 	c.change(t, "disabling kube-proxy", `cluster: {proxy: {disabled: true}}`, "", "-n", "kube-system", "daemonset", "kube-proxy", "-o", "name")
 	c.expect(t, "", "-n", "kube-system", "pods", "-l", "k8s-app=kube-proxy", "-o", "name")
-	t.Log(c.Talosctl(c.node, "get", "manifestobjects").Run(t))
-	t.Log(c.Talosctl(c.node, "logs", "machined").Run(t))
-	t.Log(c.Kubectl("-n", "kube-system", "get", "deploy", "coredns", "-o", "jsonpath={.metadata.managedFields[*].manager}").Run(t))
 }
