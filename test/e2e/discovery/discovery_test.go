@@ -38,15 +38,16 @@ func TestDiscoveryAndMesh(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"the Kubernetes registry lists every member", c.kubernetesRegistry},
-		{"a Node that is deleted leaves the lists", c.deletedNode},
 		{"without the mesh pods talk in clear", c.inClear},
 		{"the mesh comes up node by node under a strict path filter", c.meshOn},
 		{"pods get the mesh's MTU", c.podMTU},
 		{"rules and routes are put back", c.repair},
-		{"an impostor gets no traffic", c.impostor},
 		{"the mesh returns after a partition", c.partition},
 		{"the link outlasts the agent", c.agentKilled},
 		{"the mesh returns after a power cut", c.powerCut},
+		// These two leave kube-proxy pods that a start of the cluster would wait for.
+		{"a Node that is deleted leaves the lists", c.deletedNode},
+		{"an impostor gets no traffic", c.impostor},
 		{"turning the mesh off leaves nothing", c.meshOff},
 		{"our own service lists every member", func(t *testing.T) { c.serviceRegistry(t, service) }},
 		{"a node behind NAT joins", c.behindNAT},

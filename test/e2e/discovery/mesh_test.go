@@ -207,7 +207,7 @@ func (c *cluster) powerCut(t *testing.T) {
 	c.expectPeers(t, 1, workers...)
 	t.Logf("the workers found each other after %s", time.Since(began))
 
-	require.NoError(t, c.Start(t.Context(), localcluster.StartOptions{Progress: func(event localcluster.Event) { t.Log(time.Since(began), event) }}))
+	require.NoError(t, c.Start(t.Context(), localcluster.StartOptions{}))
 	c.expectPeers(t, 2, c.IPs...)
 	assert.False(t, c.readable(t))
 }
