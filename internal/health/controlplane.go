@@ -76,7 +76,7 @@ func judgeStaticPod(n *node, name string, apiDown bool, v *verdict) bool {
 	if name == k8s.APIServerID {
 		wait = cmp.Or(n.wait("api-server"), wait)
 		// One that keeps crashing is up for a moment now and then.
-		running = running && (!apiDown || len(runs) < 2 || wait == "" && trouble == "")
+		running = running && (!apiDown || len(runs) < 2 || wait+trouble+n.diagnosis(name) == "")
 	}
 	if reported && running {
 		return true
@@ -85,7 +85,7 @@ func judgeStaticPod(n *node, name string, apiDown bool, v *verdict) bool {
 	f := v.fail(n, talosctl(n, "get staticpodstatus"), "%s has not started: %s", name, cmp.Or(trouble, wait, "the kubelet does not report it yet"))
 	f.Details = n.failures()
 	if slices.ContainsFunc(runs, hasExited) {
-		f.Cause = oneLine(fmt.Sprintf("%s is crashing: %s", name, cmp.Or(trouble, wait, "its container has exited")))
+		f.Cause = oneLine(fmt.Sprintf("%s is crashing: %s", name, cmp.Or(strings.TrimPrefix(n.diagnosis(name), name+" "), trouble, wait, "its container has exited")))
 		f.Next, f.log = talosctl(n, "logs -k "+path+":"+name), logSource{target: n.target, pod: path, container: name}
 	}
 	return false

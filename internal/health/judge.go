@@ -36,13 +36,13 @@ const needsKubernetes = "apid etcd kubelet static-pods"
 // checks has causes before their effects, which is the order of a report's problems.
 var checks = []check{
 	{"apid", "apid to be ready", 4, UntilEtcd, "", judgeAPID},
-	{"diagnostics", "no diagnostics", 7, UntilNodes, "apid", judgeDiagnostics},
 	{"etcd", "etcd to be healthy", 1, UntilEtcd, "apid", judgeEtcd},
 	{"etcd-consistent", "etcd members to be consistent across nodes", 2, UntilEtcd, "apid etcd", judgeEtcdConsistent},
 	{"etcd-members", "etcd members to be control plane nodes", 3, UntilEtcd, "apid etcd etcd-consistent", judgeEtcdMembers},
 	{"kubelet", "kubelet to be healthy", 8, UntilAPI, "apid", judgeKubelet},
 	{"boot", "all nodes to finish boot sequence", 9, UntilNodes, "apid etcd kubelet", judgeBoot},
 	{"static-pods", "all control plane static pods to be running", 11, UntilAPI, "apid etcd kubelet", judgeStaticPods},
+	{"diagnostics", "no diagnostics", 7, UntilNodes, needsKubernetes, judgeDiagnostics},
 	{"nodes-report", "all k8s nodes to report", 10, UntilNodes, needsKubernetes, withKubernetes(judgeReport)},
 	{"components", "all control plane components to be ready", 12, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeComponents)},
 	{"nodes-ready", "all k8s nodes to report ready", 13, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeReady)},
@@ -125,6 +125,7 @@ func judge(s *snapshot, until Until) Report {
 			if i := slices.IndexFunc(earlier, func(cause *finding) bool { return c.explains(cause, f) }); i >= 0 {
 				state, f.root = Held, earlier[i].root
 			} else {
+				f.Details = slices.DeleteFunc(f.Details, func(detail string) bool { return strings.Contains(f.Cause, strings.TrimPrefix(detail, nodeSays)) })
 				report.Denied = f.noAPI && denied(s.kube.err) && len(report.Problems) == 0
 				report.Status, report.Problems = Unhealthy, append(report.Problems, f.Problem)
 			}

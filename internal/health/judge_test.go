@@ -189,6 +189,16 @@ func TestEachFaultIsNamedOnceAndHoldsBackWhatFollows(t *testing.T) {
 			},
 			problems: []string{"n2 (192.0.2.12): rolled back"},
 		},
+		"a diagnostic that repeats a crash, and one that does not": {
+			fault: func(s *snapshot) {
+				s.nodes[0].containers.value[2].Status = "CONTAINER_EXITED"
+				s.nodes[0].diagnostics.value = []resources.Item[runtime.DiagnosticSpec]{
+					{ID: "kube-scheduler-crashed", Spec: &runtime.DiagnosticSpec{Message: "kube-scheduler ended with status 2"}},
+					{ID: "x", Spec: &runtime.DiagnosticSpec{Message: "rolled back"}},
+				}
+			},
+			problems: []string{"kube-scheduler is crashing: ended with status 2", "rolled back"},
+		},
 		"still booting": {fault: func(s *snapshot) { s.nodes[2].status.value.Stage = runtime.MachineStageBooting }, problems: []string{`stage "booting"`}},
 		"too small": {
 			fault: func(s *snapshot) {

@@ -39,6 +39,10 @@ func judgeDiagnostics(s *snapshot, v *verdict) {
 		} else if v.has(n, "diagnostics", n.diagnostics.err) {
 			for _, diagnostic := range n.diagnostics.value {
 				f := v.fail(n, talosctl(n, "get diagnostics "+diagnostic.ID+" -o yaml"), "%s", diagnostic.Spec.Message)
+				// Only a component's crash is known to follow from, or repeat, another finding.
+				if !strings.HasSuffix(diagnostic.ID, "-crashed") {
+					f.exposedTo = nil
+				}
 				for _, detail := range diagnostic.Spec.Details {
 					f.Details = append(f.Details, oneLine(detail))
 				}
@@ -93,7 +97,7 @@ func judgeService(n *node, id string, v *verdict) *finding {
 	var f *finding
 	switch last, next := events[len(events)-1], talosctl(n, "logs "+id); {
 	case last.GetState() == "Preparing":
-		f = v.fail(n, talosctl(n, "service "+id), "%s has not started: %s", id, last.GetMsg())
+		f = v.fail(n, talosctl(n, "service "+id), "%s has not started: %s", id, cmp.Or(n.diagnosis(id), last.GetMsg()))
 		f.Details = n.failures()
 		return f
 	case last.GetState() != "Running":

@@ -103,12 +103,24 @@ func (n *node) wait(word string) string {
 	return ""
 }
 
+// diagnosis returns the message of the node's first Diagnostic about a service.
+func (n *node) diagnosis(service string) string {
+	for _, diagnostic := range n.diagnostics.value {
+		if strings.HasPrefix(diagnostic.ID, service+"-") {
+			return diagnostic.Spec.Message
+		}
+	}
+	return ""
+}
+
+const nodeSays = "the node says: "
+
 // failures returns the errors that the node's controllers are retrying, root cause first.
 func (n *node) failures() []string {
 	var reasons []string
 	for _, wait := range n.waits {
 		if wait.Spec.Failing && len(reasons) < 3 {
-			reasons = append(reasons, "the node says: "+oneLine(wait.Spec.Reason))
+			reasons = append(reasons, nodeSays+oneLine(wait.Spec.Reason))
 		}
 	}
 	return reasons

@@ -3,17 +3,20 @@
 package health
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	talosconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
@@ -28,21 +31,27 @@ import (
 
 // attach makes the cluster its own management cluster.
 func (c cluster) attach(t *testing.T) {
-	for _, version := range []string{"v1alpha3", "v1beta1", "v1beta2"} {
+	for _, version := range coreVersions {
 		t.Run("own CRDs, "+version, func(t *testing.T) {
-			c.attachWith(t, version, c.Kubectl("create", "-f", "-", "-o", "name").With(ownCRDs(c.describe(t, version, true).Objects())))
+			c.Kubectl("apply", "-f", "-").With(ownCRDs(c.describe(t, version, "", true).Objects())).Run(t)
+			c.attachIn(t, version, version)
 		})
 	}
+	t.Run("the command", c.attachCommand)
 	t.Run("upstream CRDs", func(t *testing.T) {
 		dir := harness.Root("../shared/capi-crds")
 		if _, err := os.Stat(dir); err != nil {
 			t.Skip("the upstream CRDs are not beside the repository")
 		}
-		c.attachWith(t, "v1beta2", c.Kubectl("create", "-f", dir, "-o", "name"))
+		c.Kubectl("delete", "crd", "--all").Run(t)
+		c.Kubectl("create", "--validate=false", "-f", dir).Run(t)
+		c.attachIn(t, "v1beta2", "upstream")
 	})
 }
 
-// ownCRDs returns the least CRD for each kind among the objects.
+var coreVersions = []string{"v1alpha3", "v1beta1", "v1beta2"}
+
+// ownCRDs returns the least CRD for each kind among the objects. It serves only their version.
 func ownCRDs(objects []*unstructured.Unstructured) (text string) {
 	seen := map[string]bool{}
 	for _, object := range objects {
@@ -52,6 +61,10 @@ func ownCRDs(objects []*unstructured.Unstructured) (text string) {
 		}
 		if !seen[kind.Kind] {
 			seen[kind.Kind] = true
+			versions := []string{kind.Version}
+			if kind.Group == "cluster.x-k8s.io" {
+				versions = coreVersions
+			}
 			text += fmt.Sprintf(`---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -61,47 +74,49 @@ spec:
   scope: %[3]s
   names: {plural: %[1]s, kind: %[4]s}
   versions:
-    - {name: %[5]s, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`, capitest.Plural(object), kind.Group, scope, kind.Kind, kind.Version)
+`, capitest.Plural(object), kind.Group, scope, kind.Kind)
+			for i, version := range versions {
+				text += fmt.Sprintf("    - {name: %s, served: %t, storage: %t, subresources: {status: {}}, %s}\n", version, version == kind.Version, i == 0,
+					"schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}")
+			}
 		}
 	}
 	return text
 }
 
-func (c cluster) describe(t *testing.T, version string, sidero bool) capitest.Cluster {
+func (c cluster) describe(t *testing.T, version, namespace string, sidero bool) capitest.Cluster {
 	config, err := talosconfig.Open(c.Talosconfig())
 	require.NoError(t, err)
 	config.Contexts[config.Context].Endpoints = nil
 
-	described := capitest.Cluster{Version: version, Name: "managed", Sidero: sidero, ControlPlanes: []string{c.cp}, Workers: []string{c.worker}}
+	described := capitest.Cluster{Version: version, Namespace: namespace, Name: "managed", Sidero: sidero, ControlPlanes: []string{c.cp}, Workers: []string{c.worker}}
 	described.Talosconfig, err = config.Bytes()
 	require.NoError(t, err)
 	described.Kubeconfig, err = os.ReadFile(c.Kubeconfig())
 	require.NoError(t, err)
-	if described.Namespace = "neutral"; sidero {
-		described.Namespace = "sidero"
-	}
 	return described
 }
 
-func (c cluster) attachWith(t *testing.T, version string, createCRDs harness.Command) {
+func (c cluster) attachIn(t *testing.T, version, prefix string) {
 	config, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig())
 	require.NoError(t, err)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	management := kubernetes.NewForConfigOrDie(config)
 
-	defer c.Kubectl("delete", "crd", "--all").Run(t)
-	createCRDs.Run(t)
-	sidero, neutral := c.describe(t, version, true), c.describe(t, version, false)
+	sidero, neutral := c.describe(t, version, prefix+"-sidero", true), c.describe(t, version, prefix+"-neutral", false)
 	var objects []*unstructured.Unstructured
 	for _, described := range []capitest.Cluster{sidero, neutral} {
-		c.Kubectl("apply", "-f", "-").With("{apiVersion: v1, kind: Namespace, metadata: {name: " + described.Namespace + "}}").Run(t)
+		_, err := management.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: described.Namespace}}, metav1.CreateOptions{})
+		require.NoError(t, err)
 		objects = append(objects, described.Objects()...)
 	}
 	store(t, dynamic.NewForConfigOrDie(config), objects)
 
 	for _, namespace := range []string{sidero.Namespace, neutral.Namespace} {
-		managed, err := attach.Open(t.Context(), management, namespace, "managed", attach.Options{HealthTimeout: harness.Patience})
+		// Discovery follows a change of the CRDs a moment later.
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		managed, err := attach.Open(ctx, management, namespace, "managed", attach.Options{Wait: true, RetryInterval: time.Second})
+		cancel()
 		require.NoError(t, err)
 		assert.Equal(t, []netip.Addr{netip.MustParseAddr(c.cp)}, managed.ControlPlanes)
 		assert.Equal(t, []netip.Addr{netip.MustParseAddr(c.worker)}, managed.Workers)
@@ -114,7 +129,6 @@ func (c cluster) attachWith(t *testing.T, version string, createCRDs harness.Com
 		assert.NoError(t, err)
 		assert.NoError(t, managed.Close())
 	}
-	c.attachCommand(t)
 }
 
 // store writes objects all at once, as the server holds each write to a new CRD for two seconds.
@@ -139,7 +153,7 @@ func store(t *testing.T, client dynamic.Interface, objects []*unstructured.Unstr
 func (c cluster) attachCommand(t *testing.T) {
 	dir := t.TempDir()
 	talos, kube := filepath.Join(dir, "talosconfig"), filepath.Join(dir, "kubeconfig")
-	output := c.Command("thole", "attach", "managed", "-n", "sidero", "--health", "--write-talosconfig", talos, "--write-kubeconfig", kube).Run(t)
+	output := c.Command("thole", "attach", "managed", "-n", "v1beta2-sidero", "--health", "--write-talosconfig", talos, "--write-kubeconfig", kube).Run(t)
 	assert.Regexp(t, `cp-0 +controlplane +Running +`+c.cp+` +from Server uuid-cp-0 status.addresses`, output)
 	assert.Contains(t, output, "sidero/managed is healthy")
 

@@ -97,18 +97,29 @@ func (c cluster) look(t require.TestingT, args ...string) (report health.Report,
 }
 
 func (c cluster) wait(t *testing.T, args ...string) string {
-	return c.Command("thole", append([]string{"health", "--timeout", harness.Patience.String()}, args...)...).Run(t)
+	t.Helper()
+	stdout, waits, err := c.Command("thole", append([]string{"health", "--timeout", harness.Patience.String()}, args...)...).Outputs()
+	if waits != "" {
+		t.Log(waits)
+	}
+	require.NoError(t, err, stdout)
+	return stdout
 }
 
 // expectCause waits until the first problem is on the node, and matches the pattern.
 func (c cluster) expectCause(t *testing.T, node, pattern string, args ...string) (report health.Report) {
 	t.Helper()
+	logf, began, last := t.Logf, time.Now(), ""
 	harness.Eventually(t, func(t *assert.CollectT) {
 		var status int
 		report, status = c.look(t, args...)
 		require.Equal(t, 2, status, "%+v", report)
+		if first := report.Problems[0].Headline(); first != last {
+			last = first
+			logf("after %s: %s", time.Since(began).Round(time.Second), first)
+		}
 		require.Contains(t, report.Problems[0].Node, "("+node+")", report.Explain())
-		require.Regexp(t, pattern, report.Problems[0].Cause, report.Explain())
+		require.Regexp(t, pattern, strings.Join(append([]string{report.Problems[0].Cause}, report.Problems[0].Details...), "\n"), report.Explain())
 	})
 	t.Log(report.Explain())
 	return report
@@ -128,7 +139,7 @@ func (c cluster) noCNI(t *testing.T) {
 	c.Talosctl(c.cp, "kubeconfig", "--force", c.Kubeconfig()).Run(t)
 	c.Kubectl("get", "nodes").Run(t)
 
-	report := c.expectCause(t, c.cp, "no CNI", c.lists()...)
+	report := c.expectCause(t, c.cp, "^the node has no pod network", c.lists()...)
 	assert.Equal(t, health.Held, result(report, "coredns").State)
 
 	c.Patch(t, c.cp+","+c.worker, "cluster: {network: {cni: {name: flannel}}}")
@@ -194,7 +205,7 @@ func (c cluster) twoAddresses(t *testing.T) {
 
 func (c cluster) cordoned(t *testing.T) {
 	c.Kubectl("cordon", c.workerName).Run(t)
-	assert.Len(t, c.expectCause(t, c.worker, "is cordoned").Problems, 1)
+	assert.Len(t, c.expectCause(t, c.worker, "^Node .* is cordoned").Problems, 1)
 	text := c.Command("thole", "health", "--timeout=1s").Fail(t)
 	assert.Regexp(t, `^unhealthy: .* is cordoned\n  next: kubectl uncordon `+c.workerName, text)
 	c.wait(t, "--until=nodes")
@@ -207,7 +218,7 @@ func (c cluster) kubeletDown(t *testing.T) {
 	program := c.OnNode(c.worker, "readlink", "/proc/"+pid+"/exe").Run(t)
 	c.OnNode(c.worker, "sh", "-c", `chmod a-x "$0" && kill -KILL "$1"`, program, pid).Run(t)
 
-	report := c.expectCause(t, c.worker, "kubelet is not running: .*permission denied")
+	report := c.expectCause(t, c.worker, "^kubelet is not running: .*permission denied")
 	assert.Len(t, report.Problems, 1)
 	assert.Contains(t, report.Problems[0].Next, "logs kubelet")
 
@@ -225,7 +236,7 @@ func (c cluster) processOf(t *testing.T, node, name string) string {
 func (c cluster) diagnostic(t *testing.T) {
 	const message = "machine.kubelet.nodeIP.validSubnets matches none"
 	c.Patch(t, c.worker, "machine: {kubelet: {nodeIP: {validSubnets: [203.0.113.0/24]}}}")
-	c.expectCause(t, c.worker, message)
+	c.expectCause(t, c.worker, "^(kubelet has not started: )?"+message)
 	assert.Contains(t, c.Talosctl(c.cp, "health", "--wait-timeout=1s").Fail(t), "waiting for no diagnostics: "+c.workerName+" ("+c.worker+"): "+message)
 }
 
@@ -237,7 +248,7 @@ func (c cluster) nodeStopped(t *testing.T) {
 	c.stop(t, c.worker)
 	t.Run("thole", func(t *testing.T) {
 		t.Parallel()
-		report := c.expectCause(t, c.worker, "the node is down or unreachable")
+		report := c.expectCause(t, c.worker, "^the node is down or unreachable")
 		assert.Contains(t, report.Problems[0].Details[0], "tried "+c.worker)
 		assert.Len(t, report.Problems, 1)
 		assert.Equal(t, health.Held, result(report, "kubelet").State)
@@ -245,6 +256,9 @@ func (c cluster) nodeStopped(t *testing.T) {
 	t.Run("talosctl", func(t *testing.T) {
 		t.Parallel()
 		assert.Contains(t, c.Talosctl(c.cp, "health", "--wait-timeout=1s").Fail(t), "waiting for apid to be ready: "+c.workerName)
+	})
+	t.Run("talosctl on its own", func(t *testing.T) {
+		t.Parallel()
 		assert.Contains(t, c.Talosctl(c.cp, append([]string{"health", "--server=false", "--wait-timeout=5s"}, c.lists()...)...).Fail(t), "waiting for apid to be ready")
 	})
 }
@@ -263,15 +277,7 @@ func (c cluster) apiServerCrashing(t *testing.T) {
 	key, pid := render.ComponentDir("kube-apiserver")+"/secrets/service-account.key", c.processOf(t, c.cp, "kube-apiserver")
 	c.OnNode(c.cp, "sh", "-c", `mount --bind /dev/null "$0" && kill -KILL "$1"`, key, pid).Run(t)
 
-	var report health.Report
-	harness.Eventually(t, func(t *assert.CollectT) {
-		report, _ = c.look(t, "--control-plane-nodes", c.cp)
-		require.NotEmpty(t, report.Problems)
-		require.Contains(t, report.Problems[0].Cause, "kube-apiserver", report.Explain())
-		require.Regexp(t, `status 1\b`, report.Explain())
-		require.Regexp(t, `log: .*service-account`, report.Explain())
-	})
-	t.Log(report.Explain())
+	report := c.expectCause(t, c.cp, `(?s)^kube-apiserver is crashing: [^\n]*status 1\b.*log: [^\n]*service-account`, "--control-plane-nodes", c.cp)
 	assert.Equal(t, health.Held, result(report, "nodes-ready").State)
 	assert.Equal(t, health.OK, result(report, "etcd").State)
 }
