@@ -5,6 +5,8 @@
 // management cluster prefers, so it needs no provider's Go types and works with
 // v1alpha3, v1beta1 and v1beta2. It only reads, and never reads the Secret that
 // holds the cluster's CA keys.
+//
+// The folder example has a whole program.
 package attach
 
 import (
