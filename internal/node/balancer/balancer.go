@@ -2,7 +2,8 @@
 // reaches whichever API server is ready.
 //
 // While none accepts, a connection is held and not refused. Its client then goes
-// on the moment one does, and does not sit out a backoff.
+// on the moment one does, and does not sit out a backoff. A connection to an API
+// server that has failed is closed, as its client would otherwise wait on it.
 package balancer
 
 import (
@@ -40,6 +41,9 @@ type upstream struct {
 type pool struct {
 	mu        sync.Mutex
 	upstreams []upstream
+	links     map[*link]bool
+	// doubted has the addresses that are being put to the proof.
+	doubted sync.Map
 }
 
 // set replaces the upstreams, and keeps what is known of those that stay.
@@ -118,24 +122,25 @@ func (p *pool) forward(ctx context.Context, client net.Conn) {
 	}
 	closeBoth := func() { _, _ = client.Close(), server.Close() }
 	defer context.AfterFunc(ctx, closeBoth)()
+	defer p.track(server)()
 
 	// TLS has its own end of stream, so either side's ends both.
 	var directions sync.WaitGroup
-	for _, ends := range [][2]net.Conn{{client, server}, {server, client}} {
-		directions.Go(func() {
-			_, _ = io.Copy(ends[0], ends[1])
-			closeBoth()
-		})
-	}
+	directions.Go(func() {
+		_, _ = io.Copy(client, server.Conn)
+		closeBoth()
+	})
+	_, _ = io.Copy(&stallWatch{conn: server.Conn, stalled: func() { p.doubt(ctx, server.address) }}, client)
+	closeBoth()
 	directions.Wait()
 }
 
 // connect returns nil if no upstream accepts within the limit.
-func (p *pool) connect(ctx context.Context) net.Conn {
+func (p *pool) connect(ctx context.Context) *link {
 	ctx, cancel := context.WithTimeout(ctx, holdLimit)
 	defer cancel()
 
-	connected, failed := make(chan net.Conn), make(chan string)
+	connected, failed := make(chan *link), make(chan string)
 	dialling := map[string]bool{}
 	for {
 		round := time.After(holdRetry)
@@ -170,13 +175,14 @@ var dialer = net.Dialer{
 	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: deadAfter / 2, Interval: time.Second},
 	Control: func(_, _ string, conn syscall.RawConn) error {
 		var err error
-		return errors.Join(conn.Control(func(fd uintptr) {
+		closed := conn.Control(func(fd uintptr) {
 			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadAfter.Milliseconds()))
-		}), err)
+		})
+		return errors.Join(closed, err)
 	},
 }
 
-func dial(ctx context.Context, address string, connected chan<- net.Conn, failed chan<- string) {
+func dial(ctx context.Context, address string, connected chan<- *link, failed chan<- string) {
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		select {
@@ -186,7 +192,7 @@ func dial(ctx context.Context, address string, connected chan<- net.Conn, failed
 		return
 	}
 	select {
-	case connected <- conn:
+	case connected <- &link{Conn: conn, address: address}:
 	case <-ctx.Done():
 		_ = conn.Close()
 	}

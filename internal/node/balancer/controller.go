@@ -2,12 +2,13 @@ package balancer
 
 import (
 	"context"
-	"crypto/tls"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
 	"github.com/tholepin/thole/internal/host/probe"
@@ -29,14 +30,14 @@ func Controller() reconcile.Controller {
 	upstreams := &pool{}
 	return reconcile.Controller{
 		Name:    "kubeprism",
-		Inputs:  resources.NodeAnd(apiServers, resources.KubeAccess),
+		Inputs:  resources.NodeAnd(apiServers, resources.Members, resources.KubeAccess),
 		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil || node.KubePrismPort == 0 {
 				return nil
 			}
-			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p))}
+			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p), resources.Members.List(p))}
 			resources.KubePrismConfig.Put(p, spec)
 
 			var wanted []upstream
@@ -66,7 +67,7 @@ func Controller() reconcile.Controller {
 }
 
 // endpoints lists each API server once.
-func endpoints(node *render.Node, announced *k8s.EndpointSpec) []k8s.KubePrismEndpoint {
+func endpoints(node *render.Node, announced *k8s.EndpointSpec, members []resources.Item[cluster.MemberSpec]) []k8s.KubePrismEndpoint {
 	var all []k8s.KubePrismEndpoint
 	add := func(host string, port uint16) {
 		if node.ControlPlane != nil && port == node.Cluster.LocalAPIServerPort && slices.Contains(node.Names(), host) {
@@ -83,9 +84,26 @@ func endpoints(node *render.Node, announced *k8s.EndpointSpec) []k8s.KubePrismEn
 		add(loopback, node.Cluster.LocalAPIServerPort)
 	}
 	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port)
+	discovered := map[netip.Addr]bool{}
+	for _, member := range members {
+		if !member.Spec.MachineType.IsControlPlane() {
+			continue
+		}
+		port := node.Cluster.LocalAPIServerPort
+		if told := member.Spec.ControlPlane; told != nil && told.APIServerPort != 0 {
+			port = uint16(told.APIServerPort)
+		}
+		for _, addr := range member.Spec.Addresses {
+			discovered[addr] = true
+			add(addr.String(), port)
+		}
+	}
 	if announced != nil {
 		for _, addr := range announced.Addresses {
-			add(addr.String(), node.Cluster.LocalAPIServerPort)
+			// Kubernetes has one port for all API servers, so it can only be a guess.
+			if !discovered[addr] {
+				add(addr.String(), node.Cluster.LocalAPIServerPort)
+			}
 		}
 	}
 	return all
@@ -98,20 +116,29 @@ func (p *pool) checkAll(pass *reconcile.Pass, upstreams []upstream, access resou
 	}
 	for _, target := range upstreams {
 		_, _ = pass.Go(reconcile.Task{Name: "check " + target.address, Key: access, Work: func(ctx context.Context, _ func()) error {
-			p.check(ctx, target.address, security, pass.Wake)
+			endpoint := probe.NewEndpoint("https://"+target.address+"/readyz", security)
+			defer endpoint.Close()
+			p.check(ctx, target.address, endpoint.Check, pass.Wake)
 			return nil
 		}})
 	}
 	return nil
 }
 
-func (p *pool) check(ctx context.Context, address string, security *tls.Config, changed func()) {
-	endpoint := probe.NewEndpoint("https://"+address+"/readyz", security)
-	defer endpoint.Close()
-	for {
-		err := endpoint.Check(ctx)
-		if ctx.Err() == nil && p.mark(address, err == nil) {
+// check keeps what is known of an upstream true, until the context ends.
+func (p *pool) check(ctx context.Context, address string, ready func(context.Context) error, changed func()) {
+	for failures, was := 0, false; ; {
+		err := ready(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if p.mark(address, err == nil) || was != (err == nil) {
 			changed()
+		}
+		if failures, was = failures+1, err == nil; was {
+			failures = 0
+		} else if failures >= failedChecks {
+			p.evict(address)
 		}
 		select {
 		case <-ctx.Done():

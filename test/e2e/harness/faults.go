@@ -28,23 +28,25 @@ func (c *Cluster) ProcPath(ip, path string) string {
 	return ""
 }
 
-// Crash kills a node's process whose command line has the given word first or
-// second, such as "etcd" or "agent". It reports whether there was one. It does not
-// look into pods that have processes of their own.
-func (c *Cluster) Crash(ip, word string) bool {
-	namespace, err := os.Readlink(c.ProcPath(ip, "ns/pid"))
+// Crash is Signal with SIGKILL.
+func (c *Cluster) Crash(ip, word string) bool { return c.Signal(ip, word, syscall.SIGKILL) }
+
+// Signal signals the process on a node's network whose command line has the given
+// word first or second, such as "etcd" or "agent". It reports whether there was one.
+func (c *Cluster) Signal(ip, word string, signal syscall.Signal) bool {
+	namespace, err := os.Readlink(c.ProcPath(ip, "ns/net"))
 	if err != nil {
 		return false
 	}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		if theirs, _ := os.Readlink(dir + "/ns/pid"); theirs != namespace {
+		if theirs, _ := os.Readlink(dir + "/ns/net"); theirs != namespace {
 			continue
 		}
 		line, _ := os.ReadFile(dir + "/cmdline")
 		if args := strings.Split(string(line), "\x00"); len(args) > 1 && (filepath.Base(args[0]) == word || args[1] == word) {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
-			return syscall.Kill(pid, syscall.SIGKILL) == nil
+			return syscall.Kill(pid, signal) == nil
 		}
 	}
 	return false

@@ -1,0 +1,12 @@
+package resources
+
+import "github.com/cosi-project/runtime/pkg/resource/meta"
+
+// SharedAddresses are the addresses that this control plane stands for, by address.
+var SharedAddresses = own[SharedAddress]("SharedAddresses", meta.NonSensitive, [2]string{"Link", "link"}, [2]string{"Held", "held"})
+
+// SharedAddress is an address that one control plane at a time holds.
+type SharedAddress struct {
+	Link string `yaml:"link"`
+	Held bool   `yaml:"held"`
+}
