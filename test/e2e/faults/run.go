@@ -53,7 +53,8 @@ func Run(t *testing.T, c *harness.Cluster, seed uint64, count int) History {
 	for _, ip := range c.IPs {
 		assert.NoError(t, history.Check(Stored(t, c, ip), count*(writesAfter+writesDuring/4)), "on %s", ip)
 	}
-	c.Talosctl(c.IPs[0], "health", "--wait-timeout", (2 * harness.Patience).String()).Run(t)
+	_, err := c.Talosctl(c.IPs[0], "health", "--wait-timeout", (2 * harness.Patience).String()).Try()
+	assert.NoError(t, err)
 	return history
 }
 

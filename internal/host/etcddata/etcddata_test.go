@@ -1,0 +1,108 @@
+package etcddata
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/bbolt"
+)
+
+func revision(main uint64) []byte {
+	return append(binary.BigEndian.AppendUint64(nil, main), '_', 0, 0, 0, 0, 0, 0, 0, 0)
+}
+
+// database has the given buckets, each with 500 revisions for keys.
+func database(t *testing.T, buckets ...string) []byte {
+	path := filepath.Join(t.TempDir(), "db")
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoFreelistSync: true})
+	require.NoError(t, err)
+	require.NoError(t, db.Update(func(tx *bbolt.Tx) error {
+		for _, name := range buckets {
+			bucket, err := tx.CreateBucket([]byte(name))
+			require.NoError(t, err)
+			for i := range uint64(500) {
+				require.NoError(t, bucket.Put(revision(i+1), []byte("some value")))
+			}
+		}
+		return nil
+	}))
+	var copied bytes.Buffer
+	require.NoError(t, errors.Join(db.View(func(tx *bbolt.Tx) error { _, err := tx.WriteTo(&copied); return err }), db.Close()))
+	return copied.Bytes()
+}
+
+func sealed(database []byte) []byte {
+	sum := sha256.Sum256(database)
+	return slices.Concat(database, sum[:])
+}
+
+func fileOf(t *testing.T, content []byte) string {
+	path := filepath.Join(t.TempDir(), "snapshot")
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+	return path
+}
+
+func TestVerify(t *testing.T) {
+	db := database(t, "key", "meta")
+	require.NoError(t, Verify(fileOf(t, sealed(db)), false))
+	require.NoError(t, Verify(fileOf(t, db), true))
+
+	metaPages := 2 * os.Getpagesize()
+	for name, test := range map[string]struct {
+		content  []byte
+		skipHash bool
+	}{
+		"a changed value":   {bytes.Replace(sealed(db), []byte("some"), []byte("SOME"), 1), false},
+		"no checksum":       {db, false},
+		"empty":             {nil, true},
+		"text":              {bytes.Repeat([]byte("text"), 1<<14), true},
+		"cut short":         {db[:len(db)-os.Getpagesize()], true},
+		"pages overwritten": {slices.Concat(db[:metaPages], bytes.Repeat([]byte{0xee}, len(db)-metaPages)), true},
+		"keys out of order": {bytes.ReplaceAll(db, revision(250), revision(3)), true},
+		"not etcd's":        {sealed(database(t, "other")), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := Dir{Path: filepath.Join(t.TempDir(), "etcd")}
+			assert.ErrorIs(t, dir.Stage(fileOf(t, test.content), test.skipHash), ErrDamaged)
+			assert.NoDirExists(t, dir.Path)
+		})
+	}
+}
+
+func TestRestore(t *testing.T) {
+	dir := Dir{Path: t.TempDir()}
+	require.NoError(t, os.MkdirAll(dir.member()+"/old", 0o700))
+	require.NoError(t, os.MkdirAll(dir.Discarded()+"/older", 0o700))
+	require.NoError(t, dir.Stage(fileOf(t, sealed(database(t, "key", "meta", "members", "alarm"))), false))
+	require.DirExists(t, dir.member()+"/old")
+
+	for range 2 {
+		require.NoError(t, dir.Install())
+		assert.DirExists(t, dir.Discarded()+"/old")
+		assert.NoDirExists(t, dir.Discarded()+"/older")
+	}
+	db, err := bbolt.Open(dir.member()+"/snap/db", 0, &bbolt.Options{ReadOnly: true})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(db.View(func(tx *bbolt.Tx) error {
+		for _, name := range clusterBuckets {
+			assert.Zero(t, tx.Bucket([]byte(name)).Stats().KeyN, name)
+		}
+		assert.Equal(t, 501, tx.Bucket(keyBucket).Stats().KeyN)
+		assert.Equal(t, revision(500+RevisionBump), tx.Bucket(metaBucket).Get(scheduledCompactKey))
+		return nil
+	}), db.Close()))
+
+	for range 2 {
+		require.NoError(t, dir.SetAside())
+		assert.False(t, dir.HasData())
+		assert.FileExists(t, dir.Discarded()+"/snap/db")
+	}
+}

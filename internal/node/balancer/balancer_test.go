@@ -1,0 +1,199 @@
+package balancer
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/testconfig"
+)
+
+// server answers each line with its own address.
+type server struct {
+	net.Listener
+	mu      sync.Mutex
+	sockets []syscall.Conn
+}
+
+func listen(t *testing.T, address string) net.Listener {
+	config := net.ListenConfig{}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+func startServer(t *testing.T, address string) *server {
+	s := &server{Listener: listen(t, address)}
+	s.sockets = append(s.sockets, s.Listener.(syscall.Conn))
+	go func() {
+		for conn, err := s.Accept(); err == nil; conn, err = s.Accept() {
+			context.AfterFunc(t.Context(), func() { _ = conn.Close() })
+			s.mu.Lock()
+			s.sockets = append(s.sockets, conn.(syscall.Conn))
+			s.mu.Unlock()
+			go func() {
+				for lines := bufio.NewScanner(conn); lines.Scan(); {
+					_, _ = fmt.Fprintln(conn, s.address())
+				}
+			}()
+		}
+	}()
+	return s
+}
+
+func (s *server) address() string { return s.Addr().String() }
+
+// vanish has the kernel drop every packet for the server, as a power cut would.
+func (s *server) vanish(t *testing.T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, socket := range s.sockets {
+		raw, err := socket.SyscallConn()
+		require.NoError(t, err)
+		require.NoError(t, raw.Control(func(fd uintptr) {
+			dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+			assert.NoError(t, unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll))
+		}))
+	}
+}
+
+// startPool returns a pool of ready upstreams, of which the first is local, and a way to connect through it.
+func startPool(t *testing.T, addresses ...string) (*pool, func() net.Conn) {
+	p := &pool{}
+	for i, address := range addresses {
+		p.upstreams = append(p.upstreams, upstream{address: address, local: i == 0, ready: true})
+	}
+	listener := listen(t, "127.0.0.1:0")
+	go p.serve(t.Context(), listener) //nolint:errcheck // It ends with the test.
+	return p, func() net.Conn {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		return conn
+	}
+}
+
+// ask gives up before the kernel would, so an error other than a timeout is the balancer's doing.
+func ask(conn net.Conn) (answer string, err error) {
+	_ = conn.SetDeadline(time.Now().Add(deadAfter - time.Second))
+	if _, err = fmt.Fprintln(conn); err == nil {
+		_, err = fmt.Fscanln(conn, &answer)
+	}
+	return answer, err
+}
+
+func expectAnswer(t *testing.T, conn net.Conn, from *server) {
+	t.Helper()
+	answer, err := ask(conn)
+	require.NoError(t, err)
+	require.Equal(t, from.address(), answer)
+}
+
+func TestPrefersReadyAndThenLocal(t *testing.T) {
+	local, remote := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
+	p, connect := startPool(t, local.address(), remote.address())
+	expectAnswer(t, connect(), local)
+	p.mark(local.address(), false)
+	expectAnswer(t, connect(), remote)
+	require.NoError(t, remote.Close())
+	expectAnswer(t, connect(), local)
+}
+
+func TestHoldsAConnectionUntilAServerComes(t *testing.T) {
+	gone := startServer(t, "127.0.0.1:0")
+	require.NoError(t, gone.Close())
+	_, connect := startPool(t, gone.address())
+	conn := connect()
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(4*holdRetry)))
+	_, err := conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	expectAnswer(t, conn, startServer(t, gone.address()))
+}
+
+func TestLeavesAHostThatHasVanished(t *testing.T) {
+	first, second := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
+	_, connect := startPool(t, first.address(), second.address())
+	conn := connect()
+	expectAnswer(t, conn, first)
+
+	first.vanish(t)
+	expectAnswer(t, connect(), second)
+	_, err := ask(conn)
+	require.Error(t, err)
+	assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+}
+
+func TestKeepsConnectionsThatHaveNoReasonToMove(t *testing.T) {
+	first, second := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
+	p, connect := startPool(t, first.address(), second.address())
+	conn := connect()
+	expectAnswer(t, conn, first)
+
+	p.doubt(t.Context(), first.address())
+	p.evict(second.address())
+	p.mark(second.address(), false)
+	p.evict(first.address())
+	expectAnswer(t, conn, first)
+}
+
+func TestLeavesAServerThatStaysUnready(t *testing.T) {
+	t.Parallel()
+	first, second := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
+	p, connect := startPool(t, first.address(), second.address())
+	conn := connect()
+	expectAnswer(t, conn, first)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var checks int
+	p.check(ctx, first.address(), func(context.Context) error {
+		if checks++; checks <= failedChecks {
+			expectAnswer(t, conn, first)
+		} else {
+			cancel()
+		}
+		return errors.New("not ready")
+	}, func() {})
+	_, err := ask(conn)
+	require.Error(t, err)
+	expectAnswer(t, connect(), second)
+}
+
+func TestEndpoints(t *testing.T) {
+	addrs := func(texts ...string) (all []netip.Addr) {
+		for _, text := range texts {
+			all = append(all, netip.MustParseAddr(text))
+		}
+		return all
+	}
+	members := []resources.Item[cluster.MemberSpec]{
+		{Spec: &cluster.MemberSpec{MachineType: machine.TypeControlPlane, Addresses: addrs("198.51.100.10")}},
+		{Spec: &cluster.MemberSpec{MachineType: machine.TypeControlPlane, Addresses: addrs("198.51.100.11"), ControlPlane: &cluster.ControlPlane{APIServerPort: 443}}},
+		{Spec: &cluster.MemberSpec{MachineType: machine.TypeWorker, Addresses: addrs("198.51.100.20")}},
+	}
+	node := testconfig.Node(t, machine.TypeControlPlane)
+	assert.Equal(t,
+		[]k8s.KubePrismEndpoint{{Host: loopback, Port: 6443}, {Host: "198.51.100.11", Port: 443}, {Host: "198.51.100.12", Port: 6443}},
+		endpoints(&node, &k8s.EndpointSpec{Addresses: addrs("198.51.100.11", "198.51.100.12")}, members))
+
+	looped := testconfig.Node(t, machine.TypeWorker, `{cluster: {controlPlane: {endpoint: "https://localhost:7445"}}}`)
+	assert.Empty(t, endpoints(&looped, nil, nil))
+}
