@@ -185,9 +185,8 @@ func TestEndpoints(t *testing.T) {
 		return all
 	}
 	members := []resources.Item[cluster.MemberSpec]{
-		{Spec: &cluster.MemberSpec{MachineType: machine.TypeControlPlane, Addresses: addrs("198.51.100.10")}},
-		{Spec: &cluster.MemberSpec{MachineType: machine.TypeControlPlane, Addresses: addrs("198.51.100.11"), ControlPlane: &cluster.ControlPlane{APIServerPort: 443}}},
-		{Spec: &cluster.MemberSpec{MachineType: machine.TypeWorker, Addresses: addrs("198.51.100.20")}},
+		{Spec: &cluster.MemberSpec{Addresses: addrs("198.51.100.10")}},
+		{Spec: &cluster.MemberSpec{Addresses: addrs("198.51.100.11"), ControlPlane: &cluster.ControlPlane{APIServerPort: 443}}},
 	}
 	node := testconfig.Node(t, machine.TypeControlPlane)
 	assert.Equal(t,

@@ -30,14 +30,14 @@ func Controller() reconcile.Controller {
 	upstreams := &pool{}
 	return reconcile.Controller{
 		Name:    "kubeprism",
-		Inputs:  resources.NodeAnd(apiServers, resources.Members, resources.KubeAccess),
+		Inputs:  resources.NodeAnd(apiServers, resources.ControlPlaneMembers, resources.KubeAccess),
 		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil || node.KubePrismPort == 0 {
 				return nil
 			}
-			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p), resources.Members.List(p))}
+			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p), resources.ControlPlaneMembers.List(p))}
 			resources.KubePrismConfig.Put(p, spec)
 
 			var wanted []upstream
@@ -86,9 +86,6 @@ func endpoints(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port)
 	discovered := map[netip.Addr]bool{}
 	for _, member := range members {
-		if !member.Spec.MachineType.IsControlPlane() {
-			continue
-		}
 		port := node.Cluster.LocalAPIServerPort
 		if told := member.Spec.ControlPlane; told != nil && told.APIServerPort != 0 {
 			port = uint16(told.APIServerPort)
