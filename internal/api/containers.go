@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -104,6 +105,11 @@ func (m machineService) LogsContainers(context.Context, *emptypb.Empty) (*machin
 }
 
 func (m machineService) Logs(request *machine.LogsRequest, stream machine.MachineService_LogsServer) error {
+	// "talosctl support" always asks for this log, and reports an error without it.
+	if request.GetId() == "dns-resolve-cache" {
+		_, err := io.WriteString(dataWriter(stream.Send), "Thole runs no DNS cache; the node uses the host's resolvers.\n")
+		return err
+	}
 	path, err := m.logPath(stream.Context(), request)
 	if err != nil {
 		return err

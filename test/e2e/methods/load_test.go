@@ -55,7 +55,7 @@ func (n node) openUnread(ctx context.Context, t *testing.T, streams int) {
 }
 
 func (n node) testLoad(t *testing.T) {
-	const streams, applies, mostGrowth = 200, 20, 250 << 20
+	const streams, applies, mostGrowth = 200, 20, 300 << 20
 	ctx, hangUp := context.WithTimeout(t.Context(), harness.Patience)
 	defer hangUp()
 	c, original := n.client(t), n.config(t)

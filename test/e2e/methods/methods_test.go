@@ -145,8 +145,8 @@ func (n node) testReader(t *testing.T) {
 func (n node) testSupport(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "support.zip")
 	_, report, err := n.talosctl("support", "--output", path, "--num-workers", "2").Outputs()
-	t.Log(report)
-	require.NoError(t, err)
+	require.NoError(t, err, report)
+	assert.NotContains(t, report, "with errors")
 	archive, err := zip.OpenReader(path)
 	require.NoError(t, err)
 	defer archive.Close() //nolint:errcheck // It is only read.
