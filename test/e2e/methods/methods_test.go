@@ -1,7 +1,7 @@
 //go:build e2e
 
 // Package methods tests the commands that look at a node, the API under load,
-// and the renewal of certificates, on one cluster of one node.
+// the renewal of certificates and the metrics, on one cluster of one node.
 package methods
 
 import (
@@ -71,6 +71,7 @@ func TestMethods(t *testing.T) {
 	t.Run("dashboard", n.testDashboard)
 	t.Run("load", n.testLoad)
 	t.Run("renewal", n.testRenewal)
+	t.Run("metrics", n.testMetrics)
 }
 
 func (n node) testCommands(t *testing.T) {
