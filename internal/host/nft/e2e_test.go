@@ -54,14 +54,15 @@ func TestMasqueradeReplacesAndRemovesOnlyItsTable(t *testing.T) {
 func TestSteering(t *testing.T) {
 	s := nft.Steering{
 		Mark: 0x40, OwnMark: 0x20, Mask: 0x60, MTU: 1420, Destinations: prefixes("192.0.2.2/32", "10.244.2.0/24", "10.244.2.0/25", "fd00::2/128"),
-		DirectHosts: prefixes("192.0.2.2/32"), DirectPorts: []uint16{6443}, DirectSources: []netip.Addr{netip.MustParseAddr("192.0.2.100")},
+		DirectHosts: prefixes("192.0.2.2/32"), DirectPorts: []uint16{6443},
+		DirectSources: []netip.Addr{netip.MustParseAddr("192.0.2.9")}, Exempt: []netip.Addr{netip.MustParseAddr("192.0.2.100")},
 	}
 	require.NoError(t, s.Write("mesh"))
 	for _, part := range []string{
 		"set peers4 { type ipv4_addr flags interval elements = { 10.244.2.0/24, 192.0.2.2 } }",
 		"set peers6 { type ipv6_addr flags interval elements = { fd00::2 } }",
 		"type filter hook prerouting priority filter; policy accept; meta mark & 0x00000060 == 0x00000020 accept ip daddr @peers4 meta mark set meta mark | 0x00000040",
-		`meta mark & 0x00000060 == 0x00000020 accept oifname "lo" accept ip saddr 192.0.2.100 accept`,
+		`meta mark & 0x00000060 == 0x00000020 accept oifname "lo" accept ip saddr 192.0.2.100 accept ip saddr 192.0.2.9 tcp sport 6443 accept`,
 		"ip daddr @direct4 tcp sport 6443 accept ip daddr @direct4 tcp dport 6443 accept ip daddr @peers4 tcp flags",
 		"tcp option maxseg size set 1380 ip daddr @peers4 meta mark set",
 		"tcp option maxseg size set 1360 ip6 daddr @peers6 meta mark set",

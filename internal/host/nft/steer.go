@@ -27,12 +27,13 @@ type Steering struct {
 	MTU                 int
 	Destinations        []netip.Prefix
 
-	// The host's own TCP packets to DirectHosts stay unmarked if either of their
-	// ports is one of DirectPorts.
-	DirectHosts []netip.Prefix
-	DirectPorts []uint16
-	// DirectSources are addresses of the host whose packets all stay unmarked.
+	// The host's own TCP packets to DirectHosts, or from DirectSources, stay
+	// unmarked if either of their ports is one of DirectPorts.
+	DirectHosts   []netip.Prefix
 	DirectSources []netip.Addr
+	DirectPorts   []uint16
+	// Exempt are addresses of the host whose packets all stay unmarked.
+	Exempt []netip.Addr
 }
 
 // setChunk keeps the elements of one message within netlink's 64 KiB.
@@ -56,8 +57,17 @@ func (s Steering) Write(name string) error {
 	add(prerouting, matchMark(s.OwnMark, s.Mask), accept)
 	add(outgoing, matchMark(s.OwnMark, s.Mask), accept)
 	add(outgoing, []expr.Any{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}, equals([]byte("lo\x00"))}, accept)
+	passPorts := func(match []expr.Any) {
+		for _, port := range s.DirectPorts {
+			add(outgoing, match, matchPort(source, port), accept)
+			add(outgoing, match, matchPort(destination, port), accept)
+		}
+	}
+	for _, addr := range s.Exempt {
+		add(outgoing, matchSource(addr), accept)
+	}
 	for _, addr := range s.DirectSources {
-		add(outgoing, matchFamily(addr.Is4()), []expr.Any{loadAddress(source, addr.Is4()), equals(addr.AsSlice())}, accept)
+		passPorts(matchSource(addr))
 	}
 	for _, is4 := range []bool{true, false} {
 		toDirect, err1 := matchDestinations(conn, table, "direct", is4, s.DirectHosts)
@@ -65,10 +75,7 @@ func (s Steering) Write(name string) error {
 		if err := errors.Join(err1, err2); err != nil {
 			return fmt.Errorf("write nftables table %s: %w", name, err)
 		}
-		for _, port := range s.DirectPorts {
-			add(outgoing, toDirect, matchPort(source, port), accept)
-			add(outgoing, toDirect, matchPort(destination, port), accept)
-		}
+		passPorts(toDirect)
 		add(outgoing, toTunnel, clampMSS(s.MTU, is4))
 		add(outgoing, toTunnel, setMark(s.Mark))
 		add(prerouting, toTunnel, setMark(s.Mark))
@@ -108,6 +115,10 @@ func matchDestinations(conn *nftables.Conn, table *nftables.Table, name string, 
 		err = errors.Join(err, conn.SetAddElements(set, chunk))
 	}
 	return append(matchFamily(is4), loadAddress(destination, is4), &expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID}), err
+}
+
+func matchSource(addr netip.Addr) []expr.Any {
+	return append(matchFamily(addr.Is4()), loadAddress(source, addr.Is4()), equals(addr.AsSlice()))
 }
 
 func equals(data []byte) *expr.Cmp { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }

@@ -22,7 +22,6 @@ import (
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/host/wireguard"
-	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
@@ -56,7 +55,7 @@ func startHost(t *testing.T, self, other byte) *reconciletest.Env {
 		Address: peer.Address.Addr(), AllowedIPs: []netip.Prefix{single(addr), single(peer.Address.Addr())}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, port)},
 	})
 	resources.PeersDecided.Put(env, resources.Milestone{})
-	env.Start(tunnelController(book, kube.NewNodes(), time.Now))
+	env.Start(tunnelController(disk, book, time.Now))
 	return env
 }
 

@@ -20,5 +20,5 @@ import (
 // Controllers returns the one that makes the node's key, which discovery waits
 // for, and those that wait for discovery.
 func Controllers(disk *store.Store, book *ledger.Ledger, nodes *kube.Nodes, now func() time.Time) (identity reconcile.Controller, rest []reconcile.Controller) {
-	return identityController(disk), []reconcile.Controller{peersController(disk, nodes), tunnelController(book, nodes, now), harvestController()}
+	return identityController(disk), []reconcile.Controller{peersController(disk, nodes), tunnelController(disk, book, now), harvestController()}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -199,14 +200,35 @@ func TestSteering(t *testing.T) {
 		{spec: kubespan.PeerSpecSpec{Address: netip.MustParseAddr("fd00::3"), AllowedIPs: prefixes("10.244.3.0/24", "192.0.2.3/32", "fd00::3/128")}},
 	}
 	node := testconfig.Node(t, machine.TypeWorker, meshOn)
-	s := steering(node, all)
+	s := steering(node, all, nil)
 	assert.Equal(t, slices.Concat(all[0].spec.AllowedIPs, all[1].spec.AllowedIPs), s.Destinations)
 	assert.Equal(t, prefixes("192.0.2.3/32"), s.DirectHosts, "no pod is ever reached directly")
 	assert.Equal(t, []uint16{2379, 2380, 6443, 50000, 50001}, s.DirectPorts)
 	assert.Equal(t, 1420, s.MTU)
 
 	node = testconfig.Node(t, machine.TypeWorker, meshOn, `machine: {network: {kubespan: {allowDownPeerBypass: true}}}`)
-	assert.Equal(t, slices.Concat(all[0].spec.AllowedIPs, prefixes("fd00::3/128")), steering(node, all).Destinations)
+	assert.Equal(t, slices.Concat(all[0].spec.AllowedIPs, prefixes("fd00::3/128")), steering(node, all, nil).Destinations)
+}
+
+func TestUnannounced(t *testing.T) {
+	disk, err := store.Open(t.TempDir())
+	require.NoError(t, err)
+	env, node := reconciletest.New(t), testconfig.Node(t, machine.TypeWorker, meshOn)
+	expect := func(want, why string) {
+		t.Helper()
+		addrs, err := unannounced(env, disk, &node)
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(addrs), why)
+	}
+	expect("[]", "a discovery service is reached outside the mesh")
+	node.Discovery.Kubernetes = true
+	expect("[198.51.100.10 2001:db8::10]", "nothing is known yet")
+	status := resources.NodeStatuses.ID(node.Name())
+	status.Put(env, k8s.NodeStatusSpec{Annotations: map[string]string{"networking.talos.dev/self-ips": "198.51.100.10,2001:db8::10"}})
+	expect("[]", "the Node has both")
+	status.Remove(env)
+	node.Host.Addresses[0] = netip.MustParseAddr("198.51.100.11")
+	expect("[198.51.100.11]", "the host has booted with another")
 }
 
 func TestAddress(t *testing.T) {

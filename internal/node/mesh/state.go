@@ -59,11 +59,12 @@ type peer struct {
 }
 
 // steering says which packets go into the tunnel.
-func steering(node render.Node, all []peer) nft.Steering {
+func steering(node render.Node, all []peer, unannounced []netip.Addr) nft.Steering {
 	s := nft.Steering{
 		Mark: policy.Mark, OwnMark: constants.KubeSpanDefaultFirewallMark, Mask: policy.Mask, MTU: int(node.KubeSpan.MTU),
 		// No peer would accept these, as they are announced by none.
-		DirectSources: node.VIPs(),
+		Exempt:        node.VIPs(),
+		DirectSources: unannounced,
 		DirectPorts: []uint16{
 			node.Cluster.LocalAPIServerPort, node.Cluster.Endpoint.Port, constants.EtcdPeerPort, constants.EtcdClientPort, constants.ApidPort, constants.TrustdPort,
 		},

@@ -17,10 +17,10 @@ import (
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/host/wireguard"
-	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
 )
 
 const (
@@ -44,9 +44,9 @@ var (
 
 // tunnel keeps the link, its routing and the peers' statuses.
 type tunnel struct {
-	book  *ledger.Ledger
-	nodes *kube.Nodes
-	now   func() time.Time
+	book *ledger.Ledger
+	disk *store.Store
+	now  func() time.Time
 
 	// steered is the table as last written, and nil while the mesh is off.
 	steered   *nft.Steering
@@ -54,11 +54,11 @@ type tunnel struct {
 	turnedOff time.Time
 }
 
-func tunnelController(book *ledger.Ledger, nodes *kube.Nodes, now func() time.Time) reconcile.Controller {
-	t := &tunnel{book: book, nodes: nodes, now: now}
+func tunnelController(disk *store.Store, book *ledger.Ledger, now func() time.Time) reconcile.Controller {
+	t := &tunnel{book: book, disk: disk, now: now}
 	return reconcile.Controller{
 		Name:      owner,
-		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.PeersDecided, resources.PeerSpecs),
+		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.PeersDecided, resources.PeerSpecs, resources.NodeStatuses),
 		Outputs:   []resources.Ref{resources.PeerStatuses},
 		Reconcile: t.reconcile,
 	}
@@ -95,7 +95,9 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 		p.Unfinished(err)
 	}
 	p.Unfinished(policy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
-	if next := steering(*node, all); !reflect.DeepEqual(&next, t.steered) || !nft.Exists(tableName) {
+	fresh, err := unannounced(p, t.disk, node)
+	p.Unfinished(err)
+	if next := steering(*node, all, fresh); !reflect.DeepEqual(&next, t.steered) || !nft.Exists(tableName) {
 		if err := next.Write(tableName); err != nil {
 			return err
 		}
@@ -120,17 +122,14 @@ func (t *tunnel) turnOff(p *reconcile.Pass, node *render.Node) error {
 		if t.turnedOff.IsZero() {
 			t.turnedOff = t.now()
 		}
-		var own kube.Node
-		if node != nil {
-			own, _ = t.nodes.Get(node.Name())
-		}
-		if waited := t.now().Sub(t.turnedOff); waited < shortestLinger || waited < longestLinger && own.Annotations[constants.KubeSpanPublicKeyAnnotation] != "" {
+		announced := annotation(p, node, constants.KubeSpanPublicKeyAnnotation) != ""
+		if waited := t.now().Sub(t.turnedOff); waited < shortestLinger || waited < longestLinger && announced {
 			p.After(shortestLinger / 4)
 			return reconcile.Waiting("the peers to learn that the mesh is off")
 		}
 	}
 	t.steered = nil
-	return t.book.Converge(owner)
+	return errors.Join(t.book.Converge(owner), announcedEntry.Remove(t.disk))
 }
 
 func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) error {

@@ -43,7 +43,8 @@ func TestDiscoveryAndMesh(t *testing.T) {
 		{"pods get the mesh's MTU", c.podMTU},
 		{"rules and routes are put back", c.repair},
 		{"the mesh returns after a partition", c.partition},
-		{"the link outlasts the agent", c.agentKilled},
+		{"a new agent reaches the API through the mesh alone", c.agentKilled},
+		{"a node can change its address", c.newAddress},
 		{"the mesh returns after a power cut", c.powerCut},
 		// These two leave kube-proxy pods that a start of the cluster would wait for.
 		{"a Node that is deleted leaves the lists", c.deletedNode},
@@ -117,10 +118,15 @@ func (c *cluster) addNode(t *testing.T, name string, annotations map[string]stri
 func (c *cluster) kubernetesRegistry(t *testing.T) {
 	c.expectMembers(t, c.IPs...)
 	assert.Equal(t, c.IPs[:1], c.get(t, c.IPs[1], "endpoints", "discovery")[0].Spec.Addresses)
+	c.expectAnnotationsBack(t, 1)
+}
 
-	c.Kubectl("annotate", "node", c.names[1], "cluster.talos.dev/node-id-", "networking.talos.dev/self-ips-").Run(t)
+// expectAnnotationsBack removes some of a node's, and waits for it to put them back.
+func (c *cluster) expectAnnotationsBack(t *testing.T, node int) {
+	t.Helper()
+	c.Kubectl("annotate", "node", c.names[node], "cluster.talos.dev/node-id-", "networking.talos.dev/self-ips-").Run(t)
 	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Equal(t, c.IPs[1], c.Kubectl("get", "node", c.names[1], "-o", `jsonpath={.metadata.annotations.networking\.talos\.dev/self-ips}`).Run(t))
+		assert.Equal(t, c.IPs[node], c.Kubectl("get", "node", c.names[node], "-o", `jsonpath={.metadata.annotations.networking\.talos\.dev/self-ips}`).Run(t))
 	})
 	c.expectMembers(t, c.IPs...)
 }

@@ -186,16 +186,39 @@ func (c *cluster) partition(t *testing.T) {
 	c.expectPeers(t, 2, c.IPs...)
 }
 
-// agentKilled matters where the agent itself carries the packets.
+// agentKilled leaves the new agent no way to the API but the mesh.
 func (c *cluster) agentKilled(t *testing.T) {
 	const link = "cat /sys/class/net/kubespan/ifindex"
 	ip := c.IPs[2]
 	before := c.shell(t, ip, link)
+	c.shell(t, c.IPs[0], `nft 'add table ip closed; add chain ip closed in { type filter hook input priority 0; }
+		add rule ip closed in iifname eth0 ip saddr `+ip+` tcp dport 6443 drop'`)
+	defer c.shell(t, c.IPs[0], "nft delete table ip closed")
 	// The agent holds this file open, and no other process of the node does.
 	c.shell(t, ip, `kill -9 "$(find /proc/[0-9]*/fd -lname /run/thole/agent.lock 2>/dev/null | cut -d/ -f3)"`)
 	assert.False(t, c.readable(t))
 	c.expectPeers(t, 2, c.IPs...)
 	assert.Equal(t, before, c.shell(t, ip, link))
+	c.expectAnnotationsBack(t, 2)
+}
+
+// newAddress has the node tell of an address that its peers do not accept yet.
+func (c *cluster) newAddress(t *testing.T) {
+	other := c.CIDR().Addr().As4()
+	other[3] = 100
+	for _, address := range []string{netip.AddrFrom4(other).String(), c.IPs[1]} {
+		c.readdress(t, 1, address, c.Gateway().String())
+	}
+	assert.False(t, c.readable(t))
+}
+
+// readdress changes a node's address, and waits until the control plane knows.
+func (c *cluster) readdress(t *testing.T, node int, address, gateway string) {
+	t.Helper()
+	c.shell(t, c.IPs[node], "ip -4 addr flush dev eth0; ip addr add "+address+"/24 dev eth0; ip route add default via "+gateway)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Equal(t, []string{address}, c.get(t, c.IPs[0], "members", c.names[node])[0].Spec.Addresses)
+	})
 }
 
 func (c *cluster) powerCut(t *testing.T) {
@@ -225,10 +248,7 @@ func (c *cluster) meshOff(t *testing.T) {
 // behindNAT moves the node of "server" to a private subnet, from which it can
 // open connections and to which nobody has a route.
 func (c *cluster) behindNAT(t *testing.T) {
-	const (
-		patch   = `machine: {network: {kubespan: {enabled: true, advertiseKubernetesNetworks: true, harvestExtraEndpoints: true}}}`
-		private = "192.168.77.2"
-	)
+	const patch = `machine: {network: {kubespan: {enabled: true, advertiseKubernetesNetworks: true, harvestExtraEndpoints: true}}}`
 	public := c.CIDR().Addr().As4()
 	public[3] = 200
 	outside := netip.AddrFrom4(public)
@@ -246,10 +266,7 @@ func (c *cluster) behindNAT(t *testing.T) {
 		ip addr add %s/24 dev wan; ip link set wan up; ip addr add 192.168.77.1/24 dev lan; ip link set lan up
 		echo 1 >/proc/sys/net/ipv4/ip_forward
 		nft 'add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; }; add rule ip nat out oifname wan masquerade random'`, outside))
-	c.shell(t, c.IPs[2], "ip -4 addr flush dev eth0; ip addr add "+private+"/24 dev eth0; ip route add default via 192.168.77.1")
-	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Equal(t, []string{private}, c.get(t, c.IPs[0], "members", c.names[2])[0].Spec.Addresses)
-	})
+	c.readdress(t, 2, "192.168.77.2", "192.168.77.1")
 	_, err := c.fetch(t)
 	require.Error(t, err, "the node must be out of reach without the mesh")
 
