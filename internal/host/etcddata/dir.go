@@ -2,9 +2,11 @@
 // of one, and sets data aside.
 //
 // Every change to a member's data is one rename inside the data folder, which may
-// be a disk of its own. A restore prepares only the database, and leaves the log
-// to the etcd that starts on it. etcd's restore library would link a whole server
-// into the agent, write the log in its own version's format, and exit on errors.
+// be a disk of its own.
+//
+// A restore is left to etcd's library. A database alone would
+// start too, but members that join would then replay an empty log, and silently
+// lack all that the snapshot held.
 package etcddata
 
 import (
@@ -49,13 +51,17 @@ func (d Dir) SetAside() error {
 // Install puts what Stage made in the place of a stopped member's data. It can be
 // repeated after a crash at any point.
 func (d Dir) Install() error {
-	if !files.Exists(d.staged()) {
-		return nil
+	restored := d.staged() + "/member"
+	if !files.Exists(restored) {
+		return d.Unstage()
 	}
 	if err := d.SetAside(); err != nil {
 		return err
 	}
-	return files.Rename(d.staged(), d.member())
+	if err := files.Rename(restored, d.member()); err != nil {
+		return err
+	}
+	return d.Unstage()
 }
 
 // Unstage removes what Stage made.

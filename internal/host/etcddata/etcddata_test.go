@@ -15,6 +15,8 @@ import (
 	"go.etcd.io/bbolt"
 )
 
+var founder = Founder{Name: "a", Token: "token", PeerURLs: []string{"https://192.0.2.1:2380", "https://[2001:db8::1]:2380"}}
+
 func revision(main uint64) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, main), '_', 0, 0, 0, 0, 0, 0, 0, 0)
 }
@@ -71,7 +73,7 @@ func TestVerify(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := Dir{Path: filepath.Join(t.TempDir(), "etcd")}
-			assert.ErrorIs(t, dir.Stage(fileOf(t, test.content), test.skipHash), ErrDamaged)
+			assert.ErrorIs(t, dir.Stage(fileOf(t, test.content), test.skipHash, founder), ErrDamaged)
 			assert.NoDirExists(t, dir.Path)
 		})
 	}
@@ -81,7 +83,7 @@ func TestRestore(t *testing.T) {
 	dir := Dir{Path: t.TempDir()}
 	require.NoError(t, os.MkdirAll(dir.member()+"/old", 0o700))
 	require.NoError(t, os.MkdirAll(dir.Discarded()+"/older", 0o700))
-	require.NoError(t, dir.Stage(fileOf(t, sealed(database(t, "key", "meta", "members", "alarm"))), false))
+	require.NoError(t, dir.Stage(fileOf(t, sealed(database(t, "key", "meta"))), false, founder))
 	require.DirExists(t, dir.member()+"/old")
 
 	for range 2 {
@@ -89,16 +91,8 @@ func TestRestore(t *testing.T) {
 		assert.DirExists(t, dir.Discarded()+"/old")
 		assert.NoDirExists(t, dir.Discarded()+"/older")
 	}
-	db, err := bbolt.Open(dir.member()+"/snap/db", 0, &bbolt.Options{ReadOnly: true})
-	require.NoError(t, err)
-	require.NoError(t, errors.Join(db.View(func(tx *bbolt.Tx) error {
-		for _, name := range clusterBuckets {
-			assert.Zero(t, tx.Bucket([]byte(name)).Stats().KeyN, name)
-		}
-		assert.Equal(t, 501, tx.Bucket(keyBucket).Stats().KeyN)
-		assert.Equal(t, revision(500+RevisionBump), tx.Bucket(metaBucket).Get(scheduledCompactKey))
-		return nil
-	}), db.Close()))
+	assert.DirExists(t, dir.member()+"/wal")
+	assert.NoDirExists(t, dir.staged())
 
 	for range 2 {
 		require.NoError(t, dir.SetAside())

@@ -1,106 +1,71 @@
 package etcddata
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
-	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// RevisionBump puts a restored database ahead of any revision that a client can
-// have seen since the snapshot: a week's worth at 1,500 writes a second.
-const RevisionBump = 1_000_000_000
+// revisionBump puts a restored database ahead of any revision that a client can
+// have seen since the snapshot: a week's worth at 1,500 writes a second. With all
+// before it compacted, every watcher has to list again.
+const revisionBump = 1_000_000_000
 
-// The parts of etcd's storage schema that a restore touches.
-var (
-	keyBucket  = []byte("key")
-	metaBucket = []byte("meta")
-	// clusterBuckets describe the cluster that the snapshot came from.
-	clusterBuckets = []string{"members", "members_removed", "alarm"}
+// Founder is the first member of a new cluster.
+type Founder struct {
+	Name, Token string
+	PeerURLs    []string
+}
 
-	appliedIndexKey     = []byte("consistent_index")
-	termKey             = []byte("term")
-	scheduledCompactKey = []byte("scheduledCompactRev")
-)
-
-// Stage verifies a snapshot, and makes of it the data from which etcd can found a
-// new cluster. The member's own data is not touched.
-func (d Dir) Stage(snapshot string, skipHash bool) error {
-	if err := Verify(snapshot, skipHash); err != nil {
+// Stage verifies a snapshot, and makes of it the data of a new cluster. The
+// member's own data is not touched.
+func (d Dir) Stage(path string, skipHash bool, founder Founder) error {
+	if err := Verify(path, skipHash); err != nil {
 		return err
 	}
-	if err := d.stage(snapshot); err != nil {
+	if err := d.stage(path, skipHash, founder); err != nil {
 		return errors.Join(fmt.Errorf("restore the snapshot: %w", err), d.Unstage())
 	}
 	return nil
 }
 
-func (d Dir) stage(snapshot string) error {
-	if err := d.Unstage(); err != nil {
+func (d Dir) stage(path string, skipHash bool, founder Founder) error {
+	if err := errors.Join(d.Unstage(), files.MakeDir(d.Path, files.Access{Mode: 0o700, Owner: d.Owner})); err != nil {
 		return err
 	}
-	for _, dir := range []string{d.Path, d.staged(), d.staged() + "/snap"} {
-		if err := files.MakeDir(dir, files.Access{Mode: 0o700, Owner: d.Owner}); err != nil {
-			return err
-		}
+	// The library would end the process on some errors.
+	log := zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
+	if err := guarded(func() error {
+		return snapshot.NewV3(log).Restore(snapshot.RestoreConfig{
+			SnapshotPath: path, SkipHashCheck: skipHash, OutputDataDir: d.staged(), RevisionBump: revisionBump, MarkCompacted: true,
+			Name: founder.Name, PeerURLs: founder.PeerURLs, InitialClusterToken: founder.Token,
+			InitialCluster: founder.Name + "=" + strings.Join(founder.PeerURLs, ","+founder.Name+"="),
+		})
+	}); err != nil {
+		return err
 	}
-	file, err := os.Open(snapshot)
+	return errors.Join(filepath.WalkDir(d.staged(), func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, d.handOver(path))
+	}), d.handOver(d.Path))
+}
+
+// handOver gives a file or folder to etcd's user, and syncs it.
+func (d Dir) handOver(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
-	database, _, err := split(file)
-	if err != nil {
-		return err
+	if d.Owner != 0 {
+		err = file.Chown(d.Owner, d.Owner)
 	}
-	path := d.staged() + "/snap/db"
-	if err := files.WriteFrom(path, database, files.Access{Mode: 0o600, Owner: d.Owner}); err != nil {
-		return err
-	}
-	return guarded(func() error {
-		db, err := bbolt.Open(path, 0, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
-		if err != nil {
-			return err
-		}
-		return errors.Join(db.Update(detach), db.Update(bumpRevision), db.Close())
-	})
-}
-
-// detach makes a database forget its cluster, and its place in that cluster's log.
-func detach(tx *bbolt.Tx) error {
-	for _, name := range clusterBuckets {
-		if tx.Bucket([]byte(name)) != nil {
-			if err := tx.DeleteBucket([]byte(name)); err != nil {
-				return err
-			}
-		}
-		if _, err := tx.CreateBucket([]byte(name)); err != nil {
-			return err
-		}
-	}
-	meta := tx.Bucket(metaBucket)
-	return errors.Join(meta.Put(appliedIndexKey, binary.BigEndian.AppendUint64(nil, 0)), meta.Put(termKey, binary.BigEndian.AppendUint64(nil, 1)))
-}
-
-// bumpRevision also has etcd compact all before the new revision, so that every
-// watcher has to list again, and no cache keeps what the snapshot lacks.
-func bumpRevision(tx *bbolt.Tx) error {
-	keys, meta := tx.Bucket(keyBucket), tx.Bucket(metaBucket)
-	last, _ := keys.Cursor().Last()
-	latest := max(mainRevision(last), mainRevision(meta.Get(scheduledCompactKey)))
-
-	// A revision is stored as two numbers with an underscore between them.
-	bumped := binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(nil, latest+RevisionBump), '_'), 0)
-	return errors.Join(keys.Put(bumped, []byte{}), meta.Put(scheduledCompactKey, bumped))
-}
-
-func mainRevision(stored []byte) uint64 {
-	if len(stored) < 8 {
-		return 0
-	}
-	return binary.BigEndian.Uint64(stored)
+	return errors.Join(err, file.Sync(), file.Close())
 }

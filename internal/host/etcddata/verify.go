@@ -63,7 +63,7 @@ func split(file *os.File) (database *io.SectionReader, sum []byte, err error) {
 	return io.NewSectionReader(file, 0, size), sum, err
 }
 
-// guarded turns bbolt's reaction to a bad page, a panic or a fault, into an error.
+// guarded turns a library's reaction to a bad page, a panic or a fault, into an error.
 func guarded(work func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -85,7 +85,7 @@ func walk(path string, size int64) error {
 			if tx.Size() > size {
 				return errors.New("its end is missing")
 			}
-			if tx.Bucket(keyBucket) == nil || tx.Bucket(metaBucket) == nil {
+			if tx.Bucket([]byte("key")) == nil || tx.Bucket([]byte("meta")) == nil {
 				return errors.New("it is not a database of etcd")
 			}
 			return tx.ForEach(checkOrder)

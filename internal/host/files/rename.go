@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 )
 
-// Rename gives a file or folder another name in the same folder, durably.
+// Rename moves a file or folder within its file system, durably.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err

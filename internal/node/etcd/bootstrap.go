@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
+	"github.com/tholepin/thole/internal/host/etcddata"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -84,19 +85,20 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 	}
 	defer m.store.Remove(uploadEntry) //nolint:errcheck // The next upload replaces it.
 
-	if _, err := m.mayRecover(ctx, r); err != nil {
+	self, err := m.mayRecover(ctx, r)
+	if err != nil {
 		return err
 	}
-	if err := m.data.Stage(upload, skipHash); err != nil {
+	origin := self.newCluster()
+	if err := m.data.Stage(upload, skipHash, etcddata.Founder{Name: self.Name, Token: origin.Token, PeerURLs: self.PeerURLs}); err != nil {
 		return err
 	}
 	// A large snapshot takes long enough for a cluster to have come back.
-	self, err := m.mayRecover(ctx, r)
-	if err != nil {
+	if _, err := m.mayRecover(ctx, r); err != nil {
 		return errors.Join(err, m.data.Unstage())
 	}
 	_, err = m.update(func(record *resources.Membership) error {
-		*record = resources.Membership{Origin: self.newCluster(), HasData: record.HasData, Left: true, Recovering: true}
+		*record = resources.Membership{Origin: origin, HasData: record.HasData, Left: true, Recovering: true}
 		return nil
 	})
 	return err

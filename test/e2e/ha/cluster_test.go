@@ -212,10 +212,12 @@ func (b *backup) recover(t *testing.T) {
 		})
 	}
 	assert.Len(t, members(t, c, c.IPs[0]), 3)
-	stored := faults.Stored(t, c, c.IPs[0])
-	assert.NoError(t, b.saved.Check(stored, 1))
-	// A recovery does lose what came after the snapshot, and the checker must see it.
-	assert.ErrorContains(t, b.lost.Check(stored, 0), "is lost")
+	for _, ip := range c.IPs {
+		stored := faults.Stored(t, c, ip)
+		assert.NoError(t, b.saved.Check(stored, 1), ip)
+		// A recovery does lose what came after the snapshot, and the checker must see it.
+		assert.ErrorContains(t, b.lost.Check(stored, 0), "is lost")
+	}
 	c.Talosctl(c.IPs[0], "health", "--wait-timeout", harness.Patience.String()).Run(t)
 }
 

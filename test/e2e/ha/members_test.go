@@ -131,7 +131,7 @@ func TestMembers(t *testing.T) {
 
 	t.Run("status, defrag and alarms", func(t *testing.T) { l.maintain(t, ip[0], members(t, l.Cluster, ip[0])[a]) })
 	t.Run("snapshots are saved unasked", func(t *testing.T) { l.saveUnasked(t, ip[0]) })
-	t.Run("the last of three recovers", func(t *testing.T) { l.recoverInPlace(t, a, ip[5], ip[7]) })
+	t.Run("the last of three recovers, and one that had left joins it", func(t *testing.T) { l.recoverInPlace(t, a, d, ip[5], ip[7]) })
 }
 
 func (l *lab) expectSetAside(t *testing.T, ip string) {
@@ -238,7 +238,7 @@ func (l *lab) saveUnasked(t *testing.T, ip string) {
 	}
 }
 
-func (l *lab) recoverInPlace(t *testing.T, survivor string, lost ...string) {
+func (l *lab) recoverInPlace(t *testing.T, survivor, joiner string, lost ...string) {
 	_, ip, _ := strings.Cut(survivor, "@")
 	put := func(value string) (revision int64) {
 		l.etcd(t, ip, func(ctx context.Context, client *clientv3.Client) error {
@@ -269,7 +269,7 @@ func (l *lab) recoverInPlace(t *testing.T, survivor string, lost ...string) {
 	l.expectMembers(t, survivor)
 	assert.GreaterOrEqual(t, stop(), 2)
 	assert.FileExists(t, l.ProcPath(ip, "root/var/lib/etcd/member.discarded/snap/db"))
-	l.etcd(t, ip, func(ctx context.Context, client *clientv3.Client) error {
+	expectRestored := func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.Get(ctx, "key", clientv3.WithRev(seen))
 		assert.ErrorIs(t, err, rpctypes.ErrCompacted)
 		response, err := client.Get(ctx, "key")
@@ -278,7 +278,14 @@ func (l *lab) recoverInPlace(t *testing.T, survivor string, lost ...string) {
 		assert.Equal(t, "before the snapshot", string(response.Kvs[0].Value))
 		assert.Greater(t, response.Header.Revision, seen)
 		return nil
-	})
+	}
+	l.etcd(t, ip, expectRestored)
+
+	// A member that joins must get the snapshot's keys, which are in no log.
+	_, joinerIP, _ := strings.Cut(joiner, "@")
+	l.RestorePower(t, joinerIP)
+	l.expectMembers(t, survivor, joiner)
+	l.etcd(t, joinerIP, expectRestored)
 
 	// A member of the old cluster that comes back is told so, and disturbs nothing.
 	l.RestorePower(t, lost[0])
