@@ -85,15 +85,15 @@ func (m member) formerSelves(roster etcdclient.Roster, namesake string, alive fu
 // add returns the members, now with this node.
 func (m member) add(ctx context.Context, roster etcdclient.Roster, former []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
 	rest := slices.DeleteFunc(slices.Clone(roster.Members), func(other *etcdserverpb.Member) bool { return slices.Contains(former, other) })
+	silent := m.silent(ctx, rest)
 	err = etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
 		for _, other := range former {
 			if _, err := client.MemberRemove(ctx, other.ID); err != nil {
 				return fmt.Errorf("remove the former member %s: %w", describe(other), err)
 			}
 		}
-		// A learner may not have told its name yet, and that could be this node's.
-		if slices.ContainsFunc(rest, (*etcdserverpb.Member).GetIsLearner) {
-			return rpctypes.ErrTooManyLearners
+		if !hasRoom(rest, silent) {
+			return rpctypes.ErrUnhealthy
 		}
 		added, err := client.MemberAddAsLearner(ctx, m.PeerURLs)
 		if err == nil {
@@ -104,13 +104,23 @@ func (m member) add(ctx context.Context, roster etcdclient.Roster, former []*etc
 	if !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrTooManyLearners) {
 		return members, err
 	}
-	if silent := m.silent(ctx, rest); len(silent) > 0 {
+	if len(silent) > 0 {
 		return nil, blockedError{
 			reason: "etcd takes no new member while " + describe(silent[0]) + " does not answer",
 			remedy: "if that node is gone for good, run " + removeCommand(roster, silent[0]),
 		}
 	}
 	return nil, reconcile.Waiting("etcd to be ready for another member")
+}
+
+// hasRoom reports whether a cluster can take a member. etcd has the same rule about
+// the quorum, but for some seconds after a power cut it counts the dead as present.
+func hasRoom(members, silent []*etcdserverpb.Member) bool {
+	// A learner may not have told its name yet, and that could be this node's.
+	if slices.ContainsFunc(members, (*etcdserverpb.Member).GetIsLearner) {
+		return false
+	}
+	return len(silent) == 0 || len(members)-len(silent) > (len(members)+1)/2
 }
 
 func (m member) originAmong(members []*etcdserverpb.Member) *render.EtcdOrigin {

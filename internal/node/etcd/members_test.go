@@ -43,6 +43,16 @@ func TestCheckRemoval(t *testing.T) {
 	assert.ErrorIs(t, checkRemoval(members[0], members, nil), resources.ErrSoleMember)
 }
 
+func TestHasRoom(t *testing.T) {
+	members := voters(5)
+	assert.True(t, hasRoom(members[:1], nil))
+	assert.False(t, hasRoom(members[:3], members[:1]))
+	assert.True(t, hasRoom(members, members[:1]))
+	assert.False(t, hasRoom(members, members[:2]))
+	members[4].IsLearner = true
+	assert.False(t, hasRoom(members, nil))
+}
+
 func TestFormerSelves(t *testing.T) {
 	roster := etcdclient.Roster{Members: voters(3), Host: "192.0.2.1"}
 	second := roster.Members[1]
