@@ -32,7 +32,7 @@ import (
 )
 
 // lab is a row of hosts that have etcd's image and no other. They start no
-// kubelet, so two cores can carry eight of them.
+// kubelet, so two cores can carry nine of them.
 type lab struct {
 	*harness.Cluster
 	config string

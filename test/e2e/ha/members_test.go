@@ -26,7 +26,7 @@ import (
 // TestMembers takes one etcd cluster through its whole life. Each step starts
 // from the members that the last one left.
 func TestMembers(t *testing.T) {
-	l := newLab(t, 8)
+	l := newLab(t, 9)
 	ip := l.IPs
 	a, b, c, d, e := "a@"+ip[0], "b@"+ip[1], "c@"+ip[2], "d@"+ip[3], "e@"+ip[4]
 	newB, newC, h := "b@"+ip[5], "c@"+ip[6], "h@"+ip[7]
@@ -131,7 +131,7 @@ func TestMembers(t *testing.T) {
 
 	t.Run("status, defrag and alarms", func(t *testing.T) { l.maintain(t, ip[0], members(t, l.Cluster, ip[0])[a]) })
 	t.Run("snapshots are saved unasked", func(t *testing.T) { l.saveUnasked(t, ip[0]) })
-	t.Run("the last of three recovers, and one that had left joins it", func(t *testing.T) { l.recoverInPlace(t, a, d, ip[5], ip[7]) })
+	t.Run("the last of three recovers, and a new node joins it", func(t *testing.T) { l.recoverInPlace(t, a, "i@"+ip[8], ip[5], ip[7]) })
 }
 
 func (l *lab) expectSetAside(t *testing.T, ip string) {
@@ -282,8 +282,8 @@ func (l *lab) recoverInPlace(t *testing.T, survivor, joiner string, lost ...stri
 	l.etcd(t, ip, expectRestored)
 
 	// A member that joins must get the snapshot's keys, which are in no log.
-	_, joinerIP, _ := strings.Cut(joiner, "@")
-	l.RestorePower(t, joinerIP)
+	name, joinerIP, _ := strings.Cut(joiner, "@")
+	l.configure(t, joinerIP, name)
 	l.expectMembers(t, survivor, joiner)
 	l.etcd(t, joinerIP, expectRestored)
 
