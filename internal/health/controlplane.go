@@ -143,7 +143,7 @@ func judgeMirrorPods(s *snapshot, n *node, v *verdict) {
 	for _, name := range v.enabled(n) {
 		pods := slices.DeleteFunc(s.kube.app(name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != n.object.Name })
 		if len(pods) == 0 {
-			v.fail(n, talosctl(n, "logs kubelet"), "Kubernetes has no pod for %s yet", name)
+			v.fail(n, talosctl(n, "logs kubelet"), "Kubernetes has no pod for %s yet, which can take the kubelet a minute", name)
 		} else if !slices.ContainsFunc(pods, kube.PodReady) {
 			v.unready(s, pods[0])
 		}

@@ -199,6 +199,13 @@ func TestEachFaultIsNamedOnceAndHoldsBackWhatFollows(t *testing.T) {
 			},
 			problems: []string{"kube-scheduler is crashing: ended with status 2", "rolled back"},
 		},
+		"a kubelet that a subnet filter keeps from starting": {
+			fault: func(s *snapshot) {
+				s.nodes[2].services.value, s.kube.nodes.Items = nil, s.kube.nodes.Items[:2]
+				s.nodes[2].diagnostics.value = []resources.Item[runtime.DiagnosticSpec]{{ID: "kubelet-address", Spec: &runtime.DiagnosticSpec{Message: "no match"}}}
+			},
+			problems: []string{"kubelet has not started: no match", "no match"}, held: "nodes-report nodes-ready",
+		},
 		"still booting": {fault: func(s *snapshot) { s.nodes[2].status.value.Stage = runtime.MachineStageBooting }, problems: []string{`stage "booting"`}},
 		"too small": {
 			fault: func(s *snapshot) {

@@ -82,23 +82,28 @@ func (n *node) service(id string) *machine.ServiceInfo {
 	return nil
 }
 
-// judgeService returns its finding about a service that is listed and not well.
+// judgeService returns its finding about the service, if it has one.
 func judgeService(n *node, id string, v *verdict) *finding {
 	if !v.has(n, "services", n.services.err) {
 		return nil
 	}
 	service := n.service(id)
 	events := service.GetEvents().GetEvents()
-	if len(events) == 0 {
-		v.fail(n, talosctl(n, "services"), "%s has not been started", id).Details = n.failures()
-		return nil
+	var (
+		last *machine.ServiceEvent
+		f    *finding
+	)
+	if len(events) > 0 {
+		last = events[len(events)-1]
 	}
-
-	var f *finding
-	switch last, next := events[len(events)-1], talosctl(n, "logs "+id); {
-	case last.GetState() == "Preparing":
-		f = v.fail(n, talosctl(n, "service "+id), "%s has not started: %s", id, cmp.Or(n.diagnosis(id), last.GetMsg()))
-		f.Details = n.failures()
+	switch next := talosctl(n, "logs "+id); {
+	case last == nil || last.GetState() == "Preparing":
+		why := cmp.Or(n.diagnosis(id), last.GetMsg(), n.wait("-"+id), "the node does not list it")
+		f = v.fail(n, talosctl(n, "services"), "%s has not started: %s", id, why)
+		// Before a bootstrap much else fails, and none of it matters.
+		if !strings.Contains(why, "bootstrap") {
+			f.Details = n.failures()
+		}
 		return f
 	case last.GetState() != "Running":
 		f = v.fail(n, next, "%s is not running: %s", id, last.GetMsg())

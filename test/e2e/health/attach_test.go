@@ -33,7 +33,7 @@ import (
 func (c cluster) attach(t *testing.T) {
 	for _, version := range coreVersions {
 		t.Run("own CRDs, "+version, func(t *testing.T) {
-			c.Kubectl("apply", "-f", "-").With(ownCRDs(c.describe(t, version, "", true).Objects())).Run(t)
+			c.Kubectl("apply", "-f", "-").With(ownCRDs(c.describe(t, version, "any", true).Objects())).Run(t)
 			c.attachIn(t, version, version)
 		})
 	}

@@ -27,11 +27,13 @@ import (
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
-// settings are those of any local cluster, but for the missing CNI.
+// settings are those of any local cluster, but for the missing CNI, and a kubelet
+// that does not take a minute to try a mirror pod again.
 const settings = `
 machine:
   kubelet:
     extraConfig:
+      syncFrequency: 5s
       imageGCHighThresholdPercent: 100
       evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
 cluster:
