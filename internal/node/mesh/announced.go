@@ -34,6 +34,13 @@ func unannounced(r resources.Reader, disk *store.Store, node *render.Node) ([]ne
 	if !node.Discovery.Kubernetes {
 		return nil, announcedEntry.Remove(disk)
 	}
+	// Peers forget a node that has lost one of these, and take nothing from it.
+	if status := resources.NodeStatuses.ID(node.Name()).Get(r); status != nil && node.Discovery.Service == "" {
+		needed := []string{constants.ClusterNodeIDAnnotation, constants.NetworkSelfIPsAnnotation, constants.KubeSpanPublicKeyAnnotation}
+		if slices.ContainsFunc(needed, func(key string) bool { return status.Annotations[key] == "" }) {
+			return node.Addresses(), announcedEntry.Remove(disk)
+		}
+	}
 	var err error
 	announced := annotation(r, node, constants.NetworkSelfIPsAnnotation)
 	if announced != "" {

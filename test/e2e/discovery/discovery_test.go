@@ -49,6 +49,7 @@ func TestDiscoveryAndMesh(t *testing.T) {
 		// These two leave kube-proxy pods that a start of the cluster would wait for.
 		{"a Node that is deleted leaves the lists", c.deletedNode},
 		{"an impostor gets no traffic", c.impostor},
+		{"a node that its peers have dropped announces itself again", c.forgotten},
 		{"turning the mesh off leaves nothing", c.meshOff},
 		{"our own service lists every member", func(t *testing.T) { c.serviceRegistry(t, service) }},
 		{"a node behind NAT joins", c.behindNAT},
@@ -118,16 +119,20 @@ func (c *cluster) addNode(t *testing.T, name string, annotations map[string]stri
 func (c *cluster) kubernetesRegistry(t *testing.T) {
 	c.expectMembers(t, c.IPs...)
 	assert.Equal(t, c.IPs[:1], c.get(t, c.IPs[1], "endpoints", "discovery")[0].Spec.Addresses)
-	c.expectAnnotationsBack(t, 1)
+	c.expectAnnotationsBack(t, 1, "cluster.talos.dev/node-id", "networking.talos.dev/self-ips")
 }
 
 // expectAnnotationsBack removes some of a node's, and waits for it to put them back.
-func (c *cluster) expectAnnotationsBack(t *testing.T, node int) {
+func (c *cluster) expectAnnotationsBack(t *testing.T, node int, keys ...string) {
 	t.Helper()
-	c.Kubectl("annotate", "node", c.names[node], "cluster.talos.dev/node-id-", "networking.talos.dev/self-ips-").Run(t)
-	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Equal(t, c.IPs[node], c.Kubectl("get", "node", c.names[node], "-o", `jsonpath={.metadata.annotations.networking\.talos\.dev/self-ips}`).Run(t))
-	})
+	read := c.Kubectl("get", "node", c.names[node], "-o", "jsonpath={.metadata.annotations}")
+	before, args := read.Run(t), []string{"annotate", "node", c.names[node]}
+	for _, key := range keys {
+		require.Contains(t, before, key)
+		args = append(args, key+"-")
+	}
+	c.Kubectl(args...).Run(t)
+	harness.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, before, read.Run(t)) })
 	c.expectMembers(t, c.IPs...)
 }
 

@@ -199,7 +199,13 @@ func (c *cluster) agentKilled(t *testing.T) {
 	assert.False(t, c.readable(t))
 	c.expectPeers(t, 2, c.IPs...)
 	assert.Equal(t, before, c.shell(t, ip, link))
-	c.expectAnnotationsBack(t, 2)
+	c.expectAnnotationsBack(t, 2, "networking.talos.dev/kubespan-endpoints")
+}
+
+func (c *cluster) forgotten(t *testing.T) {
+	c.expectAnnotationsBack(t, 1, "cluster.talos.dev/node-id")
+	c.expectPeers(t, 2, c.IPs...)
+	assert.False(t, c.readable(t))
 }
 
 // newAddress has the node tell of an address that its peers do not accept yet.
