@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(newBundleCommand())
+	root.AddCommand(previewCommands()...)
 	root.AddCommand(clusterCommands()...)
 	root.AddCommand(nodeCommands()...)
 	root.AddCommand(healthCommands()...)

@@ -1,8 +1,11 @@
 package config
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
-// A treatment is what Thole does with a field that it does not simply apply.
+// A treatment is what Thole does with a field, or a document, and all below it.
 type treatment struct {
 	class class
 	note  string
@@ -11,10 +14,11 @@ type treatment struct {
 type class int
 
 const (
-	applied class = iota
+	applied class = iota + 1
 	leftToHost
 	notInForce
-	notBuilt
+	noEffect
+	refused
 )
 
 func (t treatment) finding() (Finding, bool) {
@@ -23,8 +27,10 @@ func (t treatment) finding() (Finding, bool) {
 		return Finding{Message: "left to the host: " + t.note}, true
 	case notInForce:
 		return Finding{Message: "NOT IN FORCE: " + t.note}, true
-	case notBuilt:
-		return Finding{Message: "not applied: this version of Thole does not support it"}, true
+	case noEffect:
+		return Finding{Message: "has no effect: " + t.note}, true
+	case refused:
+		return Finding{Refusal: true, Message: t.note}, true
 	default:
 		return Finding{}, false
 	}
@@ -46,7 +52,7 @@ var treatments = func() map[string]treatment {
 	add(leftToHost, "Thole does not manage disks",
 		"machine.disks", "machine.features.diskQuotaSupport", "VolumeConfig", "UserVolumeConfig", "RawVolumeConfig",
 		"ExistingVolumeConfig", "ExternalVolumeConfig", "SwapVolumeConfig", "ZswapConfig")
-	add(leftToHost, "Thole does not configure links, addresses or routes",
+	add(leftToHost, "Thole does not configure links, addresses or routes, except for a shared address (vip)",
 		"machine.network.interfaces", "LinkConfig", "LinkAliasConfig", "BondConfig", "BridgeConfig", "VLANConfig", "DummyLinkConfig",
 		"WireguardConfig", "EthernetConfig", "DHCPv4Config", "DHCPv6Config", "VRFConfig", "RoutingRuleConfig", "BlackholeRouteConfig", "TCPProbeConfig")
 	add(leftToHost, "Thole does not edit /etc/hosts", "machine.network.extraHostEntries", "StaticHostConfig")
@@ -62,15 +68,46 @@ var treatments = func() map[string]treatment {
 	add(notInForce, "the built-in pod network does not enforce network policies; use a CNI that does",
 		"cluster.network.cni.flannel.kubeNetworkPoliciesEnabled")
 
-	add(notBuilt, "",
-		"machine.files", "machine.env", "machine.sysctls", "machine.sysfs", "machine.kernel", "machine.registries", "machine.logging",
-		"machine.seccompProfiles", "machine.baseRuntimeSpecOverrides", "machine.kubelet.credentialProviderConfig",
-		"machine.network.nameservers", "machine.network.searchDomains", "machine.network.disableSearchDomain",
-		"machine.network.kubespan", "machine.network.interfaces.vip", "machine.network.interfaces.vlans.vip",
-		"machine.features.kubernetesTalosAPIAccess", "machine.features.nodeAddressSortAlgorithm",
-		"cluster.discovery.enabled", "cluster.network.cni.urls", "cluster.network.cni.flannel.extraArgs", "cluster.extraManifests",
-		"cluster.extraManifestHeaders", "cluster.externalCloudProvider.manifests",
-		"RegistryMirrorConfig", "RegistryAuthConfig", "RegistryTLSConfig", "KubeSpanConfig", "KubeSpanEndpointsConfig",
-		"EventSinkConfig", "TrustedRootsConfig", "EnvironmentConfig", "ResolverConfig", "Layer2VIPConfig", "HCloudVIPConfig", "SideroLinkConfig")
+	add(leftToHost, "addresses keep the host's order, those of the default route's link first", "machine.features.nodeAddressSortAlgorithm")
+	add(leftToHost, "Thole calls no cloud's API, so it cannot move this address", "HCloudVIPConfig",
+		"machine.network.interfaces.vip.equinixMetal", "machine.network.interfaces.vip.hcloud",
+		"machine.network.interfaces.vlans.vip.equinixMetal", "machine.network.interfaces.vlans.vip.hcloud")
+	add(noEffect, "the agent runs the pod network, and no flannel", "cluster.network.cni.flannel.extraArgs")
+	add(noEffect, "Thole does not send events; follow them with 'talosctl events'", "EventSinkConfig")
+	add(refused, "Thole cannot be managed through SideroLink; remove this document", "SideroLinkConfig")
+
+	// Fields are named one by one, so that a new one of machinery's fails a test.
+	apply := func(parent, fields string) {
+		for field := range strings.FieldsSeq(fields) {
+			add(applied, "", parent+field)
+		}
+	}
+	apply("", `version debug persist HostnameConfig ResolverConfig RegistryMirrorConfig RegistryAuthConfig RegistryTLSConfig
+		TrustedRootsConfig EnvironmentConfig KubeSpanConfig KubeSpanEndpointsConfig Layer2VIPConfig`)
+	apply("machine.", `type token ca acceptedCAs certSANs controlPlane.controllerManager.disabled controlPlane.scheduler.disabled pods
+		files env sysctls sysfs kernel.modules registries.mirrors registries.config logging.destinations seccompProfiles
+		baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints`)
+	apply("machine.kubelet.", `image clusterDNS extraArgs extraMounts extraConfig credentialProviderConfig defaultRuntimeSeccompProfileEnabled
+		registerWithFQDN nodeIP.validSubnets skipNodeRegistration disableManifestsDirectory`)
+	apply("machine.network.", "hostname nameservers searchDomains disableSearchDomain interfaces.vip.ip interfaces.vlans.vip.ip")
+	apply("machine.network.kubespan.", `enabled advertiseKubernetesNetworks allowDownPeerBypass harvestExtraEndpoints mtu
+		filters.endpoints filters.excludeAdvertisedNetworks`)
+	apply("machine.features.", `kubePrism.enabled kubePrism.port kubernetesTalosAPIAccess.enabled kubernetesTalosAPIAccess.allowedRoles
+		kubernetesTalosAPIAccess.allowedKubernetesNamespaces`)
+	apply("cluster.", `id secret clusterName token controlPlane.endpoint controlPlane.localAPIServerPort aescbcEncryptionSecret
+		secretboxEncryptionSecret ca acceptedCAs aggregatorCA serviceAccount coreDNS.disabled coreDNS.image externalCloudProvider.enabled
+		externalCloudProvider.manifests extraManifests extraManifestHeaders inlineManifests adminKubeconfig.certLifetime
+		allowSchedulingOnMasters allowSchedulingOnControlPlanes scheduler.config`)
+	apply("cluster.network.", "cni.name cni.urls dnsDomain podSubnets serviceSubnets")
+	apply("cluster.apiServer.", "certSANs admissionControl auditPolicy authorizationConfig")
+	for _, component := range []string{"apiServer", "controllerManager", "scheduler"} {
+		apply("cluster."+component+".", "image extraArgs extraVolumes env resources.requests resources.limits")
+	}
+	apply("cluster.proxy.", "disabled image mode extraArgs")
+	apply("cluster.etcd.", "image ca extraArgs subnet advertisedSubnets listenSubnets")
+	apply("cluster.discovery.", "enabled registries.kubernetes.disabled registries.service.disabled registries.service.endpoint")
+	add(applied, "always on", "machine.features.rbac", "machine.features.apidCheckExtKeyUsage")
+	add(applied, "the node keeps the host's name", "machine.features.stableHostname")
+	add(applied, "obsolete: Kubernetes has no pod security policies", "cluster.apiServer.disablePodSecurityPolicy")
 	return all
 }()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
@@ -16,12 +17,14 @@ import (
 type inspector struct {
 	lines    map[string]int
 	findings Findings
+	// patch allows what only a patch may have.
+	patch bool
 }
 
 // inspect returns the line of every field, and what is wrong with the shape of
 // the text or will not be applied.
-func inspect(text []byte) (map[string]int, Findings) {
-	in := inspector{lines: map[string]int{}}
+func inspect(text []byte, patch bool) (map[string]int, Findings) {
+	in := inspector{lines: map[string]int{}, patch: patch}
 	roots, err := ParseYAML(text)
 	if problem, ok := errors.AsType[SyntaxError](err); ok {
 		in.findings.Add(Finding{Refusal: true, Line: problem.Line, Message: problem.Message})
@@ -37,6 +40,10 @@ func (in *inspector) refuse(field string, node *yaml.Node, format string, args .
 }
 
 func (in *inspector) document(root *yaml.Node) {
+	if root.Kind == yaml.SequenceNode && in.patch {
+		// A JSON patch, which has no fields to check.
+		return
+	}
 	if root.Kind != yaml.MappingNode {
 		in.refuse("", root, "a document of a machine config is a mapping of keys to values, and this is %s", describeNode(root))
 		return
@@ -84,7 +91,17 @@ func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type)
 		finding.Field, finding.Line = path, key.Line
 		in.findings.Add(finding)
 	}
+	if slices.Contains(newerThanClient, path) {
+		in.findings.Add(Finding{Field: path, Line: key.Line, Message: "this " + tooNew})
+	}
 	in.value(path, value, typ)
+}
+
+const tooNew = "is newer than Talos 1.12: with talosctl 1.12, 'patch', 'edit', 'upgrade-k8s' and 'rotate-ca' will fail on this node"
+
+var newerThanClient = []string{
+	"KubeSpanConfig", "EnvironmentConfig", "ImageVerificationConfig", "TCPProbeConfig", "VRFConfig", "RoutingRuleConfig",
+	"BlackholeRouteConfig", "ExternalVolumeConfig", "cluster.network.cni.flannel.kubeNetworkPoliciesEnabled",
 }
 
 func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
@@ -93,7 +110,9 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 		typ = typ.Elem()
 	}
 	switch {
-	case isNull(node):
+	case isNull(node), in.patch && scalarAt(node, "$patch") != "":
+	case typ == reflect.TypeFor[v1alpha1.ArgValue]() && node.Kind == yaml.SequenceNode && decodes(node, typ):
+		in.findings.Add(Finding{Field: path, Line: node.Line, Message: "a list of values " + tooNew})
 	case typ.Kind() == reflect.Struct && !decodesItself(typ) && node.Kind == yaml.MappingNode:
 		fields := yamlFields(typ)
 		in.entries(path, node, func(name string, key, value *yaml.Node) {

@@ -41,7 +41,7 @@ func Load(data []byte) (*Config, Findings) {
 		return nil, findings
 	}
 
-	lines, findings := inspect(text)
+	lines, findings := inspect(text, false)
 	if findings.Err() != nil {
 		return nil, findings
 	}

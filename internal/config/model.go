@@ -8,6 +8,7 @@
 package config
 
 import (
+	"io/fs"
 	"net/netip"
 	"time"
 
@@ -37,6 +38,11 @@ type Model struct {
 	Env map[string]string
 	// TrustedRoots are PEM certificates that downloads and pulls trust besides the host's.
 	TrustedRoots []string
+	Registries   Registries
+	HostChanges  HostChanges
+	Resolver     Resolver
+	Runtime      Runtime
+	LogSinks     []LogSink
 	// ControlPlane is nil on a worker.
 	ControlPlane *ControlPlane
 }
@@ -94,6 +100,8 @@ type Kubelet struct {
 	SkipRegistration   bool
 	NoManifestsFolder  bool
 	CredentialProvider Object
+	// SeccompProfiles are by file name.
+	SeccompProfiles map[string]Object
 }
 
 // NodeMetadata is what the node puts on its Node object. A taint's value is
@@ -195,4 +203,78 @@ type Manifest struct {
 	k8s.ExtraManifest
 	// Field is where the config gives it.
 	Field string
+}
+
+// HostChanges are what the config asks of the host itself.
+type HostChanges struct {
+	Sysctls, Sysfs map[string]string
+	Modules        []Module
+	Files          []File
+}
+
+// Module is a kernel module to load.
+type Module struct {
+	Name       string
+	Parameters []string
+}
+
+// File is a file to write, or to add to.
+type File struct {
+	// Field is where the config gives it.
+	Field         string
+	Path, Content string
+	Mode          fs.FileMode
+	Append        bool
+}
+
+// Resolver replaces the host's DNS settings, for pods.
+type Resolver struct {
+	Nameservers   []netip.Addr
+	SearchDomains []string
+	// NoHostSearch drops the host's search domains.
+	NoHostSearch bool
+}
+
+// Runtime configures containerd.
+type Runtime struct {
+	// DropIns are TOML files that are merged into its config.
+	DropIns []File
+	// BaseSpec is merged into the OCI spec that every container starts from.
+	BaseSpec Object
+}
+
+// Registries says how images are pulled. Each map is by registry host.
+type Registries struct {
+	Mirrors map[string]Mirror
+	Auth    map[string]RegistryAuth
+	TLS     map[string]RegistryTLS
+}
+
+// Mirror lists the servers to ask instead of a registry.
+type Mirror struct {
+	Endpoints    []MirrorEndpoint
+	SkipFallback bool
+}
+
+// MirrorEndpoint is one such server.
+type MirrorEndpoint struct {
+	URL, Host    string
+	OverridePath bool
+}
+
+// RegistryAuth is a login.
+type RegistryAuth struct{ Username, Password, Auth, IdentityToken string }
+
+// RegistryTLS is how to trust a registry, and be trusted by it.
+type RegistryTLS struct {
+	CA                 string
+	Client             *x509.PEMEncodedCertificateAndKey
+	InsecureSkipVerify bool
+}
+
+// LogSink takes the services' logs as JSON lines.
+type LogSink struct {
+	// Network is "tcp" or "udp".
+	Network, Address string
+	Tags             map[string]string
 }

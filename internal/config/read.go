@@ -45,6 +45,8 @@ func readModel(provider talos.Provider, findings *Findings) *Model {
 		Env:          r.env(),
 		TrustedRoots: r.trustedRoots(),
 	}
+	model.Registries, model.Resolver, model.LogSinks = r.registries(), r.resolver(), r.logSinks()
+	model.HostChanges, model.Runtime = r.hostChanges()
 	if hostname := r.NetworkHostnameConfig(); hostname != nil {
 		model.Hostname = hostname.Hostname()
 	}
@@ -190,6 +192,7 @@ func (r reader) kubelet() Kubelet {
 		NoManifestsFolder:  kubelet.DisableManifestsDirectory(),
 		CredentialProvider: kubelet.CredentialProviderConfig(),
 	}
+	model.SeccompProfiles = r.seccompProfiles()
 	for i, text := range kubelet.ClusterDNS() {
 		addr, err := netip.ParseAddr(text)
 		if err != nil {

@@ -37,12 +37,16 @@ const (
 
 // Folders that other software looks for.
 const (
-	EtcdData         = "/var/lib/etcd"
-	KubeletData      = "/var/lib/kubelet"
-	KubeletManifests = "/etc/kubernetes/manifests"
-	CNIConfig        = "/etc/cni/net.d"
-	CNIPlugins       = "/opt/cni/bin"
-	AuditLogs        = "/var/log/audit/kube"
+	EtcdData            = "/var/lib/etcd"
+	KubeletData         = "/var/lib/kubelet"
+	KubeletManifests    = "/etc/kubernetes/manifests"
+	CNIConfig           = "/etc/cni/net.d"
+	CNIPlugins          = "/opt/cni/bin"
+	SeccompProfiles     = KubeletData + "/seccomp/profiles"
+	CredentialProviders = "/usr/local/lib/kubelet/credentialproviders"
+	// RuntimeDropIns matches the files that Talos merges into containerd's config.
+	RuntimeDropIns = "/etc/cri/conf.d/*.part"
+	AuditLogs      = "/var/log/audit/kube"
 )
 
 // ServiceLog returns the log file of a service. The agent's own is "machined".

@@ -2,6 +2,7 @@ package render
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
+	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/paths"
@@ -46,7 +49,28 @@ func (n Node) APIServerConfigs() APIServerConfigs {
 	if !n.Kubelet.SkipRegistration {
 		configs.Server.AdvertisedAddress = "$(POD_IP)"
 	}
+	if _, given := server.ExtraArgs["anonymous-auth"]; !given && n.authenticationFileCoversAnonymous() {
+		configs.Server.ExtraArgs["anonymous-auth"] = k8s.ArgValues{}
+	}
 	return configs
+}
+
+// authenticationFileCoversAnonymous looks into the file that the API server is
+// told to read, if the config writes it: the server refuses to have the setting
+// both there and as a flag.
+func (n Node) authenticationFileCoversAnonymous() bool {
+	server := n.ControlPlane.APIServer
+	for _, inPod := range server.ExtraArgs["authentication-config"] {
+		for _, volume := range server.Volumes {
+			rest, mounted := strings.CutPrefix(path.Clean(inPod)+"/", path.Clean(volume.MountPath)+"/")
+			i := slices.IndexFunc(n.HostChanges.Files, func(file config.File) bool { return file.Path == path.Join(volume.HostPath, rest) })
+			var file apiserver.AuthenticationConfiguration
+			if mounted && i >= 0 && yaml.Unmarshal([]byte(n.HostChanges.Files[i].Content), &file) == nil && file.Anonymous != nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (n Node) cloudProvider() string {

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -37,6 +38,9 @@ func admissionFile(spec k8s.AdmissionControlConfigSpec, extra config.Args, findi
 			dropRepeatedExemptions(settings)
 		}
 		raw, _ := json.Marshal(settings) // It has just come from JSON.
+		if err := checkAdmissionPlugin(plugin.Name, raw, spec.Config[:i]); err != nil {
+			findings.Refuse(field, "%v", err)
+		}
 		file.Plugins = append(file.Plugins, apiserver.AdmissionPluginConfiguration{Name: plugin.Name, Configuration: &runtime.Unknown{Raw: raw}})
 	}
 	return toYAML(file)
@@ -63,7 +67,7 @@ func dropRepeatedExemptions(settings config.Object) {
 
 func auditFile(spec k8s.AuditPolicyConfigSpec, findings *config.Findings) []byte {
 	var policy audit.Policy
-	if err := Decode(spec.Config, &policy); err != nil {
+	if err := cmp.Or(Decode(spec.Config, &policy), checkAuditPolicy(&policy)); err != nil {
 		findings.Refuse("cluster.apiServer.auditPolicy", "%v", err)
 	}
 	return toYAML(policy)
@@ -80,6 +84,9 @@ func authorizationFile(spec k8s.AuthorizationConfigSpec, findings *config.Findin
 			if err := Decode(given.Webhook, &authorizer.Webhook); err != nil {
 				findings.Refuse("cluster.apiServer.authorizationConfig", "webhook %q: %v", given.Name, err)
 			}
+		}
+		if err := checkAuthorizer(authorizer, file.Authorizers); err != nil {
+			findings.Refuse("cluster.apiServer.authorizationConfig", "authorizer %q: %v", given.Name, err)
 		}
 		file.Authorizers = append(file.Authorizers, authorizer)
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
+	kubeletv1 "k8s.io/kubelet/config/v1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/tholepin/thole/internal/config"
@@ -22,6 +23,7 @@ const (
 	kubeletConfigFile   = paths.KubeletConfig + "/kubelet.yaml"
 	kubeletKubeconfig   = paths.KubeletConfig + "/kubeconfig"
 	bootstrapKubeconfig = paths.KubeletConfig + "/bootstrap-kubeconfig"
+	credentialProviders = paths.KubeletConfig + "/credential-providers.yaml"
 	podResolvConf       = paths.KubeletConfig + "/resolv.conf"
 )
 
@@ -59,6 +61,7 @@ type KubeletFacts struct {
 	BootstrapToken string
 	StaticPodToken string
 	ResolvConf     []byte
+	Env            []string
 }
 
 // KubeletFacts returns the facts, given the static pod server's token.
@@ -73,6 +76,7 @@ func (n Node) KubeletFacts(staticPodToken string) KubeletFacts {
 		BootstrapToken: n.Cluster.Token,
 		StaticPodToken: staticPodToken,
 		ResolvConf:     n.resolvConf(),
+		Env:            n.ServiceEnv(),
 	}
 	// A worker may taint its Node only as it registers. A control plane may at any
 	// time, so its taints need not restart the kubelet.
@@ -84,7 +88,13 @@ func (n Node) KubeletFacts(staticPodToken string) KubeletFacts {
 
 // resolvConf is what CoreDNS forwards to, from inside a pod.
 func (n Node) resolvConf() []byte {
-	servers := n.Host.Nameservers
+	servers, search := n.Resolver.Nameservers, n.Resolver.SearchDomains
+	if len(servers) == 0 {
+		servers = n.Host.Nameservers
+	}
+	if len(search) == 0 && !n.Resolver.NoHostSearch {
+		search = n.Host.SearchDomains
+	}
 	if len(servers) == 0 {
 		// CoreDNS does not start without a server; the node refuses at once.
 		servers = n.NodeIPs()
@@ -93,8 +103,8 @@ func (n Node) resolvConf() []byte {
 	for _, server := range servers[:min(len(servers), 3)] {
 		text = append(text, "nameserver "+server.String()+"\n"...)
 	}
-	if len(n.Host.SearchDomains) > 0 {
-		text = append(text, "search "+strings.Join(n.Host.SearchDomains, " ")+"\n"...)
+	if len(search) > 0 {
+		text = append(text, "search "+strings.Join(search, " ")+"\n"...)
 	}
 	return text
 }
@@ -143,9 +153,18 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 				clientcmd.Cluster{Server: facts.Server, CertificateAuthority: paths.KubeletCA}, clientcmd.AuthInfo{Token: facts.BootstrapToken})})
 	}
 
+	if len(spec.CredentialProviderConfig) > 0 {
+		var providers kubeletv1.CredentialProviderConfig
+		if err := Decode(spec.CredentialProviderConfig, &providers); err != nil {
+			findings.Refuse("machine.kubelet.credentialProviderConfig", "%v", err)
+		}
+		defaults["image-credential-provider-bin-dir"], defaults["image-credential-provider-config"] = paths.CredentialProviders, credentialProviders
+		files.Files = append(files.Files, fileset.File{Path: credentialProviders, Content: toYAML(providers)})
+	}
+
 	args := kubeletFlags.merge(defaults, plainArgs(spec.ExtraArgs), &findings)
 	return k8s.KubeletSpecSpec{Image: spec.Image, Args: args, ExpectedNodename: facts.Name, Config: ToObject(settings)},
-		Service{Args: args, Files: files}, findings
+		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
 }
 
 // fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
@@ -209,6 +228,7 @@ func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *c
 			findings.Refuse(field, "%v", err)
 		}
 	}
+	checkKubeletSettings(settings, findings)
 	if len(settings.ShutdownGracePeriodByPodPriority) > 0 {
 		// The kubelet takes one way of giving the periods or the other.
 		settings.ShutdownGracePeriod, settings.ShutdownGracePeriodCriticalPods = metav1.Duration{}, metav1.Duration{}

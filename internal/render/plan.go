@@ -11,21 +11,34 @@ type Plan struct {
 	Components  []Component
 	MachinePods []MachinePod
 	Manifests   []Manifest
+	// Downloads are the manifests that are given by URL.
+	Downloads []config.Manifest
+	Host      HostSetup
+	Node      NodeMetadata
 }
 
 // Load reads a config and renders it for a host. It is the check that a config
 // must pass before it is stored. The results are nil if there is a refusal.
 func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
 	cfg, findings := config.Load(text)
-	if findings.Err() != nil {
+	if cfg == nil {
 		return nil, nil, findings
 	}
-	plan, more := Node{Model: cfg.Model, Host: host}.Plan()
+	plan, more := planDespite(findings, Node{Model: cfg.Model, Host: host})
 	findings.Add(more...)
 	if findings = cfg.Locate(findings); findings.Err() != nil {
 		return nil, nil, findings
 	}
 	return cfg, plan, findings
+}
+
+// planDespite also renders a config that is already refused, so that its author
+// hears of every mistake at once. Only such a config can lack what rendering needs.
+func planDespite(earlier config.Findings, node Node) (*Plan, config.Findings) {
+	if earlier.Err() != nil {
+		defer func() { _ = recover() }()
+	}
+	return node.Plan()
 }
 
 // Plan renders the whole node.
@@ -38,10 +51,14 @@ func (n Node) Plan() (*Plan, config.Findings) {
 	pods, more := n.MachinePods()
 	findings.Add(more...)
 
-	plan := &Plan{MachinePods: pods, Services: map[string]Service{
-		ContainerdService: n.Containerd(Runtime{Shim: "containerd-shim-runc-v2", Runc: "runc", CNIPlugins: "libexec/thole"}),
-		KubeletService:    kubelet,
-	}}
+	containerd, more := n.Containerd(Runtime{Shim: "containerd-shim-runc-v2", Runc: "runc", CNIPlugins: "libexec/thole"})
+	findings.Add(more...)
+	host, more := n.HostSetup()
+	findings.Add(more...)
+	n.checkPorts(&findings)
+	n.checkVersions(&findings)
+
+	plan := &Plan{MachinePods: pods, Host: host, Node: n.NodeMetadata(), Services: map[string]Service{ContainerdService: containerd, KubeletService: kubelet}}
 	if n.ControlPlane != nil {
 		n.planControlPlane(plan, &findings)
 	}
@@ -50,6 +67,7 @@ func (n Node) Plan() (*Plan, config.Findings) {
 
 func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 	keys := n.Secrets()
+	n.checkPodSubnets(findings)
 	etcd, more := Etcd(n.EtcdSpec(), EtcdOrigin{Peers: []string{"MEMBERS"}}, keys, n.Names())
 	findings.Add(more...)
 	plan.Services[EtcdService] = etcd
@@ -71,6 +89,7 @@ func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 	plan.Manifests = BootstrapManifests(bootstrap, keys)
 	for _, given := range n.ControlPlane.Manifests {
 		if given.URL != "" {
+			plan.Downloads = append(plan.Downloads, given)
 			continue
 		}
 		extra, err := ExtraManifest(given.ExtraManifest, []byte(given.InlineManifest))

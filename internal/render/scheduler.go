@@ -1,6 +1,8 @@
 package render
 
 import (
+	"cmp"
+
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	scheduler "k8s.io/kube-scheduler/config/v1"
 
@@ -38,7 +40,7 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 	kubeconfig := b.kubeconfig(keys)
 
 	var file scheduler.KubeSchedulerConfiguration
-	if err := Decode(spec.Config, &file); err != nil {
+	if err := cmp.Or(Decode(spec.Config, &file), checkSchedulerProfiles(&file)); err != nil {
 		b.findings.Refuse("cluster.scheduler.config", "%v", err)
 	}
 	file.APIVersion, file.Kind = scheduler.SchemeGroupVersion.String(), "KubeSchedulerConfiguration"

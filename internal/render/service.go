@@ -1,6 +1,11 @@
 package render
 
-import "github.com/tholepin/thole/internal/host/fileset"
+import (
+	"maps"
+	"slices"
+
+	"github.com/tholepin/thole/internal/host/fileset"
+)
 
 // The services that run as processes of the host.
 const (
@@ -11,7 +16,18 @@ const (
 
 // Service is how to run a program on the host. It runs as the owner of its files.
 type Service struct {
+	// Image is where the program comes from, unless it is the host's.
+	Image string
 	Args  []string
 	Env   []string
 	Files fileset.Set
+}
+
+// ServiceEnv returns the environment that the config gives the services.
+func (n Node) ServiceEnv() []string {
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(n.Env)) {
+		env = append(env, name+"="+n.Env[name])
+	}
+	return env
 }

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/preview"
+	"github.com/tholepin/thole/internal/render"
+)
+
+// previewFlags are what the commands that only read a config share.
+type previewFlags struct {
+	patches, addresses []string
+	hostname           string
+}
+
+func previewCommands() []*cobra.Command {
+	var flags previewFlags
+	commands := []*cobra.Command{
+		{
+			Use: "validate FILE", Short: "Check a machine config", Args: cobra.ExactArgs(1),
+			Long: "Check a machine config as a node would. Findings go to standard error; a refusal makes the exit status 1. FILE may be - for standard input.",
+			RunE: func(cmd *cobra.Command, args []string) error {
+				_, _, err := flags.load(cmd, args[0], flags.patches, true)
+				return err
+			},
+		},
+		{
+			Use: "render FILE", Short: "Print everything that a node would run, with secrets masked", Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error {
+				_, plan, err := flags.load(cmd, args[0], flags.patches, true)
+				if err == nil {
+					_, err = io.WriteString(cmd.OutOrStdout(), preview.Render(plan))
+				}
+				return err
+			},
+		},
+		{
+			Use: "diff OLD [NEW]", Short: "Show what a new config would change on a node, and what would restart", Args: cobra.RangeArgs(1, 2),
+			Long: "Show what a new config would change on a node, and what would restart. Patches apply to NEW, which is OLD if it is left out.",
+			RunE: flags.diff,
+		},
+	}
+	for _, cmd := range commands {
+		cmd.Flags().StringArrayVarP(&flags.patches, "config-patch", "p", nil, "a `PATCH` to apply first, inline or as @file; repeatable")
+		cmd.Flags().StringVar(&flags.hostname, "hostname", "node", "the host's `NAME`")
+		cmd.Flags().StringSliceVar(&flags.addresses, "node-ip", nil, "an `ADDRESS` of the host; repeatable")
+	}
+	return commands
+}
+
+func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
+	if len(args) == 1 && len(f.patches) == 0 {
+		return errors.New("there is nothing to compare with; give a second config, or --config-patch")
+	}
+	before, oldPlan, err := f.load(cmd, args[0], nil, false)
+	if err != nil {
+		return err
+	}
+	after, newPlan, err := f.load(cmd, args[len(args)-1], f.patches, true)
+	if err != nil {
+		return err
+	}
+	changes, err := preview.Compare(oldPlan, newPlan)
+	if err != nil {
+		return err
+	}
+
+	var findings config.Findings
+	render.CheckTransition(before, after, &findings)
+	if before.ControlPlane != nil {
+		render.CheckData(before, after, before.ControlPlane.Etcd.Image, &findings)
+	}
+	if _, err := fmt.Fprintln(cmd.OutOrStdout(), changes.Diff+changes.Summary()); err != nil {
+		return err
+	}
+	return report(cmd, args[len(args)-1], findings, true)
+}
+
+// load renders a file for an ordinary server with the host name and addresses given.
+func (f *previewFlags) load(cmd *cobra.Command, file string, patches []string, warn bool) (render.Node, *render.Plan, error) {
+	host := render.Host{Hostname: f.hostname, Systemd: true, CgroupV2: true, HugeTLB: true, AppArmor: true, CanLowerOOMScore: true}
+	for _, text := range f.addresses {
+		addr, err := netip.ParseAddr(text)
+		if err != nil {
+			return render.Node{}, nil, fmt.Errorf("--node-ip: %q is not an IP address", text)
+		}
+		host.Addresses = append(host.Addresses, addr.Unmap())
+	}
+
+	text, err := readPatched(cmd, file, patches)
+	if err != nil {
+		return render.Node{}, nil, err
+	}
+	cfg, plan, findings := render.Load(text, host)
+	if len(patches) > 0 {
+		// The lines are those of the patched text, which nobody has.
+		for i := range findings {
+			findings[i].Line = 0
+		}
+	}
+	if err := report(cmd, file, findings, warn); err != nil {
+		return render.Node{}, nil, err
+	}
+	return render.Node{Model: cfg.Model, Host: host}, plan, nil
+}
+
+func readPatched(cmd *cobra.Command, file string, patches []string) ([]byte, error) {
+	text, err := readInput(cmd, file)
+	if err != nil {
+		return nil, err
+	}
+	for i, given := range patches {
+		name, patch := fmt.Sprintf("patch %d", i+1), []byte(given)
+		if path, isFile := strings.CutPrefix(given, "@"); isFile {
+			name = path
+			if patch, err = readInput(cmd, path); err != nil {
+				return nil, err
+			}
+		}
+		if text, err = config.Patch(text, patch); err != nil {
+			return nil, fmt.Errorf("apply %s to %s: %w", name, file, err)
+		}
+	}
+	return text, nil
+}
+
+// readInput stops soon after the largest size that a config may have.
+func readInput(cmd *cobra.Command, file string) ([]byte, error) {
+	input := cmd.InOrStdin()
+	if file != "-" {
+		opened, err := os.Open(file)
+		if err != nil {
+			return nil, err
+		}
+		defer opened.Close() //nolint:errcheck // It is only read.
+		input = opened
+	}
+	return io.ReadAll(io.LimitReader(input, 2*config.MaxSize+1))
+}
+
+func report(cmd *cobra.Command, file string, findings config.Findings, warn bool) error {
+	for _, warning := range findings.Warnings() {
+		if warn {
+			cmd.PrintErrln("warning:", warning)
+		}
+	}
+	if err := findings.Err(); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package config
+
+import (
+	"fmt"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
+)
+
+// Patch applies a strategic merge patch to a config, as talosctl does.
+func Patch(text, patch []byte) (patched []byte, err error) {
+	if text, err = checked(text, false); err != nil {
+		return nil, err
+	}
+	loaded, err := LoadPatch(patch)
+	if err != nil {
+		return nil, err
+	}
+	defer recoverAs(&err)
+	output, err := configpatcher.Apply(configpatcher.WithBytes(text), []configpatcher.Patch{loaded})
+	if err != nil {
+		return nil, err
+	}
+	return output.Bytes()
+}
+
+// LoadPatch reads a patch with the same care as a config.
+func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
+	if text, err = checked(text, true); err != nil {
+		return nil, err
+	}
+	defer recoverAs(&err)
+	return configpatcher.LoadPatch(text)
+}
+
+func checked(data []byte, patch bool) ([]byte, error) {
+	text, err := Normalize(data)
+	if err != nil {
+		return nil, err
+	}
+	_, findings := inspect(text, patch)
+	return text, findings.Err()
+}
+
+func recoverAs(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the patch does not fit the config (%v)", cause)
+	}
+}

@@ -1,0 +1,97 @@
+package preview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/textdiff"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/render"
+)
+
+// Changes is how one plan differs from another.
+type Changes struct {
+	// Diff is a unified diff, and empty if there is no difference.
+	Diff string
+	// Restarts names what would be restarted, started or stopped.
+	Restarts []string
+}
+
+// Compare returns what would change on a node that goes from one plan to another.
+func Compare(before, after *render.Plan) (Changes, error) {
+	mask := comparingMasker()
+	old, next := documents(before, mask), documents(after, mask)
+	oldText, nextText := byTitle(old), byTitle(next)
+
+	var changes Changes
+	done := map[string]bool{}
+	for _, doc := range slices.Concat(next, old) {
+		if done[doc.title] || oldText[doc.title] == nextText[doc.title] {
+			continue
+		}
+		done[doc.title] = true
+		diff, err := textdiff.DiffWithCustomPaths(oldText[doc.title], nextText[doc.title], doc.title, doc.title)
+		if err != nil {
+			return changes, fmt.Errorf("compare %s: %w", doc.title, err)
+		}
+		changes.Diff += diff
+		if doc.restarts != "" && !slices.Contains(changes.Restarts, doc.restarts) {
+			changes.Restarts = append(changes.Restarts, doc.restarts)
+		}
+	}
+	return changes, nil
+}
+
+// Summary says in one line what would restart.
+func (c Changes) Summary() string {
+	return "Would restart: " + cmp.Or(strings.Join(c.Restarts, ", "), "nothing")
+}
+
+func byTitle(documents []document) map[string]string {
+	texts := map[string]string{}
+	for _, doc := range documents {
+		texts[doc.title] += doc.text
+	}
+	return texts
+}
+
+// ConfigDiff returns a unified diff of two configs that have been loaded.
+// Comments and the order of keys make no difference.
+func ConfigDiff(before, after []byte) (string, error) {
+	mask := comparingMasker()
+	var texts [2]string
+	for i, text := range [][]byte{before, after} {
+		roots, err := config.ParseYAML(text)
+		if err != nil {
+			return "", err
+		}
+		for _, root := range roots {
+			quoteKeys(root)
+			var document config.Object
+			if err := root.Decode(&document); err != nil {
+				return "", fmt.Errorf("read the document on line %d: it is not a mapping", root.Line)
+			}
+			masked, err := yaml.Marshal(mask.tree(document))
+			if err != nil {
+				return "", err
+			}
+			texts[i] += "---\n" + string(masked)
+		}
+	}
+	return textdiff.DiffWithCustomPaths(texts[0], texts[1], "active", "new")
+}
+
+// quoteKeys makes every key text, so that every mapping decodes to the one type
+// that the masker looks into.
+func quoteKeys(node *yaml.Node) {
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.ShortTag() != "!!merge" {
+			child.Tag = "!!str"
+		}
+		quoteKeys(child)
+	}
+}

@@ -1,0 +1,129 @@
+// Package preview shows what a config would do, and how two differ, as text for people.
+//
+// Keys, tokens, Secrets' data, logins and the content of the config's files never
+// appear. In free text, such as a flag or a ConfigMap, a secret is known only by
+// the name beside it.
+package preview
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/render"
+)
+
+// document is one part of a plan.
+type document struct {
+	// title is unique within a plan.
+	title string
+	// restarts names what restarts when the document changes, if anything does.
+	restarts string
+	text     string
+}
+
+// Render returns everything that a node would run, as a YAML stream.
+func Render(plan *render.Plan) string {
+	var stream strings.Builder
+	for _, doc := range documents(plan, masker{}) {
+		fmt.Fprintf(&stream, "---\n# %s\n%s", doc.title, doc.text)
+	}
+	return stream.String()
+}
+
+type collector struct {
+	masker
+	documents []document
+}
+
+func (c *collector) add(title, restarts string, value any) {
+	text, _ := yaml.Marshal(c.tree(render.ToObject(value))) // It has just come from JSON.
+	c.documents = append(c.documents, document{title: strings.Join(strings.Fields(c.text(title)), " "), restarts: restarts, text: string(text)})
+}
+
+// addOwn adds something that is not a Kubernetes object.
+func (c *collector) addOwn(kind, name, restarts string, fields config.Object) {
+	maps.Copy(fields, config.Object{"apiVersion": "thole.dev/v1", "kind": kind})
+	c.add(kind+" "+name, restarts, fields)
+}
+
+func documents(plan *render.Plan, mask masker) []document {
+	c := &collector{masker: mask}
+	c.addHost(plan.Host)
+	for _, name := range slices.Sorted(maps.Keys(plan.Services)) {
+		service := plan.Services[name]
+		env := config.Object{}
+		for _, variable := range service.Env {
+			key, value, _ := strings.Cut(variable, "=")
+			env[key] = value
+		}
+		c.addOwn("Process", name, name, config.Object{"name": name, "image": service.Image, "user": service.Files.Owner, "args": service.Args, "env": env})
+		c.addFiles(name, service.Files)
+	}
+	for _, component := range plan.Components {
+		c.add("Static pod "+component.Pod.Name, component.Pod.Name, component.Pod)
+		c.addFiles(component.Pod.Name, component.Files)
+	}
+	for _, pod := range plan.MachinePods {
+		c.add("Static pod "+pod.ID, "pod "+pod.ID, pod.Pod)
+	}
+	c.addOwn("NodeMetadata", "of this node", "", config.Object{"labels": plan.Node.Labels, "annotations": plan.Node.Annotations, "taints": plan.Node.Taints})
+	c.addManifests(plan)
+	return c.documents
+}
+
+func (c *collector) addHost(host render.HostSetup) {
+	modules := config.Object{}
+	for _, module := range host.Modules {
+		modules[module.Name] = module.Parameters
+	}
+	c.addOwn("Kernel", "settings", "", config.Object{"parameters": host.Settings, "modules": modules})
+	for _, file := range host.Files {
+		op := "create"
+		if file.Append {
+			op = "append"
+		}
+		c.addOwn("File", file.Path, "", config.Object{"path": file.Path, "op": op, "mode": fmt.Sprintf("%#o", uint32(file.Mode)), "content": file.Content})
+	}
+}
+
+func (c *collector) addFiles(owner string, set fileset.Set) {
+	for _, file := range set.Files {
+		content := string(file.Content)
+		if file.Secret {
+			content = c.hide(content)
+		}
+		// The title leaves out a folder that is named by content, so that a diff pairs the files.
+		name := file.Path
+		if strings.HasPrefix(path.Base(path.Dir(name)), "config-") {
+			name = path.Base(name) + " of " + owner
+		}
+		c.addOwn("File", name, owner, config.Object{"path": file.Path, "content": content})
+	}
+	for _, certificate := range set.Certificates {
+		c.addOwn("Certificate", certificate.Path, "", config.Object{
+			"path": certificate.Path, "commonName": certificate.CommonName, "organizations": certificate.Organizations,
+			"hosts": slices.Compact(slices.Sorted(slices.Values(certificate.Hosts))),
+		})
+	}
+}
+
+func (c *collector) addManifests(plan *render.Plan) {
+	for _, manifest := range plan.Manifests {
+		for _, object := range manifest.Objects {
+			metadata, _ := object["metadata"].(config.Object)
+			namespace, _ := metadata["namespace"].(string)
+			name := fmt.Sprintf("%v %s", object["kind"], path.Join(namespace, fmt.Sprint(metadata["name"])))
+			c.add(name+" of manifest "+manifest.ID, "", object)
+		}
+	}
+	for _, download := range plan.Downloads {
+		c.addOwn("Download", download.URL, "", config.Object{"url": download.URL, "priority": download.Priority, "extraManifestHeaders": download.ExtraHeaders})
+	}
+}
