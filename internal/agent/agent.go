@@ -33,6 +33,8 @@ import (
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
+	"github.com/tholepin/thole/internal/host/images"
+	"github.com/tholepin/thole/internal/node/lifecycle"
 )
 
 // Options are Thole's own settings, which are never part of a machine config.
@@ -51,13 +53,16 @@ type Options struct {
 	SnapshotsKept int
 }
 
+// ErrRestart asks the caller of Run to run the agent again, in a fresh process.
+var ErrRestart = errors.New("the agent must start over")
+
 // Run runs the node until the context ends.
 func Run(ctx context.Context, options Options) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent must run as root")
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 
 	lock, err := claimHost()
 	if err != nil {
@@ -70,11 +75,12 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer n.runtime.Close() //nolint:errcheck // The process is ending.
+	n.lifecycle.Runtime, n.lifecycle.DropConfig, n.lifecycle.Restart = n.runtime, n.config.Drop, func() { cancel(ErrRestart) }
 
 	var controllers *runtime.Runtime
 	n.api, err = api.New(ctx, api.Node{
 		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: options.MaintenanceFrom,
-		Apply: n.config.Apply, Etcd: n.etcd,
+		Apply: n.config.Apply, Etcd: n.etcd, Begin: n.lifecycle.Begin,
 		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
 	if err != nil {
@@ -85,6 +91,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	if err := controllers.Run(ctx); ctx.Err() == nil {
 		return errors.Join(errors.New("the controllers have stopped"), err)
+	}
+	if errors.Is(context.Cause(ctx), ErrRestart) {
+		return ErrRestart
 	}
 	n.log.Info("stopped; pods and services keep running")
 	return nil
@@ -124,6 +133,14 @@ func open(ctx context.Context, options Options) (_ *node, err error) {
 	if n.ledger, err = ledger.Open(n.store); err != nil {
 		return nil, err
 	}
+	if err := images.UseMountDir(paths.Run + "/mounts"); err != nil {
+		n.log.Warn("an image is still mounted", zap.Error(err))
+	}
+	n.etcd = etcd.NewMembership(n.store)
+	n.lifecycle = &lifecycle.Node{Store: n.store, Ledger: n.ledger, Etcd: n.etcd}
+	if err := n.lifecycle.Resume(n.log); err != nil {
+		return nil, err
+	}
 	if n.podServer, err = staticpods.ChooseEndpoint(ctx, n.store); err != nil {
 		return nil, err
 	}
@@ -131,10 +148,9 @@ func open(ctx context.Context, options Options) (_ *node, err error) {
 		return nil, err
 	}
 	n.facts = facts.Source{Store: n.store, SharedKernel: options.SharedKernel}
-	if err := n.facts.Seed(ctx, n.state); err != nil {
+	if err := errors.Join(n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state)); err != nil {
 		return nil, err
 	}
-	n.etcd = etcd.NewMembership(n.store)
 	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {
 		return nil, err
 	}
@@ -148,7 +164,7 @@ func open(ctx context.Context, options Options) (_ *node, err error) {
 func (n *node) importConfig(ctx context.Context) error {
 	configured := resources.Model.Get(resources.View{Source: n.state}) != nil
 	if n.options.Config == "" {
-		if !configured && len(n.options.MaintenanceFrom) == 0 {
+		if !configured && len(n.options.MaintenanceFrom) == 0 && !n.lifecycle.WasReset() {
 			return errors.New("this node has no machine config; give one with --config FILE, or take one over the network with --maintenance-from CIDR")
 		}
 		return nil

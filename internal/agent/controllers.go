@@ -29,6 +29,9 @@ import (
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
+	"github.com/tholepin/thole/internal/node/lifecycle"
+	"github.com/tholepin/thole/internal/node/logship"
+	"github.com/tholepin/thole/internal/paths"
 )
 
 // node is what the controllers share.
@@ -46,6 +49,7 @@ type node struct {
 	api       *api.Server
 	facts     facts.Source
 	config    *machineconfig.Holder
+	lifecycle *lifecycle.Node
 	etcd      *etcd.Membership
 	podServer staticpods.Endpoint
 }
@@ -55,9 +59,10 @@ type node struct {
 func (n *node) controllers() []reconcile.Controller {
 	return slices.Concat(
 		[]reconcile.Controller{
+			n.lifecycle.Controller(),
 			n.facts.Controller(),
 			runtime.Containerd(),
-			services.Controller(services.Service{ID: render.ContainerdService, Probe: n.runtime.Ping}),
+			services.Controller(n.store, services.Service{ID: render.ContainerdService, Probe: n.runtime.Ping, BeforeStart: runtime.BeforeContainerd}),
 			runtime.Bundle(n.options.Bundle),
 
 			machineconfig.Controller(n.level),
@@ -71,17 +76,20 @@ func (n *node) controllers() []reconcile.Controller {
 			runtime.Program(render.EtcdService),
 			n.etcd.Controller(),
 			etcd.Service(),
-			services.Controller(services.Service{ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe}),
+			services.Controller(n.store, services.Service{ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe, HealthNeedsPeers: true}),
 
 			balancer.Controller(),
 			runtime.Program(render.KubeletService),
 			staticpods.MachinePods(n.ledger),
 			kubelet.Service(n.podServer.Token),
-			services.Controller(services.Service{ID: render.KubeletService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state})}),
+			services.Controller(n.store, services.Service{
+ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
+}),
 			credentials.Kubernetes(n.store, n.now),
-			controlplane.Readiness(n.runtime),
+			controlplane.Crashes(n.runtime),
+			controlplane.Readiness(),
 		},
-		controlplane.Components(n.store),
+		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{
 			staticpods.Server(n.podServer),
 		},
@@ -89,13 +97,24 @@ func (n *node) controllers() []reconcile.Controller {
 		[]reconcile.Controller{
 			nodeobject.Watch(n.nodes),
 			nodeobject.Metadata(n.nodes),
+			lifecycle.Uncordon(),
 		},
 		n.networkControllers(),
 		n.availabilityControllers(),
 		[]reconcile.Controller{
 			staticpods.Statuses(),
 			status.Controller(),
+			logship.Controller(serviceLogs()),
+			n.api.EventSink(),
 		},
 		n.metricsControllers(),
 	)
+}
+
+func serviceLogs() map[string]string {
+	logs := map[string]string{}
+	for _, id := range []string{resources.AgentService, render.ContainerdService, render.EtcdService, render.KubeletService} {
+		logs[id] = paths.ServiceLog(id)
+	}
+	return logs
 }

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	cosiapi "github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/controller"
@@ -27,6 +28,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
+	"github.com/siderolabs/talos/pkg/machinery/api/storage"
 
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/resources"
@@ -43,6 +45,7 @@ type Node struct {
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
 	Etcd         Etcd
+	Begin func(context.Context, resources.Lifecycle) (actor string, err error)
 	Dependencies func() (*controller.DependencyGraph, error)
 }
 
@@ -78,6 +81,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	local := grpc.NewServer(append(recoverPanics(node.Log), grpc.MaxRecvMsgSize(constants.GRPCMaxMessageSize))...)
 	machine.RegisterMachineServiceServer(local, machineService{Server: s})
 	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
+	storage.RegisterStorageServiceServer(local, storageService{})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})
 	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.guardResources)))
 
@@ -92,7 +96,8 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	}
 	context.AfterFunc(ctx, func() {
 		local.Stop()
-		_ = s.local.Close()
+		// Closed at once, it would end calls as Canceled, which clients take for success.
+		time.AfterFunc(2*drainTime, func() { _ = s.local.Close() })
 	})
 	return s, nil
 }

@@ -1,10 +1,13 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -14,30 +17,64 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
+// No change needs a reboot, so mode auto never chooses one.
+var applyModes = map[machine.ApplyConfigurationRequest_Mode]resources.When{
+	machine.ApplyConfigurationRequest_AUTO:      resources.Now,
+	machine.ApplyConfigurationRequest_NO_REBOOT: resources.Now,
+	machine.ApplyConfigurationRequest_REBOOT:    resources.NextBoot,
+	machine.ApplyConfigurationRequest_STAGED:    resources.NextBoot,
+	machine.ApplyConfigurationRequest_TRY:       resources.OnTrial,
+}
+
 func (m machineService) ApplyConfiguration(ctx context.Context, request *machine.ApplyConfigurationRequest) (*machine.ApplyConfigurationResponse, error) {
-	if mode := request.GetMode(); mode != machine.ApplyConfigurationRequest_AUTO && mode != machine.ApplyConfigurationRequest_NO_REBOOT {
-		return nil, status.Errorf(codes.Unimplemented, "mode %s is not supported; no change needs a reboot, so use mode auto", mode)
+	when, known := applyModes[request.GetMode()]
+	timeout := cmp.Or(request.GetTryModeTimeout().AsDuration(), constants.ConfigTryTimeout)
+	if !known || timeout < 0 {
+		return nil, status.Error(codes.InvalidArgument, "the mode is unknown, or its timeout negative")
 	}
 	result, err := m.node.Apply(ctx, resources.ApplyRequest{
-		Text:      request.GetData(),
-		DryRun:    request.GetDryRun(),
+		Text: request.GetData(), When: when, Timeout: timeout, DryRun: request.GetDryRun(),
 		FirstOnly: len(metadata.ValueFromIncomingContext(ctx, strangerKey)) > 0,
 	})
-	switch _, refused := errors.AsType[config.Refused](err); {
-	case refused:
-		return nil, status.Error(codes.InvalidArgument, err.Error())
-	case errors.Is(err, resources.ErrConfigured):
-		return nil, status.Error(codes.PermissionDenied, err.Error())
-	case err != nil:
-		return nil, status.Error(codes.Internal, err.Error())
+	if err != nil {
+		return nil, status.Error(applyCode(err), err.Error())
 	}
 
-	details := "Dry run: the config is valid, and was not applied"
-	if !request.GetDryRun() {
-		details = "Applied configuration without a reboot"
-		m.node.Log.Info("applied a machine config", zap.Strings("warnings", result.Warnings))
+	reply := &machine.ApplyConfiguration{Warnings: result.Warnings, Mode: request.GetMode()}
+	switch {
+	case result.When == resources.Now:
+		reply.Mode, reply.ModeDetails = machine.ApplyConfigurationRequest_NO_REBOOT, "Applied configuration without a reboot"
+	case result.When == resources.OnTrial:
+		reply.ModeDetails = fmt.Sprintf("Applied configuration on trial. It is taken back in %s, unless it is applied in another mode before then", timeout)
+	case reply.Mode == machine.ApplyConfigurationRequest_STAGED:
+		reply.ModeDetails = "Staged configuration for the next boot"
+	default:
+		reply.ModeDetails = "Applied configuration with a reboot of the node's pods and services"
 	}
-	return &machine.ApplyConfigurationResponse{Messages: []*machine.ApplyConfiguration{{
-		Warnings: result.Warnings, Mode: machine.ApplyConfigurationRequest_NO_REBOOT, ModeDetails: details,
-	}}}, nil
+	response := &machine.ApplyConfigurationResponse{Messages: []*machine.ApplyConfiguration{reply}}
+	if request.GetDryRun() {
+		reply.ModeDetails = "Dry run: nothing was applied.\n" + result.Preview
+		return response, nil
+	}
+
+	m.node.Log.Info(reply.ModeDetails, zap.Strings("warnings", result.Warnings))
+	if reply.Mode == machine.ApplyConfigurationRequest_REBOOT {
+		if _, err := m.node.Begin(ctx, resources.Lifecycle{Action: resources.Reboot}); err != nil {
+			return nil, status.Errorf(codes.FailedPrecondition, "the config is staged, but the reboot could not begin: %v", err)
+		}
+	}
+	return response, nil
+}
+
+func applyCode(err error) codes.Code {
+	switch _, refused := errors.AsType[config.Refused](err); {
+	case refused:
+		return codes.InvalidArgument
+	case errors.Is(err, resources.ErrConfigured):
+		return codes.PermissionDenied
+	case errors.Is(err, resources.ErrResetting):
+		return codes.Unavailable
+	default:
+		return codes.Internal
+	}
 }

@@ -112,7 +112,7 @@ func (m machineService) Events(request *machine.EventsRequest, stream machine.Ma
 // follow turns changes of the state into events.
 func (h *history) follow(ctx context.Context, st state.State) error {
 	changes := make(chan state.Event)
-	for _, kind := range []resources.Ref{resources.ServiceStatuses, resources.MachineStatus} {
+	for _, kind := range []resources.Ref{resources.ServiceStatuses, resources.MachineStatus, resources.Intent} {
 		if err := st.WatchKind(ctx, kind.Pointer(), changes); err != nil {
 			return fmt.Errorf("watch %s: %w", kind.Pointer().Type(), err)
 		}
@@ -133,6 +133,10 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 }
 
 func (h *history) describe(change state.Event) {
+	if intent := resources.SpecOf[resources.Lifecycle](change.Resource); intent != nil {
+		h.describeIntent(resources.SpecOf[resources.Lifecycle](change.Old), intent)
+	}
+
 	if summary := resources.SpecOf[runtime.MachineStatusSpec](change.Resource); summary != nil {
 		event := &machine.MachineStatusEvent{
 			Stage: machine.MachineStatusEvent_MachineStage(summary.Stage), Status: &machine.MachineStatusEvent_MachineStatus{Ready: summary.Status.Ready},

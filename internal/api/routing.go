@@ -24,7 +24,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	// Their methods are routed even though this node does not have them.
-	_ "github.com/siderolabs/talos/pkg/machinery/api/storage"
 	_ "github.com/siderolabs/talos/pkg/machinery/api/time"
 
 	"github.com/tholepin/thole/internal/resources"

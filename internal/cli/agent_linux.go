@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"time"
+	"errors"
+	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +37,14 @@ Stopping the agent stops nothing else: pods and services keep running.`,
 				}
 				options.MaintenanceFrom = append(options.MaintenanceFrom, source)
 			}
-			return agent.Run(cmd.Context(), options)
+			if err := agent.Run(cmd.Context(), options); !errors.Is(err, agent.ErrRestart) {
+				return err
+			}
+			self, err := os.Executable()
+			if err == nil {
+				err = syscall.Exec(self, os.Args, os.Environ())
+			}
+			return fmt.Errorf("start the agent over: %w", err)
 		},
 	}
 	flags := cmd.Flags()

@@ -73,7 +73,6 @@ var treatments = func() map[string]treatment {
 		"machine.network.interfaces.vip.equinixMetal", "machine.network.interfaces.vip.hcloud",
 		"machine.network.interfaces.vlans.vip.equinixMetal", "machine.network.interfaces.vlans.vip.hcloud")
 	add(noEffect, "the agent runs the pod network, and no flannel", "cluster.network.cni.flannel.extraArgs")
-	add(noEffect, "Thole does not send events; follow them with 'talosctl events'", "EventSinkConfig")
 	add(refused, "Thole cannot be managed through SideroLink; remove this document", "SideroLinkConfig")
 
 	// Fields are named one by one, so that a new one of machinery's fails a test.
@@ -83,7 +82,7 @@ var treatments = func() map[string]treatment {
 		}
 	}
 	apply("", `version debug persist HostnameConfig ResolverConfig RegistryMirrorConfig RegistryAuthConfig RegistryTLSConfig
-		TrustedRootsConfig EnvironmentConfig KubeSpanConfig KubeSpanEndpointsConfig Layer2VIPConfig`)
+		TrustedRootsConfig EventSinkConfig EnvironmentConfig KubeSpanConfig KubeSpanEndpointsConfig Layer2VIPConfig`)
 	apply("machine.", `type token ca acceptedCAs certSANs controlPlane.controllerManager.disabled controlPlane.scheduler.disabled pods
 		files env sysctls sysfs kernel.modules registries.mirrors registries.config logging.destinations seccompProfiles
 		baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints`)

@@ -42,6 +42,8 @@ type Model struct {
 	HostChanges  HostChanges
 	Resolver     Resolver
 	Runtime      Runtime
+	// EventSink is the "host:port" that events are sent to, if any.
+	EventSink string
 	LogSinks     []LogSink
 	// ControlPlane is nil on a worker.
 	ControlPlane *ControlPlane

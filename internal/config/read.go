@@ -46,6 +46,7 @@ func readModel(provider talos.Provider, findings *Findings) *Model {
 		TrustedRoots: r.trustedRoots(),
 	}
 	model.Registries, model.Resolver, model.LogSinks = r.registries(), r.resolver(), r.logSinks()
+	model.EventSink = orZero(r.Runtime().EventsEndpoint())
 	model.HostChanges, model.Runtime = r.hostChanges()
 	if hostname := r.NetworkHostnameConfig(); hostname != nil {
 		model.Hostname = hostname.Hostname()

@@ -13,6 +13,9 @@ const (
 	// Logs has one file for each service.
 	Logs = "/var/log/thole"
 
+	// Boot holds what is true until the node, or its host, reboots.
+	Boot = Run + "/boot"
+
 	State          = Data + "/state"
 	Programs       = Data + "/programs"
 	ControlPlane   = Data + "/controlplane"

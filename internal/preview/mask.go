@@ -74,7 +74,7 @@ func (m masker) tree(value any) any {
 }
 
 func (m masker) entry(parent config.Object, key string, value any) any {
-	text, isText := value.(string)
+	text, _ := value.(string)
 	entries, isMap := value.(config.Object)
 	_, isFile := parent["op"]
 	name, _ := parent["name"].(string)

@@ -24,7 +24,7 @@ func KubernetesVersion(image string) *version.Version {
 func (n Node) checkVersions(findings *config.Findings) {
 	// minorOf returns false for an image whose tag says nothing.
 	minorOf := func(field, image string) (int, bool) {
-		tagged, err := version.ParseGeneric(imageTag(image))
+		tagged, err := version.ParseGeneric(ImageTag(image))
 		switch {
 		case err != nil:
 			findings.Warn(field, "its tag is not a version, so Kubernetes %s is assumed, and 'talosctl upgrade-k8s' cannot upgrade it", release.KubernetesVersion)

@@ -165,7 +165,7 @@ func (b *componentBuilder) labels() map[string]string {
 		"app.kubernetes.io/component":  "control-plane",
 		"app.kubernetes.io/managed-by": "Thole",
 	}
-	if tag := imageTag(b.image); tag != "" && len(validation.IsValidLabelValue(tag)) == 0 {
+	if tag := ImageTag(b.image); tag != "" && len(validation.IsValidLabelValue(tag)) == 0 {
 		labels["app.kubernetes.io/version"] = tag
 	}
 	return labels

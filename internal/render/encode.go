@@ -53,8 +53,8 @@ func Decode[T any](value any, into *T) error {
 	return nil
 }
 
-// imageTag returns an image's tag, or "".
-func imageTag(image string) string {
+// ImageTag returns an image's tag, or "".
+func ImageTag(image string) string {
 	if parsed, err := reference.Parse(image); err == nil {
 		if tagged, ok := parsed.(reference.Tagged); ok {
 			return tagged.Tag()
@@ -65,7 +65,7 @@ func imageTag(image string) string {
 
 // imageVersion returns the version in an image's tag, or else the fallback.
 func imageVersion(image, fallback string) *version.Version {
-	if parsed, err := version.ParseGeneric(imageTag(image)); err == nil {
+	if parsed, err := version.ParseGeneric(ImageTag(image)); err == nil {
 		return parsed
 	}
 	return version.MustParseGeneric(fallback)

@@ -168,7 +168,7 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 }
 
 // fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
-var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver"}
+var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver", "healthzPort", "healthzBindAddress"}
 
 func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *config.Findings) kubelet.KubeletConfiguration {
 	registered := !spec.SkipNodeRegistration

@@ -59,3 +59,24 @@ func CheckData(current, next Node, etcdImage string, findings *config.Findings) 
 		findings.Refuse("cluster.etcd.image", "etcd is upgraded one minor version at a time, and this node has %s", served)
 	}
 }
+
+// CheckReversible refuses a trial of a change that could not be taken back.
+func CheckReversible(stored, next Node, findings *config.Findings) {
+	const final = "this change cannot be taken back, so it cannot be tried; apply it in another mode"
+	if stored.Type != next.Type {
+		findings.Refuse("machine.type", final)
+	}
+	if stored.ControlPlane == nil || next.ControlPlane == nil {
+		return
+	}
+	old, now := stored.ControlPlane, next.ControlPlane
+	if old.SecretboxKey != now.SecretboxKey || old.AESCBCKey != now.AESCBCKey {
+		findings.Refuse("cluster.secretboxEncryptionSecret", final)
+	}
+	if EtcdVersion(old.Etcd.Image).Minor() != EtcdVersion(now.Etcd.Image).Minor() {
+		findings.Refuse("cluster.etcd.image", final)
+	}
+	if KubernetesVersion(old.APIServer.Image).Minor() != KubernetesVersion(now.APIServer.Image).Minor() {
+		findings.Refuse("cluster.apiServer.image", final)
+	}
+}

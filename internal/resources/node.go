@@ -71,6 +71,8 @@ var APIServerStatus = own[APIServerHealth]("APIServerStatuses", meta.NonSensitiv
 // APIServerHealth is the state of the node's own API server.
 type APIServerHealth struct {
 	Ready bool `yaml:"ready"`
+	// Since is when it last became ready.
+	Since time.Time `yaml:"since,omitempty"`
 	// HasServed is true if it has been ready since the host booted.
 	HasServed bool `yaml:"hasServed"`
 }
@@ -98,8 +100,13 @@ type ServiceSpec struct {
 	Args    []string `yaml:"args,omitempty"`
 	Env     []string `yaml:"env,omitempty"`
 	User    int      `yaml:"user,omitempty"`
-	// FilesHash restarts the service when a file that it read has changed.
-	FilesHash string `yaml:"filesHash,omitempty"`
+	Image string `yaml:"image,omitempty"`
+	// Files, by path, are written just before the program starts.
+	Files map[string]string `yaml:"files,omitempty"`
+	// SecretsHash restarts the service when a key or CA that it has read changes.
+	SecretsHash string `yaml:"secretsHash,omitempty"`
+	// Lineage changes when no earlier spec could stand in for this one.
+	Lineage string `yaml:"lineage,omitempty"`
 }
 
 // Want is whether a service is to run.
@@ -123,6 +130,8 @@ type ServiceStatus struct {
 	HealthMessage string         `yaml:"healthMessage,omitempty"`
 	HealthChanged time.Time      `yaml:"healthChanged,omitempty"`
 	Events        []ServiceEvent `yaml:"events"`
+	// Programs are the binaries that run, or would after a rollback.
+	Programs []string `yaml:"programs,omitempty"`
 }
 
 // ServiceEvent is a change in a service.

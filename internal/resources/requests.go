@@ -1,22 +1,43 @@
 package resources
 
-import "errors"
+import (
+"errors"
+"time"
+)
 
 // ApplyRequest asks for a new machine config.
 type ApplyRequest struct {
 	Text   []byte
+	When When
+	// Timeout is how long a trial lasts.
+	Timeout time.Duration
 	DryRun bool
 	// FirstOnly fails with ErrConfigured if the node has a config.
 	FirstOnly bool
 }
 
+// When says when a config becomes active.
+type When int
+
+// A config on trial is active at once, and is not stored.
+const (
+	Now When = iota
+	NextBoot
+	OnTrial
+)
+
 // ApplyResult is what the sender of a config should know.
 type ApplyResult struct {
 	Warnings []string
+	// When is Now for a first config, whatever was asked.
+	When When
+	// Preview says what a dry run would have changed.
+	Preview string
 }
 
 // The ways in which a request can clash with the state of the node.
 var (
 	ErrConfigured   = errors.New("this node already has a config; use a talosconfig, and leave out --insecure")
+	ErrResetting = errors.New("this node is being reset; try again in a moment")
 	ErrBootstrapped = errors.New("the cluster is already bootstrapped")
 )

@@ -15,13 +15,28 @@ const AgentService = "machined"
 
 const keptServiceEvents = 64
 
-// RunService returns the spec that runs a rendered service with a program.
-func RunService(program string, service render.Service) ServiceSpec {
-	return ServiceSpec{
-		Want: Run, Program: program, Args: service.Args, Env: service.Env,
-		User: service.Files.Owner, FilesHash: fileset.Hash(service.Files.Files),
+// RunService returns the spec that runs a rendered service with a program, and
+// the files that are not part of it: those are to be written now.
+func RunService(program, lineage string, service render.Service) (ServiceSpec, fileset.Set) {
+	spec := ServiceSpec{
+		Want: Run, Program: program, Image: service.Image, Args: service.Args, Env: service.Env,
+		User: service.Files.Owner, Files: map[string]string{}, Lineage: lineage,
 	}
+	secrets := service.Files
+	secrets.Files = nil
+	for _, file := range service.Files.Files {
+		if file.Secret {
+			secrets.Files = append(secrets.Files, file)
+		} else {
+			spec.Files[file.Path] = string(file.Content)
+		}
+	}
+	spec.SecretsHash = fileset.Hash(secrets.Files)
+	return spec, secrets
 }
+
+// HealthySince reports whether a service has been healthy all the time since then.
+func (s *ServiceStatus) HealthySince(then time.Time) bool { return s.IsHealthy() && !s.HealthChanged.After(then) }
 
 // IsHealthy reports whether a service runs and passed its last probe.
 func (s *ServiceStatus) IsHealthy() bool {

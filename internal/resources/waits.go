@@ -1,6 +1,11 @@
 package resources
 
-import "github.com/cosi-project/runtime/pkg/resource/meta"
+import (
+"strings"
+
+"github.com/cosi-project/runtime/pkg/resource/meta"
+"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+)
 
 // Waits has one resource for each controller that cannot finish its work. IDs
 // sort in the order in which controllers depend on each other, so the root
@@ -14,4 +19,10 @@ type Wait struct {
 	Failing bool `yaml:"failing"`
 	// Service is the service whose log says more, if there is one.
 	Service string `yaml:"service,omitempty"`
+}
+
+// Diagnose publishes a standing fault, which fails the cluster's health checks.
+func Diagnose(w Writer, id, message string, cause error) {
+	details := strings.Split(cause.Error(), "\n")
+	Diagnostics.ID(id).Put(w, runtime.DiagnosticSpec{Message: message + ": " + details[0], Details: details[1:]})
 }

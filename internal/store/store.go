@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"slices"
 
 	"github.com/tholepin/thole/internal/host/files"
 )
@@ -69,18 +70,28 @@ func (s *Store) Write(name string, data []byte) error {
 // Remove deletes an entry, if it exists.
 func (s *Store) Remove(name string) error { return files.Remove(s.Path(name)) }
 
+// OutlastsReset begins the name of an entry that Clear keeps.
+const OutlastsReset = "kept-"
+
+// Clear deletes every entry but the named ones, and those that outlast a reset.
+func (s *Store) Clear(except ...string) error {
+	return files.Prune(s.dir, func(name string) bool {
+		return name == formatEntry || strings.HasPrefix(name, OutlastsReset) || slices.Contains(except, name)
+	})
+}
+
 // Entry names a value that is stored as JSON.
 type Entry[T any] string
 
 // Load returns the value, or nil if there is none.
 func (e Entry[T]) Load(s *Store) (*T, error) {
-	data, err := s.Read(e.file())
+	data, err := s.Read(e.File())
 	if data == nil || err != nil {
 		return nil, err
 	}
 	value := new(T)
 	if err := json.Unmarshal(data, value); err != nil {
-		return nil, fmt.Errorf("read %s: %w", s.Path(e.file()), err)
+		return nil, fmt.Errorf("read %s: %w", s.Path(e.File()), err)
 	}
 	return value, nil
 }
@@ -91,11 +102,11 @@ func (e Entry[T]) Save(s *Store, value T) error {
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", e, err)
 	}
-	return s.Write(e.file(), append(data, '\n'))
+	return s.Write(e.File(), append(data, '\n'))
 }
 
 // Remove deletes the value.
-func (e Entry[T]) Remove(s *Store) error { return s.Remove(e.file()) }
+func (e Entry[T]) Remove(s *Store) error { return s.Remove(e.File()) }
 
 // Once returns the stored value, after choosing and storing one if there is none.
 func (e Entry[T]) Once(s *Store, choose func() (T, error)) (T, error) {
@@ -113,4 +124,5 @@ func (e Entry[T]) Once(s *Store, choose func() (T, error)) (T, error) {
 	return value, e.Save(s, value)
 }
 
-func (e Entry[T]) file() string { return string(e) + ".json" }
+// File returns the name of the entry's file.
+func (e Entry[T]) File() string { return string(e) + ".json" }

@@ -3,44 +3,58 @@ package cri
 import (
 	"context"
 	"slices"
+	"time"
 
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/tholepin/thole/internal/host/logfile"
 )
 
+// Run is the state of a one-container pod in its live sandbox.
+type Run struct {
+	// Annotations are those of the pod, and nil if it has no live sandbox.
+	Annotations map[string]string
+	Running     bool
+	// Crash is the container's last failure in this sandbox, if it has had one.
+	Crash *Crash
+}
+
 // Crash is a container that failed by itself.
 type Crash struct {
 	ExitCode int32
 	// Cause is the line of its log that says why.
-	Cause string
-	// Annotations are those of its pod.
-	Annotations map[string]string
+	Cause   string
+	Started time.Time
+	// Count is how often the container has ended in a row.
+	Count int
 }
 
-// LastCrash returns the failure of a one-container pod, if the pod is live and
-// its container's latest run has failed, or follows one that did.
-func (c *Client) LastCrash(ctx context.Context, namespace, name string) (*Crash, error) {
+// killed is the status of a container that got SIGKILL.
+const killed = 137
+
+// Latest returns the state of a pod.
+func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error) {
 	pods, err := c.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": namespace, "io.kubernetes.pod.name": name})
 	if len(pods) == 0 || pods[0].State != runtime.PodSandboxState_SANDBOX_READY {
-		return nil, err
+		return Run{}, err
 	}
 	containers := pods[0].Containers
-	i := slices.IndexFunc(containers, func(container *runtime.Container) bool {
-		return container.State == runtime.ContainerState_CONTAINER_EXITED
-	})
+	run := Run{Annotations: pods[0].Annotations, Running: len(containers) > 0 && containers[0].State == runtime.ContainerState_CONTAINER_RUNNING}
+
+	i := slices.IndexFunc(containers, func(container *runtime.Container) bool { return container.State == runtime.ContainerState_CONTAINER_EXITED })
 	if i < 0 {
-		return nil, nil
+		return run, nil
 	}
 	status, _, err := c.Container(ctx, containers[i].Id)
-	if err != nil || status.ExitCode == 0 {
-		return nil, err
+	outOfMemory := status.GetReason() == "OOMKilled"
+	if err != nil || status.ExitCode == 0 || status.ExitCode == killed && !outOfMemory {
+		return run, err
 	}
-	crash := &Crash{ExitCode: status.ExitCode, Cause: status.Message, Annotations: pods[0].Annotations}
-	if status.Reason == "OOMKilled" {
-		crash.Cause = "it ran out of memory"
-	} else if crash.Cause == "" {
-		crash.Cause = logfile.Cause(status.LogPath)
+	run.Crash = &Crash{ExitCode: status.ExitCode, Cause: status.Message, Started: time.Unix(0, status.CreatedAt), Count: int(status.GetMetadata().GetAttempt()) + 1}
+	if outOfMemory {
+		run.Crash.Cause = "it ran out of memory"
+	} else if run.Crash.Cause == "" {
+		run.Crash.Cause = logfile.Cause(status.LogPath)
 	}
-	return crash, nil
+	return run, nil
 }

@@ -57,7 +57,7 @@ type Before struct {
 	Mode    fs.FileMode `json:"mode,omitempty"`
 }
 
-const recordsEntry store.Entry[[]Record] = "ledger"
+const recordsEntry store.Entry[[]Record] = store.OutlastsReset + "ledger"
 
 // Ledger is the record of changes. It is safe for concurrent use.
 type Ledger struct {

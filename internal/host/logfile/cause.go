@@ -16,9 +16,10 @@ const (
 var fatalLine = regexp.MustCompile(`^(Error: |panic: |fatal error: |F\d{4} |flag provided but not defined|invalid value )|"command failed"|"level":"(fatal|panic)"|level=fatal`)
 
 // Cause returns the line of a log that best says why its program ended.
-func Cause(path string) string { return cause(LastLines(path, causeLines)) }
+func Cause(path string) string { return CauseIn(LastLines(path, causeLines)) }
 
-func cause(lines []string) string {
+// CauseIn is Cause for the lines of a program's output.
+func CauseIn(lines []string) string {
 	if len(lines) == 0 {
 		return "its log is empty"
 	}

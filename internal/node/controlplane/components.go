@@ -23,6 +23,8 @@ import (
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/rollout"
 )
 
 // component is what differs between the three controllers.
@@ -31,24 +33,30 @@ type component struct {
 	configs []resources.Ref
 	// render puts the Config resources, and returns nil for a disabled component.
 	render func(*reconcile.Pass, *render.Node) (*render.Component, config.Findings)
-	store  *store.Store
+
+	runtime *cri.Client
+	guard *rollout.Guard[corev1.Pod]
+	// trialID is the pod that was last rendered, and unwellSince when it was last healthy, or new.
+	trialID string
+	unwellSince time.Time
 }
 
 // Components returns the controllers of the three pods.
-func Components(disk *store.Store) []reconcile.Controller {
+func Components(disk *store.Store, runtime *cri.Client) []reconcile.Controller {
 	var controllers []reconcile.Controller
-	for _, c := range []component{
+	for _, c := range []*component{
 		{name: k8s.APIServerID, render: apiServer, configs: []resources.Ref{
 			resources.APIServerConfig, resources.AdmissionControlConfig, resources.AuditPolicyConfig, resources.AuthorizationConfig,
 		}},
 		{name: k8s.ControllerManagerID, render: controllerManager, configs: []resources.Ref{resources.ControllerManagerConfig}},
 		{name: k8s.SchedulerID, render: scheduler, configs: []resources.Ref{resources.SchedulerConfig}},
 	} {
-		c.store = disk
+		c.runtime, c.guard = runtime, rollout.New[corev1.Pod](disk, c.name)
 		controllers = append(controllers, reconcile.Controller{
 			Name:      c.name,
-			Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared),
-			Outputs:   append(c.configs, resources.StaticPods, resources.PodDecided(c.name)),
+			Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess,
+resources.ServiceStatuses.ID(render.EtcdService), resources.ServiceStatuses.ID(render.KubeletService)),
+			Outputs:   append(c.configs, resources.StaticPods, resources.Diagnostics, resources.PodDecided(c.name)),
 			Reconcile: c.reconcile,
 		})
 	}
@@ -86,19 +94,18 @@ func scheduler(p *reconcile.Pass, node *render.Node) (*render.Component, config.
 	return &rendered, findings
 }
 
-func (c component) lastPod() store.Entry[corev1.Pod] { return store.Entry[corev1.Pod]("pod-" + c.name) }
-
-func (c component) reconcile(_ context.Context, p *reconcile.Pass) error {
+func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	var (
 		rendered *render.Component
 		findings config.Findings
 	)
-	if node := resources.ControlPlane(p); node != nil {
+	node := resources.ControlPlane(p)
+	if node != nil {
 		rendered, findings = c.render(p, node)
 	}
 	if rendered == nil {
 		c.publish(p, nil)
-		p.Unfinished(errors.Join(c.lastPod().Remove(c.store), os.RemoveAll(render.ComponentDir(c.name))))
+		p.Unfinished(errors.Join(c.guard.Forget(), os.RemoveAll(render.ComponentDir(c.name))))
 		return nil
 	}
 
@@ -106,11 +113,17 @@ func (c component) reconcile(_ context.Context, p *reconcile.Pass) error {
 	if membership == nil || server == nil || resources.HostPrepared.Get(p) == nil {
 		return reconcile.Waiting("the state of the host, of etcd and of the API server")
 	}
-	pod, err := c.prepare(p, rendered, findings)
+	err := c.writeFiles(p, rendered, findings)
 	p.Unfinished(err)
+
+	var pod *corev1.Pod
 	if wait := c.startCondition(*membership, *server); wait != nil {
 		p.Unfinished(wait)
-		pod = nil
+	} else if err == nil {
+		pod = c.choose(ctx, p, node, rendered)
+		p.Unfinished(c.pruneFiles(rendered.Pod))
+	} else if last, _ := c.guard.InUse(); len(last) > 0 {
+		pod = &last[0]
 	}
 	c.publish(p, pod)
 	return nil
@@ -119,7 +132,7 @@ func (c component) reconcile(_ context.Context, p *reconcile.Pass) error {
 // startCondition holds a pod back while it could only crash, because the kubelet
 // would then wait ten seconds or more before it tried again. Neither condition
 // is lost again when etcd or the API server is merely down.
-func (c component) startCondition(membership resources.Membership, server resources.APIServerHealth) error {
+func (c *component) startCondition(membership resources.Membership, server resources.APIServerHealth) error {
 	switch {
 	case !membership.Voting:
 		return reconcile.Waiting("this node to be a voting member of etcd")
@@ -130,30 +143,29 @@ func (c component) startCondition(membership resources.Membership, server resour
 	}
 }
 
-// prepare writes a component's files and returns its pod, or with an error the
-// last good one, which may be nil.
-func (c component) prepare(p *reconcile.Pass, rendered *render.Component, findings config.Findings) (*corev1.Pod, error) {
-	last, loadErr := c.lastPod().Load(c.store)
+func (c *component) writeFiles(p *reconcile.Pass, rendered *render.Component, findings config.Findings) error {
 	if err := errors.Join(findings.Err(), p.Err()); err != nil {
-		return last, errors.Join(err, loadErr)
-	}
-	if err := files.MakeDir(render.ComponentDir(c.name), files.Access{Mode: 0o700}); err != nil {
-		return last, err
+		return err
 	}
 	due, err := rendered.Files.Write(time.Now())
-	if err != nil {
-		return last, err
+	if err == nil {
+		p.At(due)
 	}
-	p.At(due)
+	return err
+}
 
-	if last != nil && !slices.Equal(mounted(last), mounted(rendered.Pod)) {
-		// The last pod still runs, and the ones before it do not.
-		inUse := slices.Concat(mounted(last), mounted(rendered.Pod))
-		err = files.Prune(render.ComponentDir(c.name), func(name string) bool {
-			return slices.Contains(inUse, filepath.Join(render.ComponentDir(c.name), name))
-		})
+// pruneFiles removes the configuration of pods that can never run again.
+func (c *component) pruneFiles(wanted *corev1.Pod) error {
+	inUse, err := c.guard.InUse()
+	if err != nil {
+		return err
 	}
-	return rendered.Pod, errors.Join(err, c.lastPod().Save(c.store, *rendered.Pod))
+	dirs := mounted(wanted)
+	for _, pod := range inUse {
+		dirs = append(dirs, mounted(&pod)...)
+	}
+	root := render.ComponentDir(c.name)
+	return files.Prune(root, func(name string) bool { return slices.Contains(dirs, filepath.Join(root, name)) })
 }
 
 func mounted(pod *corev1.Pod) []string {
@@ -165,7 +177,7 @@ func mounted(pod *corev1.Pod) []string {
 }
 
 // publish settles the pod, or its absence, before it says that it has.
-func (c component) publish(p *reconcile.Pass, pod *corev1.Pod) {
+func (c *component) publish(p *reconcile.Pass, pod *corev1.Pod) {
 	if output := resources.StaticPods.ID(c.name); pod != nil {
 		output.Put(p, k8s.StaticPodSpec{Pod: render.ToObject(pod)})
 	} else {

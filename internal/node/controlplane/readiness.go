@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
@@ -21,12 +23,11 @@ import (
 
 const (
 	readyPeriod = 5 * time.Second
-	// servedMark outlasts the agent, and not the boot.
-	servedMark = paths.Run + "/api-server-has-served"
+	servedMark  = paths.Boot + "/api-server-has-served"
 )
 
 // Readiness watches the node's own API server.
-func Readiness(runtime *cri.Client) reconcile.Controller {
+func Readiness() reconcile.Controller {
 	var poll reconcile.Poller
 	pod := resources.StaticPods.ID(k8s.APIServerID)
 	return reconcile.Controller{
@@ -35,26 +36,33 @@ func Readiness(runtime *cri.Client) reconcile.Controller {
 		Inputs:  resources.NodeAnd(resources.KubeAccess, pod),
 		Outputs: []resources.Ref{resources.APIServerStatus},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
-			node := resources.ControlPlane(p)
+			node, access := resources.ControlPlane(p), resources.KubeAccess.Get(p)
 			if node == nil {
 				return files.Remove(servedMark)
 			}
 			health := resources.APIServerHealth{HasServed: files.Exists(servedMark)}
-			defer func() { resources.APIServerStatus.Put(p, health) }()
+			previous := resources.APIServerStatus.Get(p)
+			if previous == nil {
+				// The pods wait for this, and a first check can take long.
+				resources.APIServerStatus.Put(p, health)
+			}
 
-			access := resources.KubeAccess.Get(p)
-			if access == nil || pod.Get(p) == nil {
-				return nil
+			if access != nil && pod.Get(p) != nil {
+				err := checkReady(ctx, node.LocalAPIServer(), *access)
+				if health.Ready = err == nil; health.Ready {
+					poll.Reset()
+					p.After(readyPeriod)
+					health.HasServed, health.Since = true, time.Now()
+					p.Unfinished(files.Write(servedMark, nil, files.Private))
+				} else {
+					p.After(poll.Next())
+					p.Unfinished(notReady(err))
+				}
 			}
-			if err := checkReady(ctx, node.LocalAPIServer(), *access); err != nil {
-				p.After(poll.Next())
-				p.Unfinished(explain(ctx, runtime, node.Name(), err))
-				return nil
+			if health.Ready && previous != nil && previous.Ready {
+				health.Since = previous.Since
 			}
-			poll.Reset()
-			p.After(readyPeriod)
-			health = resources.APIServerHealth{Ready: true, HasServed: true}
-			p.Unfinished(files.Write(servedMark, nil, files.Private))
+			resources.APIServerStatus.Put(p, health)
 			return nil
 		},
 	}
@@ -70,13 +78,45 @@ func checkReady(ctx context.Context, server string, access resources.Access) err
 	return endpoint.Check(ctx)
 }
 
-// explain tells an API server that is starting from one that has crashed.
-func explain(ctx context.Context, runtime *cri.Client, nodeName string, cause error) error {
-	if crash, _ := runtime.LastCrash(ctx, "kube-system", k8s.APIServerID+"-"+nodeName); crash != nil {
-		return fmt.Errorf("%s ended with status %d: %s", k8s.APIServerID, crash.ExitCode, crash.Cause)
-	}
+func notReady(cause error) error {
 	if errors.Is(cause, syscall.ECONNREFUSED) {
 		return reconcile.Waiting("the kubelet to start the API server")
 	}
 	return reconcile.Waiting("the API server to be ready (%v)", cause)
+}
+
+// Crashes says why a pod of the control plane is down.
+func Crashes(containers *cri.Client) reconcile.Controller {
+	return reconcile.Controller{
+		Name:    "control-plane-crashes",
+		Inputs:  resources.NodeAnd(resources.APIServerStatus, resources.StaticPods),
+		Outputs: []resources.Ref{resources.Diagnostics},
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			node, server := resources.ControlPlane(p), resources.APIServerStatus.Get(p)
+			if node == nil || server == nil {
+				return nil
+			}
+			p.After(2 * readyPeriod)
+			// While the API server is down, the other two only follow it.
+			suspects := node.EnabledComponents()[1:]
+			if !server.Ready {
+				suspects = []string{k8s.APIServerID}
+				p.After(time.Second)
+			}
+			for _, name := range suspects {
+				run, _ := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+node.Name()) // containerd has a Wait of its own.
+				if run.Crash == nil || run.Running || resources.StaticPods.ID(name).Get(p) == nil {
+					continue
+				}
+				p.After(time.Second)
+				crash := fmt.Errorf("%s has crashed with status %d: %s", name, run.Crash.ExitCode, run.Crash.Cause)
+				p.Unfinished(crash)
+				resources.Diagnostics.ID(name+"-crashed").Put(p, runtime.DiagnosticSpec{
+					Message: crash.Error(),
+					Details: []string{fmt.Sprintf("see 'talosctl logs -k kube-system/%s-%s:%[1]s'", name, node.Name())},
+				})
+			}
+			return nil
+		},
+	}
 }

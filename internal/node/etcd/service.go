@@ -70,12 +70,14 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 	if err := findings.Err(); err != nil {
 		return err
 	}
-	due, err := service.Files.Write(time.Now())
+	// Flags of an earlier membership could found the cluster a second time.
+	run, secrets := resources.RunService(binary.Path, fmt.Sprint(*membership.Origin), service)
+	due, err := secrets.Write(time.Now())
 	if err != nil {
 		return err
 	}
 	p.At(due)
-	serviceSpec.Put(p, resources.RunService(binary.Path, service))
+	serviceSpec.Put(p, run)
 	return nil
 }
 

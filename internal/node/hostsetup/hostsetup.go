@@ -1,21 +1,17 @@
-// Package hostsetup gives the host what Kubernetes takes for granted: kernel
-// modules, kernel parameters and folders. Every change goes through the ledger,
-// and is undone when the config is gone.
+// Package hostsetup gives the host what Kubernetes and the config ask for: kernel
+// modules, kernel parameters, files and folders. Every change goes through the
+// ledger, and is undone when the config no longer asks for it.
 package hostsetup
 
 import (
 	"context"
-	"fmt"
-	"net/netip"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
-	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
@@ -24,8 +20,7 @@ import (
 
 const (
 	owner         = "host-setup"
-	bridgeFilter  = "net.bridge.bridge-nf-call-iptables"
-	reservedPorts = "net.ipv4.ip_local_reserved_ports"
+	reservedPorts = "/proc/sys/net/ipv4/ip_local_reserved_ports"
 	// apiPorts lie in the range from which outgoing connections take theirs.
 	apiPorts = "50000-50001"
 )
@@ -35,62 +30,55 @@ func Controller(book *ledger.Ledger) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    owner,
 		Inputs:  resources.NodeAnd(),
-		Outputs: []resources.Ref{resources.HostPrepared},
-		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+		Outputs: []resources.Ref{resources.HostPrepared, resources.Diagnostics},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil {
-				return book.Converge(owner)
+				p.Unfinished(book.Converge(owner))
+				return nil
 			}
-			if !files.Exists(ledger.SysctlPath(bridgeFilter)) && !node.Host.SharedKernel {
-				p.Unfinished(loadModule(ctx, "br_netfilter"))
+			setup, findings := node.HostSetup()
+			p.Unfinished(findings.Err())
+
+			reserved, _ := os.ReadFile(reservedPorts) // If it cannot be read, setting it fails too.
+			if err := book.Converge(owner, changes(*node, setup, strings.TrimSpace(string(reserved)))...); err != nil {
+				p.Unfinished(err)
+				resources.Diagnose(p, "host-setup", "a change to the host could not be made", err)
 			}
-			reserved, _ := os.ReadFile(ledger.SysctlPath(reservedPorts))
-			p.Unfinished(book.Converge(owner, wanted(*node, strings.TrimSpace(string(reserved)))...))
-			// What failed is reported; the kubelet says if it cannot do without it.
+			// The rest has been made, and the kubelet says if it cannot do without that one.
 			resources.HostPrepared.Put(p, resources.Milestone{})
 			return nil
 		},
 	}
 }
 
-func wanted(node render.Node, reserved string) []ledger.Change {
-	if !strings.Contains(reserved, apiPorts) {
-		reserved = strings.TrimPrefix(reserved+","+apiPorts, ",")
+// changes lists modules first, as they bring parameters of their own.
+func changes(node render.Node, setup render.HostSetup, reserved string) []ledger.Change {
+	var all []ledger.Change
+	if !node.Host.SharedKernel {
+		all = append(all, ledger.Change{Kind: ledger.Module, Name: "br_netfilter"})
 	}
-	changes := []ledger.Change{
-		ledger.Sysctl("net.ipv4.ip_forward", "1"),
-		ledger.Sysctl(bridgeFilter, "1"),
-		ledger.Sysctl(reservedPorts, reserved),
-		{Kind: ledger.Dir, Name: paths.CNIConfig},
-		{Kind: ledger.Dir, Name: paths.KubeletData},
+	for _, module := range setup.Modules {
+		all = append(all, ledger.Change{Kind: ledger.Module, Name: module.Name, Content: []byte(strings.Join(module.Parameters, "\n"))})
 	}
-	if node.ControlPlane != nil {
-		changes = append(changes, ledger.Change{Kind: ledger.Dir, Name: filepath.Dir(paths.AuditLogs)})
-	}
-	if slices.ContainsFunc(node.Network.PodSubnets, func(subnet netip.Prefix) bool { return subnet.Addr().Is6() }) {
-		changes = append(changes, ledger.Sysctl("net.ipv6.conf.all.forwarding", "1"), ledger.Sysctl("net.bridge.bridge-nf-call-ip6tables", "1"))
-	}
-	if node.Host.SharedKernel {
-		return changes
-	}
-	// The kubelet would set these itself, and keep no record.
-	return append(changes,
-		ledger.Sysctl("vm.overcommit_memory", "1"),
-		ledger.Sysctl("vm.panic_on_oom", "0"),
-		ledger.Sysctl("kernel.panic", "10"),
-		ledger.Sysctl("kernel.panic_on_oops", "1"),
-		ledger.Sysctl("kernel.keys.root_maxkeys", "1000000"),
-		ledger.Sysctl("kernel.keys.root_maxbytes", "25000000"),
-	)
-}
 
-func loadModule(ctx context.Context, name string, parameters ...string) error {
-	modprobe, err := probe.Program("modprobe")
-	if err != nil {
-		return fmt.Errorf("load kernel module %s: %w", name, err)
+	settings := maps.Clone(setup.Settings)
+	if _, given := settings[reservedPorts]; !given {
+		if !strings.Contains(reserved, apiPorts) {
+			reserved = strings.TrimPrefix(reserved+","+apiPorts, ",")
+		}
+		settings[reservedPorts] = reserved
 	}
-	if output, err := exec.CommandContext(ctx, modprobe, append([]string{"--", name}, parameters...)...).CombinedOutput(); err != nil {
-		return fmt.Errorf("load kernel module %s: %w: %s", name, err, strings.TrimSpace(string(output)))
+	for _, path := range slices.Sorted(maps.Keys(settings)) {
+		all = append(all, ledger.Change{Kind: ledger.Setting, Name: path, Content: []byte(settings[path])})
 	}
-	return nil
+
+	all = append(all, ledger.Change{Kind: ledger.Dir, Name: paths.CNIConfig}, ledger.Change{Kind: ledger.Dir, Name: paths.KubeletData})
+	if node.ControlPlane != nil {
+		all = append(all, ledger.Change{Kind: ledger.Dir, Name: filepath.Dir(paths.AuditLogs)})
+	}
+	for _, file := range setup.Files {
+		all = append(all, ledger.Change{Kind: ledger.File, Name: file.Path, Content: []byte(file.Content), Mode: file.Mode, Append: file.Append})
+	}
+	return all
 }

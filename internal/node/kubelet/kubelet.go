@@ -52,11 +52,12 @@ func Service(token string) reconcile.Controller {
 			if err := findings.Err(); err != nil {
 				return err
 			}
-			if _, err := service.Files.Write(time.Now()); err != nil {
+			run, secrets := resources.RunService(program.Get(p).Path, node.Name(), service)
+			if _, err := secrets.Write(time.Now()); err != nil {
 				return err
 			}
 			resources.KubeletSpec.Put(p, spec)
-			serviceSpec.Put(p, resources.RunService(program.Get(p).Path, service))
+			serviceSpec.Put(p, run)
 			return nil
 		},
 	}

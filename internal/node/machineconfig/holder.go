@@ -1,8 +1,9 @@
 // Package machineconfig holds the node's machine config: it checks a new one,
 // stores it, and puts it in the state for the controllers.
 //
-// A config is on disk before anything acts on it, and one that is refused
-// changes nothing. Changes are taken one at a time.
+// A config is on disk before anything acts on it, unless it is only being tried;
+// a trial therefore also ends with the agent. One that is refused changes
+// nothing. Changes are taken one at a time.
 package machineconfig
 
 import (
@@ -12,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
@@ -26,8 +28,18 @@ import (
 const (
 	configEntry = "config.yaml"
 	// importedEntry is the hash of the file that was last given with --config.
-	importedEntry store.Entry[string] = "imported"
+	importedEntry store.Entry[string] = store.OutlastsReset + "imported"
+	stagedEntry   store.Entry[staged] = "staged"
 )
+
+// staged is a config for the next boot.
+type staged struct {
+	Boot string `json:"boot"`
+	// Replaces is the hash of the stored config at the time. A later change of
+	// that one voids this, in the same write.
+	Replaces string `json:"replaces"`
+	Text     string `json:"text"`
+}
 
 // Conflict looks for reasons, on this host, against going from the current
 // config, which may be nil, to the next.
@@ -35,90 +47,112 @@ type Conflict func(current *render.Node, next render.Node, findings *config.Find
 
 // Holder is the one writer of the config.
 type Holder struct {
-	mu        sync.Mutex
 	state     state.State
+	view      resources.View
 	store     *store.Store
 	conflicts []Conflict
+
+	mu sync.Mutex
+	// stored and active are nil while there is no config, and differ during a trial.
+	stored, active *config.Config
+	trial          *time.Timer
 }
 
 // Open puts the stored config, if there is one, in the state.
 func Open(ctx context.Context, st state.State, disk *store.Store, conflicts ...Conflict) (*Holder, error) {
-	h := &Holder{state: st, store: disk, conflicts: conflicts}
+	h := &Holder{state: st, view: resources.View{Source: st}, store: disk, conflicts: conflicts}
 	text, err := disk.Read(configEntry)
 	if text == nil || err != nil {
 		return h, err
 	}
-	// It is not rendered here: a part that no longer renders fails by itself.
+	text, next, err := h.takeStaged(text)
+	if err != nil {
+		return nil, fmt.Errorf("load the staged config: %w", err)
+	}
+
+	// They are not rendered here: a part that no longer renders fails by itself.
 	cfg, findings := config.Load(text)
 	if err := findings.Err(); err != nil {
 		return nil, fmt.Errorf("load %s: %w", disk.Path(configEntry), err)
 	}
-	return h, h.activate(ctx, cfg)
+	h.stored = cfg
+	if staged, _ := config.Load(next); staged != nil {
+		cfg = staged
+	}
+	return h, errors.Join(h.activate(ctx, h.stored), h.showPersistent(ctx, cfg))
 }
 
+// takeStaged returns the config of this boot, and one that waits for the next.
+func (h *Holder) takeStaged(stored []byte) (current, next []byte, err error) {
+	waiting, err := stagedEntry.Load(h.store)
+	switch {
+	case waiting == nil:
+		return stored, nil, err
+	case waiting.Replaces != hash(stored):
+		return stored, nil, stagedEntry.Remove(h.store)
+	case waiting.Boot == resources.Boot.Get(h.view).ID:
+		return stored, []byte(waiting.Text), nil
+	}
+	if err := h.store.Write(configEntry, []byte(waiting.Text)); err != nil {
+		return nil, nil, err
+	}
+	return []byte(waiting.Text), nil, stagedEntry.Remove(h.store)
+}
+
+func hash(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }
+
 // Import applies a file, unless it is as it was when it was last imported: what
-// has been changed through the API since then must outlast a restart.
+// has been done through the API since then must outlast a restart.
 func (h *Holder) Import(ctx context.Context, path string) ([]string, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the machine config: %w", err)
 	}
-	hash := fmt.Sprintf("%x", sha256.Sum256(text))
-	if last, err := importedEntry.Load(h.store); err != nil || last != nil && *last == hash {
+	if last, err := importedEntry.Load(h.store); err != nil || last != nil && *last == hash(text) {
 		return nil, err
 	}
 	result, err := h.Apply(ctx, resources.ApplyRequest{Text: text})
 	if err != nil {
 		return nil, fmt.Errorf("apply %s: %w", path, err)
 	}
-	return result.Warnings, importedEntry.Save(h.store, hash)
+	return result.Warnings, importedEntry.Save(h.store, hash(text))
 }
 
-// Apply makes a config the node's own. A refusal is a config.Refused.
-func (h *Holder) Apply(ctx context.Context, request resources.ApplyRequest) (resources.ApplyResult, error) {
+// Drop leaves the node without a config.
+func (h *Holder) Drop(ctx context.Context) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-
-	view := resources.View{Source: h.state}
-	current, host := resources.Node(view), *resources.HostFacts.Get(view)
-	if request.FirstOnly && current != nil {
-		return resources.ApplyResult{}, resources.ErrConfigured
+	if err := h.store.Remove(configEntry); err != nil {
+		return err
 	}
-
-	cfg, _, findings := render.Load(request.Text, host)
-	if cfg != nil {
-		for _, conflict := range h.conflicts {
-			conflict(current, render.Node{Model: cfg.Model, Host: host}, &findings)
-		}
-		findings = cfg.Locate(findings)
+	h.stored, h.active = nil, nil
+	errs := []error{h.endTrial(ctx)}
+	for _, ptr := range []resource.Pointer{
+		resources.Model.Pointer(), talosconfig.NewMachineType().Metadata(),
+		talosconfig.NewMachineConfig(nil).Metadata(), talosconfig.NewMachineConfigWithID(nil, talosconfig.PersistentID).Metadata(),
+	} {
+		errs = append(errs, resources.Delete(ctx, h.state, ptr))
 	}
-	result := resources.ApplyResult{Warnings: findings.Warnings()}
-	if err := findings.Err(); err != nil || request.DryRun {
-		return result, err
-	}
-
-	if err := h.store.Write(configEntry, cfg.Text); err != nil {
-		return result, fmt.Errorf("store the config: %w", err)
-	}
-	// It is stored, so it must become active even if the caller has gone.
-	return result, h.activate(context.WithoutCancel(ctx), cfg)
+	return errors.Join(errs...)
 }
 
 func (h *Holder) activate(ctx context.Context, cfg *config.Config) error {
+	h.active = cfg
 	machineType := talosconfig.NewMachineType()
 	machineType.SetMachineType(cfg.Model.Type)
 	return errors.Join(
-		h.replace(ctx, talosconfig.NewMachineConfig(cfg.Provider)),
-		h.replace(ctx, machineType),
-		h.replace(ctx, resources.Model.New(*cfg.Model)),
+		resources.Replace(ctx, h.state, talosconfig.NewMachineConfig(cfg.Provider)),
+		resources.Replace(ctx, h.state, machineType),
+		resources.Replace(ctx, h.state, resources.Model.New(*cfg.Model)),
 	)
 }
 
-func (h *Holder) replace(ctx context.Context, res resource.Resource) error {
-	current, exists := resources.View{Source: h.state}.Lookup(res.Metadata())
-	if !exists {
-		return h.state.Create(ctx, res)
+// showPersistent publishes a config that waits for the next boot.
+func (h *Holder) showPersistent(ctx context.Context, cfg *config.Config) error {
+	res := talosconfig.NewMachineConfigWithID(cfg.Provider, talosconfig.PersistentID)
+	if cfg == h.stored {
+		// "talosctl get mc" is then one config, which can be fed back to a node.
+		return resources.Delete(ctx, h.state, res.Metadata())
 	}
-	*res.Metadata() = *current.Metadata()
-	return h.state.Update(ctx, res)
+	return resources.Replace(ctx, h.state, res)
 }

@@ -11,6 +11,11 @@ import (
 	"errors"
 	"path/filepath"
 	"time"
+	"os"
+
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/oci"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/probe"
@@ -18,6 +23,7 @@ import (
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/host/files"
 )
 
 var (
@@ -32,23 +38,51 @@ func Containerd() reconcile.Controller {
 		Service: render.ContainerdService,
 		Inputs:  resources.NodeAnd(),
 		Outputs: []resources.Ref{containerdSpec},
-		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil {
 				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
 			}
-			programs, err := findPrograms()
+			host, err := inspectHost(ctx)
 			if err != nil {
 				return err
 			}
-			service := node.Containerd(programs)
-			if _, err := service.Files.Write(time.Now()); err != nil {
+			// A bad drop-in of the host's is left out, and holds back nothing else.
+			service, findings := node.Containerd(host)
+			p.Unfinished(findings.Err())
+			run, secrets := resources.RunService(host.Containerd, "", service)
+			if _, err := secrets.Write(time.Now()); err != nil {
 				return err
 			}
-			containerdSpec.Put(p, resources.RunService(programs.Containerd, service))
+			containerdSpec.Put(p, run)
 			return nil
 		},
 	}
+}
+
+// BeforeContainerd removes the settings of registries that the spec no longer has.
+func BeforeContainerd(spec resources.ServiceSpec) error {
+	return files.Prune(render.RegistryHostsDir, func(name string) bool {
+		_, kept := spec.Files[filepath.Join(render.RegistryHostsDir, name, "hosts.toml")]
+		return kept
+	})
+}
+
+func inspectHost(ctx context.Context) (render.Runtime, error) {
+	host, err := findPrograms()
+	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
+	for _, path := range dropIns {
+		content, readErr := os.ReadFile(path)
+		host.DropIns, err = append(host.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)
+	}
+
+	spec, specErr := oci.GenerateSpec(namespaces.WithNamespace(ctx, "k8s.io"), nil, &containers.Container{}, oci.WithoutRunMount)
+	if specErr == nil {
+		// containerd drops these from its default, but not from a spec that it is given.
+		spec.Process.Rlimits, spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = nil, nil, nil
+		host.DefaultSpec = *spec
+	}
+	return host, errors.Join(err, specErr)
 }
 
 func findPrograms() (render.Runtime, error) {

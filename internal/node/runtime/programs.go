@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"time"
+	"slices"
 
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/images"
@@ -21,11 +22,11 @@ var runnable = files.Access{Mode: 0o755}
 // Program provides the binary of the kubelet or etcd, from the image that the
 // config names. Once taken out it is kept, so a restart needs no image.
 func Program(service string) reconcile.Controller {
-	output := resources.Programs.ID(service)
+	output, status := resources.Programs.ID(service), resources.ServiceStatuses.ID(service)
 	return reconcile.Controller{
 		Name:    service + "-program",
 		Service: service,
-		Inputs:  resources.NodeAnd(containerdStatus, resources.BundleTried),
+		Inputs:  resources.NodeAnd(containerdStatus, status, resources.BundleTried),
 		Outputs: []resources.Ref{output},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			image := imageOf(service, resources.Node(p))
@@ -34,12 +35,11 @@ func Program(service string) reconcile.Controller {
 			}
 			path := fmt.Sprintf("%s/%s/%.8x/%[2]s", paths.Programs, service, sha256.Sum256([]byte(image)))
 			if files.Exists(path) {
-				previous := output.Get(p)
 				output.Put(p, resources.Program{Image: image, Path: path})
-				if previous == nil || previous.Path == path {
-					return nil
+				if running := status.Get(p); running != nil && len(running.Programs) > 0 {
+					p.Unfinished(pruneExcept(append([]string{path}, running.Programs...)))
 				}
-				return pruneExcept(path, previous.Path)
+				return nil
 			}
 
 			if !containerdStatus.Get(p).IsHealthy() || resources.BundleTried.Get(p) == nil {
@@ -81,11 +81,10 @@ func extract(ctx context.Context, image, path string) error {
 	})
 }
 
-// pruneExcept keeps the version before the current one, which still runs.
-func pruneExcept(current, previous string) error {
-	versions := filepath.Dir(filepath.Dir(current))
+// pruneExcept removes a program's other versions.
+func pruneExcept(programs []string) error {
+	versions := filepath.Dir(filepath.Dir(programs[0]))
 	return files.Prune(versions, func(name string) bool {
-		dir := filepath.Join(versions, name)
-		return dir == filepath.Dir(current) || dir == filepath.Dir(previous)
+		return slices.ContainsFunc(programs, func(program string) bool { return filepath.Dir(program) == filepath.Join(versions, name) })
 	})
 }

@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/host/logfile"
-	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/rollout"
+	"github.com/tholepin/thole/internal/store"
 )
 
 const (
@@ -37,13 +39,19 @@ type Service struct {
 	Probe func(context.Context) error
 	// BeforeStart, if set, runs while the process does not.
 	BeforeStart func(resources.ServiceSpec) error
+	// Needs names a service without which this one fails through no fault of its own.
+	Needs string
+	// HealthNeedsPeers means that only a crash counts against a new spec.
+	HealthNeedsPeers bool
 	// Log is its log file, if not the usual one.
 	Log string
 }
 
 type supervisor struct {
 	Service
+	guard *rollout.Guard[resources.ServiceSpec]
 	process  *process.Process
+	restarts string
 	searched bool
 	status   resources.ServiceStatus
 
@@ -52,22 +60,29 @@ type supervisor struct {
 	// failure is why the last process ended or did not start, and failed its fingerprint.
 	failure error
 	failed  string
+	// crashes counts how often that spec has ended by itself.
+	crashes int
+	lastCrash string
 
 	poll    reconcile.Poller
 	probeAt time.Time
 }
 
 // Controller supervises one service.
-func Controller(service Service) reconcile.Controller {
+func Controller(disk *store.Store, service Service) reconcile.Controller {
 	if service.Log == "" {
 		service.Log = paths.ServiceLog(service.ID)
 	}
-	s := &supervisor{Service: service, backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
+	s := &supervisor{Service: service, guard: rollout.New[resources.ServiceSpec](disk, service.ID), backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
+	inputs := []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests.ID(service.ID), resources.Model, resources.Intent, resources.Waits}
+	if service.Needs != "" {
+		inputs = append(inputs, resources.ServiceStatuses.ID(service.Needs))
+	}
 	return reconcile.Controller{
 		Name:      service.ID,
 		Service:   service.ID,
-		Inputs:    []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.Waits},
-		Outputs:   resources.ServiceOutputs(),
+		Inputs:    inputs,
+		Outputs:   resources.ServiceOutputs(resources.Diagnostics),
 		Reconcile: s.reconcile,
 	}
 }
@@ -78,18 +93,20 @@ func (s *supervisor) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 
 	spec := resources.ServiceSpecs.ID(s.ID).Get(p)
-	switch {
-	case spec == nil && s.process == nil:
-		s.record(p, resources.Preparing, s.blocker(p))
-	case spec == nil:
-	case spec.Want != resources.Run:
+	switch intent := resources.Intent.Get(p); {
+	case spec != nil && spec.Want != resources.Run:
 		s.stop(p, "Stopping, as it is no longer wanted")
-		if spec.Want == resources.Absent {
+		if p.Unfinished(s.guard.Forget()); spec.Want == resources.Absent {
 			return nil
 		}
 		s.record(p, resources.Finished, "Stopped")
-	default:
-		s.run(p, *spec)
+	case intent.Halts(s.ID):
+		s.stop(p, "Stopping, for the "+string(intent.Action))
+		s.record(p, resources.Finished, "Stopped")
+	case spec != nil:
+		s.run(p, s.choose(p, *spec))
+	case s.process == nil:
+		s.record(p, resources.Preparing, s.blocker(p))
 	}
 
 	if s.process != nil {
@@ -119,16 +136,21 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 			s.backoff.Reset()
 		}
 		s.fail(p, s.process.Fingerprint, fmt.Errorf("%s ended (%s): %s", s.ID, exit, logfile.Cause(s.Log)))
+		// A signal comes from outside, and says nothing about the spec.
+		if strings.HasPrefix(exit, "signal") {
+			s.crashes--
+		}
 		s.process = nil
 	}
 	return nil
 }
 
 func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
-	wanted := process.Spec{
-		Name: s.ID, Program: spec.Program, Args: spec.Args, User: spec.User, Salt: spec.FilesHash,
-		Env: append([]string{"PATH=" + probe.SystemPath}, spec.Env...),
+	if request := resources.RestartRequests.ID(s.ID).Get(p); request != nil && request.ID != s.restarts {
+		s.restarts, s.startAt = request.ID, time.Time{}
+		s.stop(p, "Stopping, as a restart was asked for")
 	}
+	wanted := s.processSpec(spec)
 	fingerprint := wanted.Fingerprint()
 	if s.process != nil && s.process.Fingerprint == fingerprint {
 		return
@@ -136,7 +158,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
 	s.stop(p, "Stopping, as its configuration has changed")
 
 	if s.failed != fingerprint {
-		s.failure, s.startAt = nil, time.Time{}
+		s.failure, s.failed, s.startAt, s.crashes = nil, "", time.Time{}, 0
 		s.backoff.Reset()
 	}
 	if time.Now().After(s.startAt) {
@@ -148,10 +170,17 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
 		s.fail(p, fingerprint, err)
 	}
 	p.At(s.startAt)
-	p.Unfinished(s.failure)
+	s.reportFailure(p)
 }
 
 func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*process.Process, error) {
+	configs := fileset.Set{Owner: spec.User}
+	for path, content := range spec.Files {
+		configs.Files = append(configs.Files, fileset.File{Path: path, Content: []byte(content)})
+	}
+	if _, err := configs.Write(time.Now()); err != nil {
+		return nil, fmt.Errorf("prepare %s: %w", s.ID, err)
+	}
 	if s.BeforeStart != nil {
 		if err := s.BeforeStart(spec); err != nil {
 			return nil, fmt.Errorf("prepare %s: %w", s.ID, err)
@@ -179,6 +208,7 @@ func (s *supervisor) follow(p *reconcile.Pass, running *process.Process, message
 
 func (s *supervisor) fail(p *reconcile.Pass, fingerprint string, cause error) {
 	delay := s.backoff.Next()
+	s.crashes, s.lastCrash = s.crashes+1, cause.Error()
 	s.failure, s.failed, s.startAt = cause, fingerprint, time.Now().Add(delay)
 	s.record(p, resources.Waiting, fmt.Sprintf("Starting again in %s: %v", delay, cause))
 }
@@ -216,11 +246,17 @@ func (s *supervisor) check(ctx context.Context, p *reconcile.Pass) {
 	switch {
 	case s.status.IsHealthy():
 	case s.failure != nil:
-		p.Unfinished(s.failure)
+		s.reportFailure(p)
 	case s.status.Healthy == nil:
 		p.Unfinished(reconcile.Waiting("%s to start", s.ID))
 	default:
 		p.Unfinished(errors.New(s.ID + " is not healthy: " + s.status.HealthMessage))
+	}
+}
+
+func (s *supervisor) reportFailure(p *reconcile.Pass) {
+	if p.Unfinished(s.failure); s.crashes >= crashesToReject {
+		resources.Diagnose(p, s.ID+"-crashed", s.ID+" keeps failing", s.failure)
 	}
 }
 

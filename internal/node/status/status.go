@@ -21,7 +21,7 @@ func Controller() reconcile.Controller {
 	agent := resources.ServiceStatus{}.With(resources.Running, "Started", time.Now()).WithHealth(nil, time.Now())
 	return reconcile.Controller{
 		Name:    "machine-status",
-		Inputs:  resources.NodeAnd(resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
+		Inputs:  resources.NodeAnd(resources.Intent, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
 		Outputs: resources.ServiceOutputs(resources.MachineStatus),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			resources.PutService(p, resources.AgentService, agent)
@@ -31,7 +31,16 @@ func Controller() reconcile.Controller {
 	}
 }
 
+var stages = map[resources.Action]runtime.MachineStage{
+	resources.Reboot:   runtime.MachineStageRebooting,
+	resources.Shutdown: runtime.MachineStageShuttingDown,
+	resources.Reset:    runtime.MachineStageResetting,
+}
+
 func summarize(r resources.Reader) runtime.MachineStatusSpec {
+	if intent := resources.Intent.Get(r); intent != nil {
+		return runtime.MachineStatusSpec{Stage: stages[intent.Action]}
+	}
 	node := resources.Node(r)
 	if node == nil {
 		return runtime.MachineStatusSpec{Stage: runtime.MachineStageMaintenance, Status: runtime.MachineStatusStatus{Ready: true}}

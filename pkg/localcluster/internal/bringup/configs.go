@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"os"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
@@ -23,6 +24,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	tholeconfig "github.com/tholepin/thole/internal/config"
 )
 
 // Patches are the user's changes to the config of each role.
@@ -40,16 +42,37 @@ func LoadPatches(all, controlPlane, worker []string) (Patches, error) {
 func loadPatches(kind string, texts []string) ([]configpatcher.Patch, error) {
 	var patches []configpatcher.Patch
 	for i, text := range texts {
-		err := guard(func() error {
-			loaded, err := configpatcher.LoadPatches([]string{text})
-			patches = append(patches, loaded...)
-			return err
-		})
+		patch, err := loadPatch(text)
+		patches = append(patches, patch)
 		if err != nil {
 			return nil, fmt.Errorf("read %s %d: %w", kind, i+1, err)
 		}
 	}
 	return patches, nil
+}
+
+func loadPatch(given string) (configpatcher.Patch, error) {
+	path, isFile := strings.CutPrefix(given, "@")
+	if !isFile {
+		return tholeconfig.LoadPatch([]byte(given))
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return tholeconfig.LoadPatch(text)
+}
+
+// NeedIPv6 reports whether the patches give pods or Services IPv6 addresses.
+func (p Patches) NeedIPv6() bool {
+	return slices.ContainsFunc(slices.Concat(p.controlPlane, p.worker), func(patch configpatcher.Patch) bool {
+		merge, ok := patch.(configpatcher.StrategicMergePatch)
+		if !ok || merge.Provider().RawV1Alpha1() == nil || merge.Provider().RawV1Alpha1().ClusterConfig == nil {
+			return false
+		}
+		network := merge.Provider().Cluster().Network()
+		return strings.Contains(strings.Join(slices.Concat(network.PodCIDRs(), network.ServiceCIDRs()), ""), ":")
+	})
 }
 
 // guard turns machinery's panic on input such as a null list item into an error.
@@ -153,9 +176,9 @@ func localDefaults(cfg *v1alpha1.Config) error {
 		},
 	}
 	// These are left to the host, and would only earn a warning on every create.
-	// hostDNS is too, but machinery requires it in container mode.
 	cfg.MachineConfig.MachineInstall = nil
 	cfg.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
+	cfg.MachineConfig.MachineFeatures.HostDNSSupport = nil
 	// Nodes share the host's disk, which may be 95% full and still have room.
 	cfg.MachineConfig.MachineKubelet.KubeletExtraConfig.Object = map[string]any{
 		"imageGCHighThresholdPercent": 100,

@@ -76,7 +76,7 @@ func (n Network) Plug(port string, address netip.Addr, pid int) error {
 }
 
 // ConfigureNode runs inside a node, and gives it its address and default route.
-func ConfigureNode(address netip.Prefix, gateway netip.Addr) error {
+func ConfigureNode(address netip.Prefix, gateway netip.Addr, ipv6 bool) error {
 	if _, err := raise("lo", netip.MustParsePrefix("127.0.0.1/8")); err != nil {
 		return err
 	}
@@ -86,6 +86,16 @@ func ConfigureNode(address netip.Prefix, gateway netip.Addr) error {
 	}
 	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway.AsSlice()}); err != nil {
 		return fmt.Errorf("add the default route via %s: %w", gateway, err)
+	}
+	if !ipv6 {
+		return nil
+	}
+	if _, err := raise(NodeLink, IPv6Of(address.Addr())); err != nil {
+		return err
+	}
+	// No one answers there, but a packet for a Service needs some route to start out on.
+	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: IPv6Of(gateway).Addr().AsSlice()}); err != nil {
+		return fmt.Errorf("add the default IPv6 route: %w", err)
 	}
 	return nil
 }
@@ -120,6 +130,9 @@ func raise(name string, address netip.Prefix) (netlink.Link, error) {
 	}
 	ip := &net.IPNet{IP: address.Addr().AsSlice(), Mask: net.CIDRMask(address.Bits(), address.Addr().BitLen())}
 	addr := &netlink.Addr{IPNet: ip}
+	if address.Addr().Is6() {
+		addr.Flags = unix.IFA_F_NODAD
+	}
 	if address.Addr().IsLoopback() {
 		addr.Scope = unix.RT_SCOPE_HOST
 	}

@@ -26,6 +26,15 @@ type Network struct {
 	Subnet  netip.Prefix `json:"subnet"`
 	MTU     int          `json:"mtu"`
 	Offline bool         `json:"offline"`
+	// IPv6 gives the nodes a second address, which reaches only each other.
+	IPv6 bool `json:"ipv6,omitempty"`
+}
+
+// IPv6Of returns the IPv6 address that goes with a node's IPv4 one: 10.5.0.2
+// has fd74:686f:6c65:a05::2.
+func IPv6Of(addr netip.Addr) netip.Prefix {
+	v4 := addr.As4()
+	return netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 0x74, 0x68, 0x6f, 0x6c, 0x65, v4[0], v4[1], 14: v4[2], 15: v4[3]}), 64)
 }
 
 // Gateway returns the host's address on the bridge.
@@ -52,7 +61,7 @@ func CheckSubnet(subnet netip.Prefix, nodes int) error {
 	const reserved = 3 // The network, the gateway and the broadcast address.
 	switch {
 	case !subnet.Addr().Is4():
-		return fmt.Errorf("subnet %s: only IPv4 is supported", subnet)
+		return fmt.Errorf("subnet %s: only IPv4 is supported; nodes also get IPv6 addresses when a config patch gives pods or Services an IPv6 subnet", subnet)
 	case subnet != subnet.Masked():
 		return fmt.Errorf("subnet %s: has host bits set; did you mean %s?", subnet, subnet.Masked())
 	case !subnet.Addr().IsGlobalUnicast():

@@ -28,7 +28,7 @@ func setUp() error {
 	if err := unix.Sethostname([]byte(spec.Hostname)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	if err := hostnet.ConfigureNode(spec.Address, spec.Gateway); err != nil {
+	if err := hostnet.ConfigureNode(spec.Address, spec.Gateway, spec.IPv6); err != nil {
 		return err
 	}
 	if err := mountAll(spec); err != nil {

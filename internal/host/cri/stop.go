@@ -1,0 +1,42 @@
+package cri
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// StopPods stops every pod, giving its containers a grace period, and with
+// remove deletes them too.
+func (c *Client) StopPods(ctx context.Context, grace time.Duration, remove bool) error {
+	pods, err := c.Pods(ctx, nil)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for _, pod := range pods {
+		group.Go(func() error {
+			var containers errgroup.Group
+			for _, container := range pod.Containers {
+				containers.Go(func() error {
+					_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: int64(grace.Seconds())})
+					return err
+				})
+			}
+			// Stopping the sandbox kills what is left.
+			_ = containers.Wait()
+			_, err := c.service.StopPodSandbox(ctx, &runtime.StopPodSandboxRequest{PodSandboxId: pod.Id})
+			if err == nil && remove {
+				_, err = c.service.RemovePodSandbox(ctx, &runtime.RemovePodSandboxRequest{PodSandboxId: pod.Id})
+			}
+			if err != nil {
+				return fmt.Errorf("stop pod %s: %w", pod.Path(), err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

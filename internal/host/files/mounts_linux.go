@@ -1,0 +1,72 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+)
+
+// mountsBelow returns the mount points inside a folder, deepest first, and the
+// folder's real path.
+func mountsBelow(dir string) (mounts []string, resolved string, err error) {
+	if resolved, err = filepath.EvalSymlinks(dir); err != nil {
+		return nil, "", err
+	}
+	infos, err := mountinfo.GetMounts(mountinfo.PrefixFilter(resolved))
+	for _, info := range infos {
+		if info.Mountpoint != resolved {
+			mounts = append(mounts, info.Mountpoint)
+		}
+	}
+	slices.Sort(mounts)
+	slices.Reverse(mounts)
+	return mounts, resolved, err
+}
+
+// UnmountBelow detaches everything that is mounted inside a folder.
+func UnmountBelow(dir string) error {
+	mounts, _, err := mountsBelow(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, mount := range mounts {
+		// One may have gone with another, by propagation.
+		if failure := syscall.Unmount(mount, syscall.MNT_DETACH); failure != nil && !errors.Is(failure, syscall.EINVAL) && !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, fmt.Errorf("unmount %s: %w", mount, failure))
+		}
+	}
+	return err
+}
+
+// Empty deletes what is in a folder. It never goes through a link or a mount
+// point, so the data of a volume is safe.
+func Empty(dir string) error {
+	mounts, resolved, err := mountsBelow(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return emptyAround(resolved, mounts)
+}
+
+func emptyAround(dir string, mounts []string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		switch path := filepath.Join(dir, entry.Name()); {
+		case slices.Contains(mounts, path):
+		case slices.ContainsFunc(mounts, func(mount string) bool { return strings.HasPrefix(mount, path+"/") }):
+			err = errors.Join(err, emptyAround(path, mounts))
+		default:
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return err
+}

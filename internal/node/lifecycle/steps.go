@@ -1,0 +1,132 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	// lastStep has the name that talosctl takes for the end of a reset or shutdown.
+	lastStep = "stopAllServices"
+
+	podGrace = 30 * time.Second
+	// podsLimit is how long pods are tried for, as containerd may be what is broken.
+	podsLimit = 2 * time.Minute
+	// farewell lets the last events reach the client, and the node's peers hear that it is gone.
+	farewell = 1500 * time.Millisecond
+)
+
+// step is done once its services have stopped, and then its work has returned nil.
+type step struct {
+	name  string
+	halts []string
+	work  func(context.Context, *Node, resources.Lifecycle) error
+	// mayFail steps are a courtesy: their failure is logged, and the action goes on.
+	mayFail bool
+}
+
+func stepsOf(intent resources.Lifecycle) []step {
+	var steps []step
+	if intent.Graceful {
+		steps = append(steps, step{name: "cordonAndDrainNode", work: drain, mayFail: true})
+	}
+	if intent.Graceful && intent.Action == resources.Reset {
+		steps = append(steps, step{name: "leaveEtcd", work: leaveEtcd})
+	}
+	return append(steps,
+		step{name: "stopAllPods", halts: []string{render.KubeletService}, work: stopPods, mayFail: true},
+		step{name: "stopRuntime", halts: []string{render.EtcdService, render.ContainerdService}},
+		step{name: lastStep, work: finish})
+}
+
+func (s step) take(ctx context.Context, n *Node, intent resources.Lifecycle, log *zap.Logger) error {
+	if s.work == nil {
+		return nil
+	}
+	err := s.work(ctx, n, intent)
+	if err != nil && s.mayFail && ctx.Err() == nil {
+		log.Warn("going on with the "+string(intent.Action), zap.String("step", s.name), zap.Error(err))
+		return nil
+	}
+	return err
+}
+
+func leaveEtcd(ctx context.Context, n *Node, _ resources.Lifecycle) error {
+	view := resources.View{Source: n.state}
+	for resources.ControlPlane(view) != nil && resources.EtcdMembership.Get(view) == nil {
+		if err := pause(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	if !inEtcd(view) {
+		return nil
+	}
+	if err := n.Etcd.Leave(ctx, view); err != nil {
+		return abort{fmt.Errorf("leave etcd: %w", err)}
+	}
+	return nil
+}
+
+func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
+	ctx, cancel := context.WithTimeout(ctx, podsLimit)
+	defer cancel()
+	for {
+		err := n.Runtime.StopPods(ctx, podGrace, intent.Action == resources.Reset)
+		if err == nil || pause(ctx, 500*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
+func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
+	if intent.Action == resources.Shutdown {
+		return nil
+	}
+	if intent.Action == resources.Reset && !intent.KeepConfig {
+		// The controllers take down what they set up. The rest goes once they have stopped.
+		if err := n.DropConfig(ctx); err != nil {
+			return err
+		}
+	}
+	if err := pause(ctx, farewell); err != nil {
+		return err
+	}
+	if intent.Powercycle && !resources.HostFacts.Get(resources.View{Source: n.state}).SharedKernel {
+		return rebootHost(ctx)
+	}
+	if err := os.RemoveAll(paths.Boot); err != nil {
+		return err
+	}
+	n.Restart()
+	return nil
+}
+
+func rebootHost(ctx context.Context) error {
+	program, err := probe.Program("reboot")
+	if err != nil {
+		return err
+	}
+	if output, err := exec.CommandContext(ctx, program).CombinedOutput(); err != nil {
+		return fmt.Errorf("reboot the host: %w: %s", err, output)
+	}
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,73 @@
+package resources
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/resource/meta"
+	"github.com/cosi-project/runtime/pkg/state"
+)
+
+// Intent exists while the node reboots, resets or is shut down. It is in place
+// before any controller starts.
+var Intent = own[Lifecycle]("Intents", meta.NonSensitive, [2]string{"Action", "action"}, [2]string{"Step", "step"}).ID("node")
+
+// Action is a change in the life of a node.
+type Action string
+
+// The actions have the names of Talos's sequences.
+const (
+	Reboot   Action = "reboot"
+	Shutdown Action = "shutdown"
+	Reset    Action = "reset"
+)
+
+// Lifecycle is an action, and how far it has got.
+type Lifecycle struct {
+	Action Action `json:"action" yaml:"action"`
+	// Graceful drains the node first, and for a reset leaves etcd.
+	Graceful bool `json:"graceful,omitempty" yaml:"graceful,omitempty"`
+	// KeepConfig makes a reset remove the data only.
+	KeepConfig bool `json:"keepConfig,omitempty" yaml:"keepConfig,omitempty"`
+	// Powercycle makes a reboot one of the host.
+	Powercycle bool `json:"powercycle,omitempty" yaml:"powercycle,omitempty"`
+
+	// Actor lets the client that asked find its events.
+	Actor string `json:"actor" yaml:"actor"`
+	Boot  string `json:"boot" yaml:"boot"`
+	Step  string `json:"step" yaml:"step"`
+	// Halted are the services that must not run.
+	Halted []string `json:"halted,omitempty" yaml:"halted,omitempty"`
+	// Failure is why the action was given up.
+	Failure string `json:"-" yaml:"failure,omitempty"`
+}
+
+// Halts reports whether a service must not run.
+func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Contains(l.Halted, service) }
+
+// RestartRequests ask for a service to be restarted: it is, whenever its request changes.
+var RestartRequests = own[RestartRequest]("RestartRequests", meta.NonSensitive)
+
+// RestartRequest is one such request.
+type RestartRequest struct {
+	ID string `yaml:"id"`
+}
+
+// Replace creates or replaces a resource that no controller owns.
+func Replace(ctx context.Context, st state.State, res resource.Resource) error {
+	current, exists := View{Source: st}.Lookup(res.Metadata())
+	if !exists {
+		return st.Create(ctx, res)
+	}
+	*res.Metadata() = *current.Metadata()
+	return st.Update(ctx, res)
+}
+
+// Delete removes a resource that no controller owns, if it exists.
+func Delete(ctx context.Context, st state.State, ptr resource.Pointer) error {
+	if err := st.Destroy(ctx, ptr); !state.IsNotFoundError(err) {
+		return err
+	}
+	return nil
+}
