@@ -21,11 +21,13 @@ import (
 	"github.com/tholepin/thole/internal/api"
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/kubelet"
+	"github.com/tholepin/thole/internal/node/lifecycle"
 	"github.com/tholepin/thole/internal/node/machineconfig"
 	"github.com/tholepin/thole/internal/node/staticpods"
 	"github.com/tholepin/thole/internal/paths"
@@ -33,8 +35,6 @@ import (
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
-	"github.com/tholepin/thole/internal/host/images"
-	"github.com/tholepin/thole/internal/node/lifecycle"
 )
 
 // Options are Thole's own settings, which are never part of a machine config.

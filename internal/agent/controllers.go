@@ -19,19 +19,19 @@ import (
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/hostsetup"
 	"github.com/tholepin/thole/internal/node/kubelet"
+	"github.com/tholepin/thole/internal/node/lifecycle"
+	"github.com/tholepin/thole/internal/node/logship"
 	"github.com/tholepin/thole/internal/node/machineconfig"
 	"github.com/tholepin/thole/internal/node/nodeobject"
 	"github.com/tholepin/thole/internal/node/runtime"
 	"github.com/tholepin/thole/internal/node/services"
 	"github.com/tholepin/thole/internal/node/staticpods"
 	"github.com/tholepin/thole/internal/node/status"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/store"
-	"github.com/tholepin/thole/internal/node/lifecycle"
-	"github.com/tholepin/thole/internal/node/logship"
-	"github.com/tholepin/thole/internal/paths"
 )
 
 // node is what the controllers share.
@@ -83,8 +83,8 @@ func (n *node) controllers() []reconcile.Controller {
 			staticpods.MachinePods(n.ledger),
 			kubelet.Service(n.podServer.Token),
 			services.Controller(n.store, services.Service{
-ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
-}),
+				ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
+			}),
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),
 			controlplane.Readiness(),

@@ -23,12 +23,12 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/cluster"
 	"github.com/siderolabs/talos/pkg/machinery/api/inspect"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
+	"github.com/siderolabs/talos/pkg/machinery/api/storage"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
-	"github.com/siderolabs/talos/pkg/machinery/api/storage"
 
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/resources"
@@ -45,7 +45,7 @@ type Node struct {
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
 	Etcd         Etcd
-	Begin func(context.Context, resources.Lifecycle) (actor string, err error)
+	Begin        func(context.Context, resources.Lifecycle) (actor string, err error)
 	Dependencies func() (*controller.DependencyGraph, error)
 }
 

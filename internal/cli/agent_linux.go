@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
-	"time"
-	"errors"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 

@@ -44,7 +44,7 @@ type Model struct {
 	Runtime      Runtime
 	// EventSink is the "host:port" that events are sent to, if any.
 	EventSink string
-	LogSinks     []LogSink
+	LogSinks  []LogSink
 	// ControlPlane is nil on a worker.
 	ControlPlane *ControlPlane
 }

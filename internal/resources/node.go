@@ -100,7 +100,7 @@ type ServiceSpec struct {
 	Args    []string `yaml:"args,omitempty"`
 	Env     []string `yaml:"env,omitempty"`
 	User    int      `yaml:"user,omitempty"`
-	Image string `yaml:"image,omitempty"`
+	Image   string   `yaml:"image,omitempty"`
 	// Files, by path, are written just before the program starts.
 	Files map[string]string `yaml:"files,omitempty"`
 	// SecretsHash restarts the service when a key or CA that it has read changes.

@@ -1,17 +1,17 @@
 package resources
 
 import (
-"errors"
-"time"
+	"errors"
+	"time"
 )
 
 // ApplyRequest asks for a new machine config.
 type ApplyRequest struct {
-	Text   []byte
+	Text []byte
 	When When
 	// Timeout is how long a trial lasts.
 	Timeout time.Duration
-	DryRun bool
+	DryRun  bool
 	// FirstOnly fails with ErrConfigured if the node has a config.
 	FirstOnly bool
 }
@@ -38,6 +38,6 @@ type ApplyResult struct {
 // The ways in which a request can clash with the state of the node.
 var (
 	ErrConfigured   = errors.New("this node already has a config; use a talosconfig, and leave out --insecure")
-	ErrResetting = errors.New("this node is being reset; try again in a moment")
+	ErrResetting    = errors.New("this node is being reset; try again in a moment")
 	ErrBootstrapped = errors.New("the cluster is already bootstrapped")
 )

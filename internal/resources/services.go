@@ -36,7 +36,9 @@ func RunService(program, lineage string, service render.Service) (ServiceSpec, f
 }
 
 // HealthySince reports whether a service has been healthy all the time since then.
-func (s *ServiceStatus) HealthySince(then time.Time) bool { return s.IsHealthy() && !s.HealthChanged.After(then) }
+func (s *ServiceStatus) HealthySince(then time.Time) bool {
+	return s.IsHealthy() && !s.HealthChanged.After(then)
+}
 
 // IsHealthy reports whether a service runs and passed its last probe.
 func (s *ServiceStatus) IsHealthy() bool {

@@ -1,10 +1,10 @@
 package resources
 
 import (
-"strings"
+	"strings"
 
-"github.com/cosi-project/runtime/pkg/resource/meta"
-"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"github.com/cosi-project/runtime/pkg/resource/meta"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 )
 
 // Waits has one resource for each controller that cannot finish its work. IDs

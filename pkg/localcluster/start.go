@@ -165,7 +165,7 @@ func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Fact
 		Dir:        dir,
 		Address:    netip.PrefixFrom(node.Address, rec.Network.Subnet.Bits()),
 		Gateway:    rec.Network.Gateway(),
-		IPv6: rec.Network.IPv6,
+		IPv6:       rec.Network.IPv6,
 		ResolvConf: b.resolvConf,
 		Cgroups:    plan.Groups,
 		Share:      sharedFiles(rec),

@@ -41,7 +41,9 @@ func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error
 	containers := pods[0].Containers
 	run := Run{Annotations: pods[0].Annotations, Running: len(containers) > 0 && containers[0].State == runtime.ContainerState_CONTAINER_RUNNING}
 
-	i := slices.IndexFunc(containers, func(container *runtime.Container) bool { return container.State == runtime.ContainerState_CONTAINER_EXITED })
+	i := slices.IndexFunc(containers, func(container *runtime.Container) bool {
+		return container.State == runtime.ContainerState_CONTAINER_EXITED
+	})
 	if i < 0 {
 		return run, nil
 	}

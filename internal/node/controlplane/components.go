@@ -18,13 +18,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
-	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/rollout"
+	"github.com/tholepin/thole/internal/store"
 )
 
 // component is what differs between the three controllers.
@@ -35,9 +35,9 @@ type component struct {
 	render func(*reconcile.Pass, *render.Node) (*render.Component, config.Findings)
 
 	runtime *cri.Client
-	guard *rollout.Guard[corev1.Pod]
+	guard   *rollout.Guard[corev1.Pod]
 	// trialID is the pod that was last rendered, and unwellSince when it was last healthy, or new.
-	trialID string
+	trialID     string
 	unwellSince time.Time
 }
 
@@ -53,9 +53,9 @@ func Components(disk *store.Store, runtime *cri.Client) []reconcile.Controller {
 	} {
 		c.runtime, c.guard = runtime, rollout.New[corev1.Pod](disk, c.name)
 		controllers = append(controllers, reconcile.Controller{
-			Name:      c.name,
-			Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess,
-resources.ServiceStatuses.ID(render.EtcdService), resources.ServiceStatuses.ID(render.KubeletService)),
+			Name: c.name,
+			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess,
+				resources.ServiceStatuses.ID(render.EtcdService), resources.ServiceStatuses.ID(render.KubeletService)),
 			Outputs:   append(c.configs, resources.StaticPods, resources.Diagnostics, resources.PodDecided(c.name)),
 			Reconcile: c.reconcile,
 		})

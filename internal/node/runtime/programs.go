@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"time"
 	"slices"
+	"time"
 
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/images"

@@ -13,12 +13,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/logfile"
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/rollout"
 	"github.com/tholepin/thole/internal/store"
 )
@@ -49,7 +49,7 @@ type Service struct {
 
 type supervisor struct {
 	Service
-	guard *rollout.Guard[resources.ServiceSpec]
+	guard    *rollout.Guard[resources.ServiceSpec]
 	process  *process.Process
 	restarts string
 	searched bool
@@ -61,7 +61,7 @@ type supervisor struct {
 	failure error
 	failed  string
 	// crashes counts how often that spec has ended by itself.
-	crashes int
+	crashes   int
 	lastCrash string
 
 	poll    reconcile.Poller

@@ -11,9 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
-	"os"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
@@ -23,8 +23,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
 	tholeconfig "github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/pkg/localcluster/internal/record"
 )
 
 // Patches are the user's changes to the config of each role.

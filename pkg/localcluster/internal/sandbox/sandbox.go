@@ -56,7 +56,7 @@ type Spec struct {
 	Dir        string
 	Address    netip.Prefix
 	Gateway    netip.Addr
-	IPv6 bool
+	IPv6       bool
 	ResolvConf string
 	Cgroups    []cgroups.Hierarchy
 	// Share lists host paths that the node must see, wherever they are.
