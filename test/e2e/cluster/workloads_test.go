@@ -69,7 +69,9 @@ func (s suite) nodeMetadata(t *testing.T) {
 
 	const metadata = `{.metadata.labels.rack} {.metadata.annotations.note} {.spec.taints[?(@.key=="busy")].effect}`
 	s.Patch(t, s.controlPlane, `machine: {nodeLabels: {rack: a1}, nodeAnnotations: {note: hi}, nodeTaints: {busy: PreferNoSchedule}}`)
-	harness.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, "a1 hi PreferNoSchedule", node(t, s.controlPlaneName, metadata)) })
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Equal(t, "a1 hi PreferNoSchedule", node(t, s.controlPlaneName, metadata))
+	})
 	s.Patch(t, s.controlPlane, `machine: {nodeLabels: {rack: {$patch: delete}}, nodeAnnotations: {$patch: delete}, nodeTaints: {$patch: delete}}`)
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Empty(t, node(t, s.controlPlaneName, metadata)) })
 }

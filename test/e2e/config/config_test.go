@@ -49,7 +49,9 @@ func (s suite) gettingStarted(t *testing.T) {
 	s.Command("talosctl", "config", "endpoint", s.ip).Run(t)
 	harness.Eventually(t, func(t *assert.CollectT) { s.Talosctl(s.ip, "bootstrap").Run(t) })
 	s.Talosctl(s.ip, "kubeconfig", s.Kubeconfig()).Run(t)
-	harness.Eventually(t, func(t *assert.CollectT) { s.Kubectl("wait", "--for=condition=Ready", "--timeout=10s", "node/"+s.name).Run(t) })
+	harness.Eventually(t, func(t *assert.CollectT) {
+		s.Kubectl("wait", "--for=condition=Ready", "--timeout=10s", "node/"+s.name).Run(t)
+	})
 
 	// The other tests need a node that takes pods, on a disk that may be nearly
 	// full, and has nothing to wait for: offline, the discovery service never answers.

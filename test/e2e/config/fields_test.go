@@ -4,6 +4,7 @@ package config
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -11,12 +12,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-	"crypto/tls"
-	"os"
-	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -141,7 +141,9 @@ func (s suite) machinePods(t *testing.T) {
 	assert.NotContains(t, s.Containers(t, s.ip), "default/invalid-"+s.name+":main")
 
 	s.Patch(t, s.ip, "machine: {pods: {$patch: delete}}")
-	harness.Eventually(t, func(t *assert.CollectT) { assert.NotContains(t, s.Containers(t, s.ip), "default/valid-"+s.name+":main") })
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.NotContains(t, s.Containers(t, s.ip), "default/valid-"+s.name+":main")
+	})
 	assert.Regexp(t, `removed static pod.*"default-valid", "version": "1"`, s.Talosctl(s.ip, "logs", "machined").Run(t))
 }
 

@@ -3,13 +3,13 @@
 package harness
 
 import (
+	"archive/tar"
+	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"runtime"
 	"testing"
-	"archive/tar"
-	"bytes"
-	"errors"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
