@@ -60,6 +60,10 @@ func documentKinds(t *testing.T) []string {
 func TestEveryFieldIsClassed(t *testing.T) {
 	assert.Empty(t, unclassed("", reflect.TypeFor[v1alpha1.Config]()))
 	for _, kind := range documentKinds(t) {
+		// The schema has one kind without its suffix.
+		if documentType(kind) == nil {
+			kind += "Config"
+		}
 		assert.NotZero(t, treatmentOf(kind).class, kind)
 	}
 	assert.Equal(t, []string{"machine.novel"}, unclassed("machine", reflect.TypeFor[struct{ Type, Novel string }]()))

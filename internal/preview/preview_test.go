@@ -53,12 +53,12 @@ func TestNoSecretIsShown(t *testing.T) {
 func TestCompareSaysWhatRestarts(t *testing.T) {
 	before := plan(t, testconfig.Text(t, machine.TypeControlPlane))
 	for patch, want := range map[string]string{
-		"machine: {nodeLabels: {a: b}}":                                         "nothing",
-		"cluster: {apiServer: {certSANs: [example.org]}}":                       "nothing",
-		"cluster: {apiServer: {auditPolicy: {rules: [{level: None}]}}}":         "kube-apiserver",
-		"cluster: {token: abcdef.0123456789abcdef}":                             "kubelet",
-		"machine: {controlPlane: {scheduler: {disabled: true}}}":                "kube-scheduler",
-		"machine: {registries: {config: {a.example: {auth: {password: new}}}}}": "containerd",
+		"machine: {nodeLabels: {a: b}}":                   "nothing",
+		"cluster: {apiServer: {certSANs: [example.org]}}": "nothing",
+		"cluster: {apiServer: {auditPolicy: {apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}}}": "kube-apiserver",
+		"cluster: {token: abcdef.0123456789abcdef}":                                                                "kubelet",
+		"machine: {controlPlane: {scheduler: {disabled: true}}}":                                                   "kube-scheduler",
+		"machine: {registries: {config: {a.example: {auth: {password: new}}}}}":                                    "containerd",
 	} {
 		changes, err := preview.Compare(before, plan(t, testconfig.Text(t, machine.TypeControlPlane, patch)))
 		require.NoError(t, err)

@@ -153,7 +153,9 @@ func (n Node) podAPIServer() string {
 func (n Node) BuiltinPodNetwork() bool { return n.Network.CNI == constants.FlannelCNI }
 
 // ReadsAllNodes reports whether nodes of this config need to see every Node.
-func (n Node) ReadsAllNodes() bool { return n.BuiltinPodNetwork() || n.Discovery.Kubernetes }
+func (n Node) ReadsAllNodes() bool {
+	return n.BuiltinPodNetwork() || n.Discovery.Kubernetes || n.KubeSpan != nil && n.KubeSpan.AdvertiseKubernetesNetworks
+}
 
 // serviceIPs returns the nth address of each Service subnet.
 func (n Node) serviceIPs(nth int) []netip.Addr {

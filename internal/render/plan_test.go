@@ -77,7 +77,7 @@ func TestRefusals(t *testing.T) {
 		"cluster: {apiServer: {extraVolumes: [{hostPath: x, mountPath: /x}]}}":                                             `extraVolumes\[0\].hostPath.*absolute`,
 		"cluster: {scheduler: {extraVolumes: [{hostPath: /a, mountPath: /x}, {hostPath: /b, mountPath: /x/}]}}":            `already mounted`,
 		"cluster: {apiServer: {env: {'A=B': c}}}":                                                                          `cannot name an environment variable`,
-		"cluster: {apiServer: {auditPolicy: {rules: [{level: Everything}]}}}":                                              `auditPolicy.*Everything`,
+		"cluster: {apiServer: {auditPolicy: {apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Everything}]}}}":   `auditPolicy.*Everything`,
 		"cluster: {apiServer: {admissionControl: [{name: PodSecurity, configuration: {defaults: {enforce: lax}}}]}}":       `admissionControl\[0\].*lax`,
 		"cluster: {apiServer: {authorizationConfig: [{type: Webhook, name: w, webhook: {timeout: 3s}}]}}":                  `failurePolicy`,
 		"cluster: {scheduler: {config: {paralelism: 2}}}":                                                                  `scheduler.config.*paralelism`,

@@ -54,6 +54,13 @@ func withParents(changes []Change) []Change {
 
 // inspect returns what a change would replace, and whether it is needless.
 func inspect(change Change) (before *Before, satisfied bool, err error) {
+	if change.Append {
+		content, err := os.ReadFile(change.Name)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = errors.New("there is no file to append to")
+		}
+		return nil, bytes.Contains(content, change.Content), err
+	}
 	switch change.Kind {
 	case Setting:
 		value, err := os.ReadFile(change.Name)
@@ -79,6 +86,9 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 }
 
 func perform(change Change) error {
+	if change.Append {
+		return edit(change.Name, func(content []byte) []byte { return append(content, change.Content...) })
+	}
 	switch change.Kind {
 	case Setting:
 		return writeSetting(change.Name, change.Content)
@@ -98,6 +108,8 @@ func revert(record Record) error {
 	switch {
 	case record.Kind == Setting:
 		err = writeSetting(record.Name, record.Before.Content)
+	case record.Appended != "":
+		err = edit(record.Name, func(content []byte) []byte { return bytes.Replace(content, []byte(record.Appended), nil, 1) })
 	case record.Kind == File && record.Before != nil:
 		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
 	case record.Kind == File || record.Kind == Dir || record.Kind == Socket:
@@ -119,6 +131,21 @@ func revert(record Record) error {
 		return nil
 	}
 	return err
+}
+
+// edit changes a file in place, so that it keeps its owner, mode and labels.
+func edit(path string, change func([]byte) []byte) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	content = change(content)
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Sync(), file.Close())
 }
 
 func writeSetting(path string, value []byte) error {

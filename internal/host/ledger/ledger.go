@@ -38,7 +38,8 @@ type Change struct {
 	// Content is a value, a file's text, or a module's parameters, one on a line.
 	Content []byte
 	Mode    fs.FileMode
-	// Append adds Content to the file as it was before Thole, and keeps its mode.
+	// Append adds Content to a file that stays the host's: undoing it takes out
+	// only that text, whatever else has been changed since.
 	Append bool
 }
 
@@ -47,6 +48,8 @@ type Record struct {
 	Owner string `json:"owner"`
 	Kind  Kind   `json:"kind"`
 	Name  string `json:"name"`
+	// Appended is the text that was added to a file.
+	Appended string `json:"appended,omitempty"`
 	// Before is nil if there was nothing.
 	Before *Before `json:"before,omitempty"`
 }
@@ -100,38 +103,28 @@ func (l *Ledger) Converge(owner string, wanted ...Change) error {
 	return errors.Join(errs...)
 }
 
-func (r Record) isOf(change Change) bool { return r.Kind == change.Kind && r.Name == change.Name }
+func (r Record) isOf(change Change) bool {
+	return r.Kind == change.Kind && r.Name == change.Name && r.Appended == change.appended()
+}
+
+func (c Change) appended() string {
+	if c.Append {
+		return string(c.Content)
+	}
+	return ""
+}
 
 func (l *Ledger) apply(owner string, change Change) error {
-	if change.Append {
-		original, err := l.original(change)
-		if err != nil {
-			return err
-		}
-		change.Content, change.Mode = slices.Concat(original.Content, change.Content), original.Mode
-	}
 	before, satisfied, err := inspect(change)
 	if err != nil || satisfied {
 		return err
 	}
 	if !slices.ContainsFunc(l.records, func(record Record) bool { return record.isOf(change) }) {
-		if err := l.save(append(slices.Clone(l.records), Record{Owner: owner, Kind: change.Kind, Name: change.Name, Before: before})); err != nil {
+		if err := l.save(append(slices.Clone(l.records), Record{Owner: owner, Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before})); err != nil {
 			return err
 		}
 	}
 	return perform(change)
-}
-
-// original returns a file as Thole first found it.
-func (l *Ledger) original(change Change) (*Before, error) {
-	before, _, err := inspect(change)
-	if i := slices.IndexFunc(l.records, func(record Record) bool { return record.isOf(change) }); i >= 0 {
-		before = l.records[i].Before
-	}
-	if before == nil && err == nil {
-		err = errors.New("there is no file to append to")
-	}
-	return before, err
 }
 
 // UndoAll undoes every change, newest first. It carries on past errors.

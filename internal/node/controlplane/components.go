@@ -54,7 +54,7 @@ func Components(disk *store.Store, runtime *cri.Client) []reconcile.Controller {
 		c.runtime, c.guard = runtime, rollout.New[corev1.Pod](disk, c.name)
 		controllers = append(controllers, reconcile.Controller{
 			Name: c.name,
-			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess,
+			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess, resources.EtcdSaved,
 				resources.ServiceStatuses.ID(render.EtcdService), resources.ServiceStatuses.ID(render.KubeletService)),
 			Outputs:   append(c.configs, resources.StaticPods, resources.Diagnostics, resources.PodDecided(c.name)),
 			Reconcile: c.reconcile,
@@ -114,6 +114,9 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 		return reconcile.Waiting("the state of the host, of etcd and of the API server")
 	}
 	err := c.writeFiles(p, rendered, findings)
+	if saved := resources.EtcdSaved.Get(p); err == nil && c.name == k8s.APIServerID && (saved == nil || saved.APIServer != node.ControlPlane.APIServer.Image) {
+		err = reconcile.Waiting("the snapshot before an upgrade")
+	}
 	p.Unfinished(err)
 
 	var pod *corev1.Pod

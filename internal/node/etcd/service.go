@@ -14,7 +14,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
@@ -34,7 +33,7 @@ func Service() reconcile.Controller {
 	return reconcile.Controller{
 		Name:      "etcd-spec",
 		Service:   render.EtcdService,
-		Inputs:    resources.NodeAnd(resources.EtcdMembership, program),
+		Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.EtcdSaved, program),
 		Outputs:   []resources.Ref{resources.EtcdSpec, serviceSpec},
 		Reconcile: reconcileService,
 	}
@@ -66,6 +65,10 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 		return reconcile.Waiting("the etcd program")
 	}
 
+	if saved := resources.EtcdSaved.Get(p); saved == nil || saved.Etcd != spec.Image {
+		return reconcile.Waiting("the snapshot before an upgrade")
+	}
+
 	service, findings := render.Etcd(spec, *membership.Origin, node.Secrets(), node.Names())
 	if err := findings.Err(); err != nil {
 		return err
@@ -95,5 +98,3 @@ func Probe(ctx context.Context) error {
 	defer endpoint.Close()
 	return endpoint.Check(ctx)
 }
-
-func hasData() bool { return files.Exists(paths.EtcdData + "/member") }

@@ -22,8 +22,9 @@ const (
 	podGrace = 30 * time.Second
 	// podsLimit is how long pods are tried for, as containerd may be what is broken.
 	podsLimit = 2 * time.Minute
-	// farewell lets the last events reach the client, and the node's peers hear that it is gone.
-	farewell = 1500 * time.Millisecond
+	// lastWords lets the last events reach the client, and farewell a discovery
+	// service hear that the node is gone.
+	lastWords, farewell = time.Second, 3 * time.Second
 )
 
 // step is done once its services have stopped, and then its work has returned nil.
@@ -92,13 +93,15 @@ func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	if intent.Action == resources.Shutdown {
 		return nil
 	}
+	delay := lastWords
 	if intent.Action == resources.Reset && !intent.KeepConfig {
+		delay = farewell
 		// The controllers take down what they set up. The rest goes once they have stopped.
 		if err := n.DropConfig(ctx); err != nil {
 			return err
 		}
 	}
-	if err := pause(ctx, farewell); err != nil {
+	if err := pause(ctx, delay); err != nil {
 		return err
 	}
 	if intent.Powercycle && !resources.HostFacts.Get(resources.View{Source: n.state}).SharedKernel {

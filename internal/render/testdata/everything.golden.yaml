@@ -1,0 +1,924 @@
+---
+# Kernel settings
+apiVersion: thole.dev/v1
+kind: Kernel
+modules:
+  nbd:
+  - nbds_max=4
+parameters:
+  /proc/sys/kernel/keys/root_maxbytes: "25000000"
+  /proc/sys/kernel/keys/root_maxkeys: "1000000"
+  /proc/sys/kernel/panic: "10"
+  /proc/sys/kernel/panic_on_oops: "1"
+  /proc/sys/net/bridge/bridge-nf-call-ip6tables: "1"
+  /proc/sys/net/bridge/bridge-nf-call-iptables: "1"
+  /proc/sys/net/core/somaxconn: "4096"
+  /proc/sys/net/ipv4/conf/eth0.5/rp_filter: "2"
+  /proc/sys/net/ipv4/ip_forward: "1"
+  /proc/sys/net/ipv6/conf/all/forwarding: "1"
+  /proc/sys/vm/overcommit_memory: "1"
+  /proc/sys/vm/panic_on_oom: "0"
+  /sys/kernel/mm/transparent_hugepage/enabled: never
+---
+# File /etc/example.conf
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+mode: "0600"
+op: append
+path: /etc/example.conf
+---
+# File /var/lib/kubelet/seccomp/profiles/audit.json
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+mode: "0644"
+op: create
+path: /var/lib/kubelet/seccomp/profiles/audit.json
+---
+# Process containerd
+apiVersion: thole.dev/v1
+args:
+- --config=/var/lib/thole/runtime/containerd.toml
+env:
+  https_proxy: <secret>
+image: ""
+kind: Process
+name: containerd
+user: 0
+---
+# File /var/lib/thole/runtime/hosts/_default/hosts.toml
+apiVersion: thole.dev/v1
+content: |
+  capabilities = ['pull', 'resolve']
+  override_path = false
+  server = 'https://z.example.org:5000'
+  skip_verify = true
+  [host]
+kind: File
+path: /var/lib/thole/runtime/hosts/_default/hosts.toml
+---
+# File /var/lib/thole/runtime/hosts/docker.io/hosts.toml
+apiVersion: thole.dev/v1
+content: |
+  [host]
+  [host.'https://z.example.org:5000/v2/hub']
+  capabilities = ['pull', 'resolve']
+  override_path = true
+  skip_verify = true
+  [host.'http://a.example.org']
+  capabilities = ['pull', 'resolve']
+  override_path = true
+kind: File
+path: /var/lib/thole/runtime/hosts/docker.io/hosts.toml
+---
+# File /var/lib/thole/runtime/hosts/z.example.org_5000_/hosts.toml
+apiVersion: thole.dev/v1
+content: |
+  capabilities = ['pull', 'resolve']
+  override_path = false
+  server = 'https://z.example.org:5000'
+  skip_verify = true
+  [host]
+kind: File
+path: /var/lib/thole/runtime/hosts/z.example.org_5000_/hosts.toml
+---
+# File /var/lib/thole/runtime/base-spec.json
+apiVersion: thole.dev/v1
+content: '{"ociVersion":"","process":{"user":{"uid":0,"gid":0},"cwd":"","rlimits":[{"type":"RLIMIT_NOFILE","hard":1024,"soft":1024}]}}'
+kind: File
+path: /var/lib/thole/runtime/base-spec.json
+---
+# File /var/lib/thole/runtime/containerd.toml
+apiVersion: thole.dev/v1
+content: |
+  disabled_plugins = ['io.containerd.internal.v1.opt']
+  imports = []
+  root = '/var/lib/thole/containerd'
+  state = '/run/thole/containerd'
+  version = 3
+
+  [grpc]
+  address = '/run/thole/containerd.sock'
+
+  [plugins]
+  [plugins.'io.containerd.cri.v1.images']
+  discard_unpacked_layers = false
+  use_local_image_pull = true
+
+  [plugins.'io.containerd.cri.v1.images'.pinned_images]
+  sandbox = 'registry.k8s.io/pause:3.10.1'
+
+  [plugins.'io.containerd.cri.v1.images'.registry]
+  config_path = '/var/lib/thole/runtime/hosts'
+
+  [plugins.'io.containerd.cri.v1.images'.registry.configs]
+  [plugins.'io.containerd.cri.v1.images'.registry.configs.'z.example.org:5000']
+  [plugins.'io.containerd.cri.v1.images'.registry.configs.'z.example.org:5000'.auth]
+  auth = ''
+  identitytoken = ''
+  password = <secret>
+  username = "ci\"\n[x]"
+
+  [plugins.'io.containerd.cri.v1.runtime']
+  disable_apparmor = false
+  disable_hugetlb_controller = false
+  restrict_oom_score_adj = false
+
+  [plugins.'io.containerd.cri.v1.runtime'.cni]
+  bin_dirs = ['/opt/cni/bin', 'libexec/thole']
+  conf_dir = '/etc/cni/net.d'
+  use_internal_loopback = true
+
+  [plugins.'io.containerd.cri.v1.runtime'.containerd]
+  [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes]
+  [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc]
+  base_runtime_spec = '/var/lib/thole/runtime/base-spec.json'
+  runtime_path = 'containerd-shim-runc-v2'
+  runtime_type = 'io.containerd.runc.v2'
+
+  [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
+  BinaryName = 'runc'
+  Root = '/run/thole/runc'
+  SystemdCgroup = true
+
+  [plugins.'io.containerd.nri.v1.nri']
+  socket_path = '/run/thole/nri.sock'
+
+  [ttrpc]
+  address = '/run/thole/containerd.sock.ttrpc'
+kind: File
+path: /var/lib/thole/runtime/containerd.toml
+---
+# Process etcd
+apiVersion: thole.dev/v1
+args:
+- --advertise-client-urls=https://198.51.100.10:2379
+- --auto-tls=false
+- --cert-file=/var/lib/thole/etcd/server.pem
+- --client-cert-auth=true
+- --data-dir=/var/lib/etcd
+- --experimental-compact-hash-check-enabled=true
+- --experimental-initial-corrupt-check=true
+- --experimental-watch-progress-notify-interval=5s
+- --initial-advertise-peer-urls=https://198.51.100.10:2380
+- --initial-cluster=MEMBERS
+- --initial-cluster-state=existing
+- --key-file=/var/lib/thole/etcd/server.pem
+- --listen-client-urls=https://127.0.0.1:2379,https://198.51.100.10:2379
+- --listen-peer-urls=https://198.51.100.10:2380
+- --name=node-1
+- --peer-auto-tls=false
+- --peer-cert-file=/var/lib/thole/etcd/peer.pem
+- --peer-client-cert-auth=true
+- --peer-key-file=/var/lib/thole/etcd/peer.pem
+- --peer-trusted-ca-file=/var/lib/thole/etcd/ca.crt
+- --trusted-ca-file=/var/lib/thole/etcd/ca.crt
+env: {}
+image: registry.k8s.io/etcd:v3.5.21
+kind: Process
+name: etcd
+user: 70004
+---
+# File /var/lib/thole/etcd/ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/etcd/ca.crt
+---
+# Certificate /var/lib/thole/etcd/server.pem
+apiVersion: thole.dev/v1
+commonName: node-1
+hosts:
+- 127.0.0.1
+- 198.51.100.10
+- 2001:db8::10
+- ::1
+- localhost
+- node-1
+kind: Certificate
+organizations: null
+path: /var/lib/thole/etcd/server.pem
+---
+# Certificate /var/lib/thole/etcd/peer.pem
+apiVersion: thole.dev/v1
+commonName: node-1
+hosts:
+- 198.51.100.10
+- 2001:db8::10
+- node-1
+kind: Certificate
+organizations: null
+path: /var/lib/thole/etcd/peer.pem
+---
+# Certificate /var/lib/thole/etcd/agent.pem
+apiVersion: thole.dev/v1
+commonName: thole
+hosts: null
+kind: Certificate
+organizations: null
+path: /var/lib/thole/etcd/agent.pem
+---
+# Process kubelet
+apiVersion: thole.dev/v1
+args:
+- --bootstrap-kubeconfig=/var/lib/thole/kubelet/bootstrap-kubeconfig
+- --cert-dir=/var/lib/kubelet/pki
+- --cloud-provider=external
+- --config=/var/lib/thole/kubelet/kubelet.yaml
+- --hostname-override=node-1
+- --image-credential-provider-bin-dir=/usr/local/lib/kubelet/credentialproviders
+- --image-credential-provider-config=/var/lib/thole/kubelet/credential-providers.yaml
+- --kubeconfig=/var/lib/thole/kubelet/kubeconfig
+- --node-ip=2001:db8::10,198.51.100.10
+- --rotate-server-certificates=true
+env:
+  https_proxy: <secret>
+image: ghcr.io/siderolabs/kubelet:v1.30.5
+kind: Process
+name: kubelet
+user: 0
+---
+# File /var/lib/thole/kubelet/kubelet.yaml
+apiVersion: thole.dev/v1
+content: |
+  address: 0.0.0.0
+  apiVersion: kubelet.config.k8s.io/v1beta1
+  authentication:
+    anonymous:
+      enabled: false
+    webhook:
+      cacheTTL: 0s
+      enabled: true
+    x509:
+      clientCAFile: /var/lib/thole/kubelet/ca.crt
+  authorization:
+    mode: Webhook
+    webhook:
+      cacheAuthorizedTTL: 0s
+      cacheUnauthorizedTTL: 0s
+  cgroupDriver: systemd
+  clusterDNS:
+  - fd00:96::a
+  - 10.96.0.10
+  clusterDomain: cluster.local
+  containerRuntimeEndpoint: unix:///run/thole/containerd.sock
+  cpuManagerReconcilePeriod: 0s
+  crashLoopBackOff: {}
+  evictionPressureTransitionPeriod: 0s
+  failSwapOn: false
+  fileCheckFrequency: 0s
+  httpCheckFrequency: 500ms
+  imageMaximumGCAge: 0s
+  imageMinimumGCAge: 0s
+  kind: KubeletConfiguration
+  logging:
+    flushFrequency: 0
+    format: json
+    options:
+      json:
+        infoBufferSize: "0"
+      text:
+        infoBufferSize: "0"
+    verbosity: 0
+  maxPods: 250
+  memorySwap: {}
+  nodeStatusReportFrequency: 0s
+  nodeStatusUpdateFrequency: 0s
+  oomScoreAdj: -450
+  port: 10250
+  protectKernelDefaults: true
+  resolvConf: /var/lib/thole/kubelet/resolv.conf
+  rotateCertificates: true
+  runtimeRequestTimeout: 0s
+  seccompDefault: true
+  serializeImagePulls: false
+  shutdownGracePeriod: 30s
+  shutdownGracePeriodCriticalPods: 10s
+  staticPodPath: /var/lib/thole/kubelet/pods
+  staticPodURL: http://127.0.0.1:PORT/
+  staticPodURLHeader:
+    Authorization:
+    - Bearer TOKEN
+  streamingConnectionIdleTimeout: 5m0s
+  syncFrequency: 0s
+  systemReserved:
+    cpu: 50m
+    ephemeral-storage: 256Mi
+    memory: 1Gi
+    pid: "100"
+  tlsMinVersion: VersionTLS13
+  volumeStatsAggPeriod: 0s
+kind: File
+path: /var/lib/thole/kubelet/kubelet.yaml
+---
+# File /var/lib/thole/kubelet/ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/kubelet/ca.crt
+---
+# File /var/lib/thole/kubelet/resolv.conf
+apiVersion: thole.dev/v1
+content: |
+  nameserver 198.51.100.1
+  search example.org
+kind: File
+path: /var/lib/thole/kubelet/resolv.conf
+---
+# File /var/lib/thole/kubelet/kubeconfig
+apiVersion: thole.dev/v1
+content: |
+  apiVersion: v1
+  clusters:
+  - cluster:
+      certificate-authority: /var/lib/thole/kubelet/ca.crt
+      server: https://127.0.0.1:6443
+    name: local
+  contexts:
+  - context:
+      cluster: local
+      namespace: default
+      user: kubelet@local
+    name: kubelet@local
+  current-context: kubelet@local
+  kind: Config
+  users:
+  - name: kubelet@local
+    user:
+      client-certificate: /var/lib/kubelet/pki/kubelet-client-current.pem
+      client-key: /var/lib/kubelet/pki/kubelet-client-current.pem
+kind: File
+path: /var/lib/thole/kubelet/kubeconfig
+---
+# File /var/lib/thole/kubelet/bootstrap-kubeconfig
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/kubelet/bootstrap-kubeconfig
+---
+# File /var/lib/thole/kubelet/credential-providers.yaml
+apiVersion: thole.dev/v1
+content: |
+  apiVersion: kubelet.config.k8s.io/v1
+  kind: CredentialProviderConfig
+  providers:
+  - apiVersion: credentialprovider.kubelet.k8s.io/v1
+    defaultCacheDuration: 1h0m0s
+    matchImages:
+    - '*.example.org'
+    name: ecr
+kind: File
+path: /var/lib/thole/kubelet/credential-providers.yaml
+---
+# Static pod kube-apiserver
+apiVersion: v1
+kind: Pod
+metadata:
+  annotations:
+    talos.dev/secrets-version: RANDOM
+  labels:
+    app.kubernetes.io/component: control-plane
+    app.kubernetes.io/managed-by: Thole
+    app.kubernetes.io/name: kube-apiserver
+    app.kubernetes.io/version: v1.30.5
+    component: kube-apiserver
+    k8s-app: kube-apiserver
+    tier: control-plane
+  name: kube-apiserver
+  namespace: kube-system
+spec:
+  containers:
+  - command:
+    - /usr/local/bin/kube-apiserver
+    - --admission-control-config-file=/system/config/kubernetes/kube-apiserver/admission-control-config.yaml
+    - --advertise-address=$(POD_IP)
+    - --allow-privileged=true
+    - --anonymous-auth=false
+    - --api-audiences=https://198.51.100.10:6443
+    - --audit-log-maxage=30
+    - --audit-log-maxbackup=10
+    - --audit-log-maxsize=100
+    - --audit-log-path=/var/log/audit/kube/kube-apiserver.log
+    - --audit-policy-file=/system/config/kubernetes/kube-apiserver/auditpolicy.yaml
+    - --authorization-config=/system/config/kubernetes/kube-apiserver/authorization-config.yaml
+    - --bind-address=0.0.0.0
+    - --client-ca-file=/system/secrets/kubernetes/kube-apiserver/ca.crt
+    - --cloud-provider=external
+    - --enable-admission-plugins=NodeRestriction
+    - --enable-bootstrap-token-RANDOM
+    - --encryption-provider-config=/system/secrets/kubernetes/kube-apiserver/encryptionconfig.yaml
+    - --etcd-cafile=/system/secrets/kubernetes/kube-apiserver/etcd-client-ca.crt
+    - --etcd-certfile=/system/secrets/kubernetes/kube-apiserver/etcd-client.pem
+    - --etcd-keyfile=/system/secrets/kubernetes/kube-apiserver/etcd-client.pem
+    - --etcd-servers=https://127.0.0.1:2379
+    - --kubelet-client-certificate=/system/secrets/kubernetes/kube-apiserver/apiserver-kubelet-client.pem
+    - --kubelet-client-key=/system/secrets/kubernetes/kube-apiserver/apiserver-kubelet-client.pem
+    - --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
+    - --profiling=false
+    - --proxy-client-cert-file=/system/secrets/kubernetes/kube-apiserver/front-proxy-client.pem
+    - --proxy-client-key-file=/system/secrets/kubernetes/kube-apiserver/front-proxy-client.pem
+    - --requestheader-allowed-names=front-proxy-client
+    - --requestheader-client-ca-file=/system/secrets/kubernetes/kube-apiserver/aggregator-ca.crt
+    - --requestheader-extra-headers-prefix=X-Remote-Extra-
+    - --requestheader-group-headers=X-Remote-Group
+    - --requestheader-username-headers=X-Remote-User
+    - --secure-port=6443
+    - --service-account-issuer=https://198.51.100.10:6443
+    - --service-account-key-file=/system/secrets/kubernetes/kube-apiserver/service-account.pub
+    - --service-account-signing-key-file=/system/secrets/kubernetes/kube-apiserver/service-account.key
+    - --service-cluster-ip-range=fd00:96::/112,10.96.0.0/12
+    - --shutdown-send-retry-after=true
+    - --shutdown-watch-termination-grace-period=1s
+    - --tls-cert-file=/system/secrets/kubernetes/kube-apiserver/apiserver.pem
+    - --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_AES_256_GCM_SHA384,TLS_CHACHA20_POLY1305_SHA256,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256
+    - --tls-min-version=VersionTLS12
+    - --tls-private-key-file=/system/secrets/kubernetes/kube-apiserver/apiserver.pem
+    env:
+    - name: POD_IP
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIP
+    - name: API_TOKEN
+      value: <secret>
+    - name: PRICE
+      value: $$(5)
+    - name: GOMEMLIMIT
+      value: "398458880"
+    image: registry.k8s.io/kube-apiserver:v1.30.5
+    name: kube-apiserver
+    resources:
+      limits:
+        memory: 400Mi
+      requests:
+        cpu: 200m
+        memory: 400Mi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        add:
+        - NET_BIND_SERVICE
+        drop:
+        - ALL
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+    - mountPath: /var/log/audit/kube
+      name: audit
+    - mountPath: /system/secrets/kubernetes/kube-apiserver
+      name: secrets
+      readOnly: true
+    - mountPath: /system/config/kubernetes/kube-apiserver
+      name: config
+      readOnly: true
+    - mountPath: /example
+      name: extra-0
+      readOnly: true
+  hostNetwork: true
+  priority: 2000000000
+  priorityClassName: system-cluster-critical
+  securityContext:
+    runAsGroup: 70001
+    runAsNonRoot: true
+    runAsUser: 70001
+  volumes:
+  - hostPath:
+      path: /var/log/audit/kube
+    name: audit
+  - hostPath:
+      path: /var/lib/thole/controlplane/kube-apiserver/secrets
+    name: secrets
+  - hostPath:
+      path: /var/lib/thole/controlplane/kube-apiserver/config-798901c0ca817327
+    name: config
+  - hostPath:
+      path: /var/example
+    name: extra-0
+status: {}
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/ca.crt
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/encryptionconfig.yaml
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/encryptionconfig.yaml
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/etcd-client-ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/etcd-client-ca.crt
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/aggregator-ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/aggregator-ca.crt
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/service-account.pub
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/service-account.pub
+---
+# File /var/lib/thole/controlplane/kube-apiserver/secrets/service-account.key
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/service-account.key
+---
+# File admission-control-config.yaml of kube-apiserver
+apiVersion: thole.dev/v1
+content: |
+  apiVersion: apiserver.config.k8s.io/v1
+  kind: AdmissionConfiguration
+  plugins:
+  - configuration:
+      apiVersion: pod-security.admission.config.k8s.io/v1alpha1
+      defaults:
+        audit: restricted
+        audit-version: latest
+        enforce: baseline
+        enforce-version: latest
+        warn: restricted
+        warn-version: latest
+      exemptions:
+        namespaces:
+        - kube-system
+        runtimeClasses: []
+        usernames: []
+      kind: PodSecurityConfiguration
+    name: PodSecurity
+    path: ""
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/config-798901c0ca817327/admission-control-config.yaml
+---
+# File auditpolicy.yaml of kube-apiserver
+apiVersion: thole.dev/v1
+content: |
+  apiVersion: audit.k8s.io/v1
+  kind: Policy
+  metadata: {}
+  rules:
+  - level: Metadata
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/config-798901c0ca817327/auditpolicy.yaml
+---
+# File authorization-config.yaml of kube-apiserver
+apiVersion: thole.dev/v1
+content: |
+  apiVersion: apiserver.config.k8s.io/v1beta1
+  authorizers:
+  - name: node
+    type: Node
+  - name: rbac
+    type: RBAC
+  - name: policy
+    type: Webhook
+    webhook:
+      authorizedTTL: 0s
+      connectionInfo:
+        kubeConfigFile: /example/policy
+        type: KubeConfigFile
+      failurePolicy: Deny
+      matchConditionSubjectAccessReviewVersion: ""
+      matchConditions: null
+      subjectAccessReviewVersion: v1
+      timeout: 3s
+      unauthorizedTTL: 0s
+  kind: AuthorizationConfiguration
+kind: File
+path: /var/lib/thole/controlplane/kube-apiserver/config-798901c0ca817327/authorization-config.yaml
+---
+# Certificate /var/lib/thole/controlplane/kube-apiserver/secrets/apiserver.pem
+apiVersion: thole.dev/v1
+commonName: kube-apiserver
+hosts:
+- 10.96.0.1
+- 127.0.0.1
+- 198.51.100.10
+- 2001:db8::10
+- fd00:96::1
+- kubernetes
+- kubernetes.default
+- kubernetes.default.svc
+- kubernetes.default.svc.cluster.local
+- localhost
+- node-1
+kind: Certificate
+organizations:
+- kube-master
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/apiserver.pem
+---
+# Certificate /var/lib/thole/controlplane/kube-apiserver/secrets/apiserver-kubelet-client.pem
+apiVersion: thole.dev/v1
+commonName: apiserver-kubelet-client
+hosts: null
+kind: Certificate
+organizations:
+- system:masters
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/apiserver-kubelet-client.pem
+---
+# Certificate /var/lib/thole/controlplane/kube-apiserver/secrets/front-proxy-client.pem
+apiVersion: thole.dev/v1
+commonName: front-proxy-client
+hosts: null
+kind: Certificate
+organizations: null
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/front-proxy-client.pem
+---
+# Certificate /var/lib/thole/controlplane/kube-apiserver/secrets/etcd-client.pem
+apiVersion: thole.dev/v1
+commonName: kube-apiserver
+hosts: null
+kind: Certificate
+organizations: null
+path: /var/lib/thole/controlplane/kube-apiserver/secrets/etcd-client.pem
+---
+# Static pod kube-controller-manager
+apiVersion: v1
+kind: Pod
+metadata:
+  annotations:
+    talos.dev/secrets-version: RANDOM
+  labels:
+    app.kubernetes.io/component: control-plane
+    app.kubernetes.io/managed-by: Thole
+    app.kubernetes.io/name: kube-controller-manager
+    app.kubernetes.io/version: v1.30.5
+    component: kube-controller-manager
+    k8s-app: kube-controller-manager
+    tier: control-plane
+  name: kube-controller-manager
+  namespace: kube-system
+spec:
+  containers:
+  - command:
+    - /usr/local/bin/kube-controller-manager
+    - --allocate-node-cidrs=true
+    - --authentication-kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
+    - --authorization-kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
+    - --bind-address=0.0.0.0
+    - --cloud-provider=external
+    - --cluster-cidr=fd00:244::/56,10.244.0.0/16
+    - --cluster-signing-cert-file=/system/secrets/kubernetes/kube-controller-manager/ca.crt
+    - --cluster-signing-key-file=/system/secrets/kubernetes/kube-controller-manager/ca.key
+    - --configure-cloud-routes=false
+    - --controllers=*,-tokencleaner
+    - --kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
+    - --leader-elect=true
+    - --profiling=false
+    - --root-ca-file=/system/secrets/kubernetes/kube-controller-manager/accepted-cas.crt
+    - --service-account-private-key-file=/system/secrets/kubernetes/kube-controller-manager/service-account.key
+    - --service-cluster-ip-range=fd00:96::/112,10.96.0.0/12
+    - --tls-min-version=VersionTLS13
+    - --use-service-account-credentials=true
+    env:
+    - name: POD_IP
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIP
+    image: registry.k8s.io/kube-controller-manager:v1.30.5
+    livenessProbe:
+      httpGet:
+        host: localhost
+        path: /healthz
+        port: 10257
+        scheme: HTTPS
+      timeoutSeconds: 15
+    name: kube-controller-manager
+    resources:
+      requests:
+        cpu: 50m
+        memory: 256Mi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      seccompProfile:
+        type: RuntimeDefault
+    startupProbe:
+      failureThreshold: 120
+      httpGet:
+        host: localhost
+        path: /healthz
+        port: 10257
+        scheme: HTTPS
+      periodSeconds: 1
+    volumeMounts:
+    - mountPath: /system/secrets/kubernetes/kube-controller-manager
+      name: secrets
+      readOnly: true
+  hostNetwork: true
+  priority: 2000000000
+  priorityClassName: system-cluster-critical
+  securityContext:
+    runAsGroup: 70002
+    runAsNonRoot: true
+    runAsUser: 70002
+  volumes:
+  - hostPath:
+      path: /var/lib/thole/controlplane/kube-controller-manager/secrets
+    name: secrets
+status: {}
+---
+# File /var/lib/thole/controlplane/kube-controller-manager/secrets/accepted-cas.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/accepted-cas.crt
+---
+# File /var/lib/thole/controlplane/kube-controller-manager/secrets/kubeconfig
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/kubeconfig
+---
+# File /var/lib/thole/controlplane/kube-controller-manager/secrets/ca.crt
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/ca.crt
+---
+# File /var/lib/thole/controlplane/kube-controller-manager/secrets/ca.key
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/ca.key
+---
+# File /var/lib/thole/controlplane/kube-controller-manager/secrets/service-account.key
+apiVersion: thole.dev/v1
+content: <secret>
+kind: File
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/service-account.key
+---
+# Certificate /var/lib/thole/controlplane/kube-controller-manager/secrets/client.pem
+apiVersion: thole.dev/v1
+commonName: system:kube-controller-manager
+hosts: null
+kind: Certificate
+organizations:
+- system:kube-controller-manager
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/client.pem
+---
+# Static pod default-web
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+spec:
+  containers:
+  - env:
+    - name: DB_PASSWORD
+      value: <secret>
+    image: nginx
+    name: web
+---
+# NodeMetadata of this node
+annotations: null
+apiVersion: thole.dev/v1
+kind: NodeMetadata
+labels:
+  node-role.kubernetes.io/control-plane: ""
+  node.kubernetes.io/exclude-from-external-load-balancers: ""
+  rack: a1
+taints:
+- effect: NoSchedule
+  key: dedicated
+  value: db
+---
+# Secret kube-system/bootstrap-token-RANDOM of manifest 00-kubelet-bootstrapping-token
+apiVersion: v1
+data:
+  auth-extra-groups: <secret>
+  token-id: <secret>
+  token-secret: <secret>
+  usage-bootstrap-authentication: <secret>
+kind: Secret
+metadata:
+  name: bootstrap-token-RANDOM
+  namespace: kube-system
+type: bootstrap.kubernetes.io/token
+---
+# ClusterRoleBinding system-bootstrap-approve-node-client-csr of manifest 01-csr-approver-role-binding
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: system-bootstrap-approve-node-client-csr
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:certificates.k8s.io:certificatesigningrequests:nodeclient
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:nodes
+---
+# ClusterRoleBinding system-bootstrap-node-bootstrapper of manifest 01-csr-node-bootstrap
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: system-bootstrap-node-bootstrapper
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:node-bootstrapper
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:nodes
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:nodes
+---
+# ClusterRoleBinding system-bootstrap-node-renewal of manifest 01-csr-renewal-role-binding
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: system-bootstrap-node-renewal
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:nodes
+---
+# ConfigMap kube-system/kubeconfig-in-cluster of manifest 11-kube-config-in-cluster
+apiVersion: v1
+data:
+  kubeconfig: |
+    apiVersion: v1
+    clusters:
+    - cluster:
+        certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+        server: https://198.51.100.10:6443
+      name: local
+    contexts:
+    - context:
+        cluster: local
+        namespace: default
+        user: service-account@local
+      name: service-account@local
+    current-context: service-account@local
+    kind: Config
+    users:
+    - name: service-account@local
+      user:
+        tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+kind: ConfigMap
+metadata:
+  name: kubeconfig-in-cluster
+  namespace: kube-system
+---
+# ClusterRole system:talos-nodes of manifest 11-talos-node-rbac-template
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: system:talos-nodes
+rules:
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - get
+  - list
+  - watch
+---
+# ClusterRoleBinding system:talos-nodes of manifest 11-talos-node-rbac-template
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: system:talos-nodes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:talos-nodes
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:nodes
+---
+# Secret login of manifest 99-login
+apiVersion: v1
+kind: Secret
+metadata:
+  name: login
+stringData:
+  anything: <secret>
+---
+# Download https://example.org/a.yaml?<secret>
+apiVersion: thole.dev/v1
+extraManifestHeaders:
+  X-Pass: <secret>
+kind: Download
+priority: "99"
+url: https://example.org/a.yaml?<secret>
