@@ -4,6 +4,8 @@
 RELEASE := internal/release/release.go
 KUBERNETES_VERSION := $(shell sed -n 's/.*KubernetesVersion *= "\(.*\)"/\1/p' $(RELEASE))
 TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELEASE))
+# The upgrade test starts from this one.
+PREVIOUS_KUBERNETES := 1.33.4
 GOLANGCI_LINT_VERSION := 2.12.2
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
@@ -22,7 +24,7 @@ ifneq ($(shell command -v micromamba),)
 BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
 endif
 
-.PHONY: build bundle setup up down test lint cross unit e2e FORCE
+.PHONY: build bundle setup up down test test-long bench lint cross unit e2e FORCE
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -43,10 +45,16 @@ down: bin/thole
 
 test: setup build bundle lint unit e2e
 
+test-long: setup build bundle bin/bundle-$(PREVIOUS_KUBERNETES).tar
+	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h ./test/e2e/upgrade ./test/e2e/faults
+
+bench: setup build bundle
+	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
+
 lint: $(GOLANGCI_LINT) cross
-	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e ./...
+	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long ./...
 	cd tools && ../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
-	go vet -tags e2e ./...
+	go vet -tags e2e,long ./...
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
@@ -73,7 +81,12 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 # bin/thole is no prerequisite: most changes to it do not change the bundle.
 bin/bundle.tar: $(BUNDLE_INPUTS) $(BUNDLE_SOURCES)
 	@$(MAKE) bin/thole
-	@tools/build-bundle.sh $@ $(BUNDLE_SOURCES)
+	@tools/build-bundle.sh $@ $(KUBERNETES_VERSION) $(BUNDLE_SOURCES)
+
+PREVIOUS_SOURCES := $(subst $(KUBERNETES_VERSION),$(PREVIOUS_KUBERNETES),$(BUNDLE_SOURCES))
+bin/bundle-$(PREVIOUS_KUBERNETES).tar: $(BUNDLE_INPUTS) $(PREVIOUS_SOURCES)
+	@$(MAKE) bin/thole
+	@tools/build-bundle.sh $@ $(PREVIOUS_KUBERNETES) $(PREVIOUS_SOURCES)
 
 bin/talosctl: .cache/talosctl-$(TALOSCTL_VERSION) $(RELEASE)
 	install -D $</bin/talosctl $@
@@ -81,5 +94,5 @@ bin/talosctl: .cache/talosctl-$(TALOSCTL_VERSION) $(RELEASE)
 bin/kubectl: .cache/kubectl-$(KUBERNETES_VERSION) $(RELEASE)
 	install -D $</bin/kubectl $@
 
-.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) $(GOLANGCI_LINT):
+.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubernetes-$(PREVIOUS_KUBERNETES) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) $(GOLANGCI_LINT):
 	@tools/fetch.sh $@

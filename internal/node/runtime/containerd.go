@@ -79,7 +79,7 @@ func inspectHost(ctx context.Context) (render.Runtime, error) {
 	spec, specErr := oci.GenerateSpec(namespaces.WithNamespace(ctx, "k8s.io"), nil, &containers.Container{}, oci.WithoutRunMount)
 	if specErr == nil {
 		// containerd drops these from its default, but not from a spec that it is given.
-		spec.Process.Rlimits, spec.Linux.MaskedPaths, spec.Linux.ReadonlyPaths = nil, nil, nil
+		spec.Process.Rlimits = nil
 		host.DefaultSpec = *spec
 	}
 	return host, errors.Join(err, specErr)
