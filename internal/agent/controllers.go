@@ -91,7 +91,7 @@ func (n *node) controllers() []reconcile.Controller {
 		},
 		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{
-			staticpods.Server(n.podServer),
+			staticpods.Server(n.podServer, staticpods.FindPredecessor(n.runtime)),
 		},
 		n.clusterObjectControllers(),
 		[]reconcile.Controller{

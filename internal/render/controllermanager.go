@@ -2,6 +2,7 @@ package render
 
 import (
 	"strings"
+	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
@@ -22,6 +23,15 @@ func (n Node) ControllerManagerConfig() k8s.ControllerManagerConfigSpec {
 		EnvironmentVariables: manager.Env,
 		Resources:            manager.Resources,
 	}
+}
+
+// With the usual ten seconds to renew its lease, a component exits whenever its
+// API server is restarted.
+const leaseDuration, renewDeadline = 25 * time.Second, 20 * time.Second
+
+// setsLeaseTimes tells when to leave both to the user, as they must fit each other.
+func setsLeaseTimes(extra config.Args) bool {
+	return extra["leader-elect-lease-duration"] != nil || extra["leader-elect-renew-deadline"] != nil
 }
 
 const issuedCredentials = "the credentials are issued from cluster.ca"
@@ -66,6 +76,10 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Comp
 	if spec.CloudProvider != "" && !kubernetesAtLeast(spec.Image, 33) {
 		defaults["cloud-provider"] = spec.CloudProvider
 	}
-	flags := controllerManagerFlags.merge(defaults, plainArgs(spec.ExtraArgs), &b.findings)
+	extra := plainArgs(spec.ExtraArgs)
+	if !setsLeaseTimes(extra) {
+		defaults["leader-elect-lease-duration"], defaults["leader-elect-renew-deadline"] = leaseDuration.String(), renewDeadline.String()
+	}
+	flags := controllerManagerFlags.merge(defaults, extra, &b.findings)
 	return b.build(flags, withProbes(flags, 10257, "/healthz", ""))
 }

@@ -45,6 +45,10 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 	}
 	file.APIVersion, file.Kind = scheduler.SchemeGroupVersion.String(), "KubeSchedulerConfiguration"
 	file.ClientConnection.Kubeconfig = kubeconfig
+	extra, election := plainArgs(spec.ExtraArgs), &file.LeaderElection
+	if !setsLeaseTimes(extra) && election.LeaseDuration.Duration == 0 && election.RenewDeadline.Duration == 0 {
+		election.LeaseDuration.Duration, election.RenewDeadline.Duration = leaseDuration, renewDeadline
+	}
 
 	flags := schedulerFlags.merge(map[string]string{
 		"authentication-kubeconfig":              kubeconfig,
@@ -55,7 +59,7 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 		"leader-elect":                           "true",
 		"profiling":                              "false",
 		"tls-min-version":                        "VersionTLS13",
-	}, plainArgs(spec.ExtraArgs), &b.findings)
+	}, extra, &b.findings)
 
 	live, ready := "/livez", "/readyz"
 	if !kubernetesAtLeast(spec.Image, 31) {

@@ -1,8 +1,9 @@
 // Package balancer is KubePrism: a TCP proxy on loopback through which a node
 // reaches whichever API server is ready.
 //
-// While none accepts, a connection is held and not refused. Its client then goes
-// on the moment one does, and does not sit out a backoff. A connection to an API
+// While none accepts, a connection is held and not refused, except on a control
+// plane whose own server is being replaced. Its client then goes on
+// the moment one does, and does not sit out a backoff. A connection to an API
 // server that has failed is closed, as its client would otherwise wait on it.
 package balancer
 
@@ -15,6 +16,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -44,6 +46,8 @@ type pool struct {
 	links     map[*link]bool
 	// doubted has the addresses that are being put to the proof.
 	doubted sync.Map
+	// impatient refuses a connection that it would otherwise hold.
+	impatient atomic.Bool
 }
 
 // set replaces the upstreams, and keeps what is known of those that stay.
@@ -157,6 +161,9 @@ func (p *pool) connect(ctx context.Context) *link {
 				delete(dialling, address)
 			case <-time.After(headStart):
 			}
+		}
+		if len(dialling) == 0 && p.impatient.Load() {
+			return nil
 		}
 		select {
 		case conn := <-connected:

@@ -30,7 +30,7 @@ func Controller() reconcile.Controller {
 	upstreams := &pool{}
 	return reconcile.Controller{
 		Name:    "kubeprism",
-		Inputs:  resources.NodeAnd(apiServers, resources.ControlPlaneMembers, resources.KubeAccess),
+		Inputs:  resources.NodeAnd(apiServers, resources.ControlPlaneMembers, resources.KubeAccess, resources.APIServerStatus),
 		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
@@ -46,6 +46,10 @@ func Controller() reconcile.Controller {
 				wanted = append(wanted, upstream{address: address, local: endpoint.Host == loopback})
 			}
 			upstreams.set(slices.Clone(wanted))
+			// Once its Node is known, a kubelet calls the API before it starts a static pod.
+			// To hold that call would hold up the very server that it is waiting for.
+			local := resources.APIServerStatus.Get(p)
+			upstreams.impatient.Store(local != nil && local.HasServed)
 			if access := resources.KubeAccess.Get(p); access != nil {
 				p.Unfinished(upstreams.checkAll(p, wanted, *access))
 			}

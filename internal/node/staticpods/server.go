@@ -71,11 +71,14 @@ type server struct {
 	// list is nil until it is complete.
 	list    atomic.Pointer[[]byte]
 	journal journal
+
+	predecessor func(context.Context, string) Predecessor
+	handovers   map[string]*handover
 }
 
 // Server serves the control plane's pods.
-func Server(endpoint Endpoint) reconcile.Controller {
-	s := &server{Endpoint: endpoint}
+func Server(endpoint Endpoint, predecessor func(ctx context.Context, component string) Predecessor) reconcile.Controller {
+	s := &server{Endpoint: endpoint, predecessor: predecessor, handovers: map[string]*handover{}}
 	inputs := []resources.Ref{resources.StaticPods}
 	for _, name := range render.Components {
 		inputs = append(inputs, resources.PodDecided(name))
@@ -83,21 +86,25 @@ func Server(endpoint Endpoint) reconcile.Controller {
 	return reconcile.Controller{Name: "static-pod-server", Inputs: inputs, Outputs: []resources.Ref{resources.StaticPodServerStatus}, Reconcile: s.reconcile}
 }
 
-func (s *server) reconcile(_ context.Context, p *reconcile.Pass) error {
+func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	serving, err := p.Go(reconcile.Task{Name: "serve", Work: s.serve})
 	if err := reconcile.Until(serving, err, "the static pod server's port"); err != nil {
 		return err
 	}
 	resources.StaticPodServerStatus.Put(p, k8s.StaticPodServerStatusSpec{URL: "http://" + s.Address.String() + "/"})
 
-	items, versions := []config.Object{}, map[string]string{}
 	for _, name := range render.Components {
 		if resources.PodDecided(name).Get(p) == nil {
 			return reconcile.Waiting("the pod of %s to be decided", name)
 		}
+	}
+	items, versions := []config.Object{}, map[string]string{}
+	for _, name := range render.Components {
 		if pod, exists := p.Lookup(resources.StaticPods.ID(name).Pointer()); exists {
-			items = append(items, resources.SpecOf[k8s.StaticPodSpec](pod).Pod)
 			versions[name] = pod.Metadata().Version().String()
+			if s.mayList(ctx, p, name, versions[name]) {
+				items = append(items, resources.SpecOf[k8s.StaticPodSpec](pod).Pod)
+			}
 		}
 	}
 	list, err := json.Marshal(config.Object{"apiVersion": "v1", "kind": "PodList", "items": items})
@@ -107,6 +114,24 @@ func (s *server) reconcile(_ context.Context, p *reconcile.Pass) error {
 	s.list.Store(&list)
 	s.journal.log(p.Log, versions)
 	return nil
+}
+
+// mayList holds a changed pod back until the one before it is gone.
+func (s *server) mayList(ctx context.Context, p *reconcile.Pass, name, version string) bool {
+	if previous, known := s.journal[name]; known && previous != version && s.handovers[name] == nil {
+		s.handovers[name] = &handover{began: time.Now()}
+	}
+	if current := s.handovers[name]; current != nil {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if !current.over(s.predecessor(ctx, name), time.Now()) {
+			p.After(handoverPoll)
+			p.Unfinished(reconcile.Waiting("the last %s to stop", name))
+			return false
+		}
+		delete(s.handovers, name)
+	}
+	return true
 }
 
 func (s *server) serve(ctx context.Context, working func()) error {

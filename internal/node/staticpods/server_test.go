@@ -1,12 +1,15 @@
 package staticpods
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/stretchr/testify/assert"
@@ -56,7 +59,8 @@ func TestServer(t *testing.T) {
 		resources.StaticPods.ID(id).Put(env, k8s.StaticPodSpec{Pod: config.Object{"metadata": config.Object{"name": name}}})
 	}
 
-	stop := env.Start(Server(endpoint))
+	var running atomic.Bool
+	stop := env.Start(Server(endpoint, func(context.Context, string) Predecessor { return Predecessor{Running: running.Load()} }))
 	env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("static-pod-server").Reason, "in use") })
 	assert.Nil(t, resources.StaticPodServerStatus.Get(env), "the kubelet must not be sent to someone else's server")
 	require.NoError(t, taken.Close())
@@ -76,7 +80,10 @@ func TestServer(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, status)
 	assert.Empty(t, names)
 
+	running.Store(true)
 	put(k8s.APIServerID, "second")
+	expect(http.StatusOK)
+	running.Store(false)
 	expect(http.StatusOK, "second")
 
 	resources.PodDecided(k8s.SchedulerID).Remove(env)
@@ -94,4 +101,15 @@ func TestServer(t *testing.T) {
 	}
 	_, err = net.Dial("tcp", endpoint.Address.String())
 	assert.Error(t, err, "the port is closed when the controller has stopped")
+}
+
+func TestHandoverNeverLastsLong(t *testing.T) {
+	start := time.Now()
+	stuck, untidy := handover{began: start}, handover{began: start}
+	assert.False(t, stuck.over(Predecessor{Running: true}, start.Add(handoverLimit)))
+	assert.True(t, stuck.over(Predecessor{Running: true}, start.Add(handoverLimit+time.Second)))
+
+	assert.False(t, untidy.over(Predecessor{Running: true, Remains: true}, start))
+	assert.False(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime)))
+	assert.True(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime+time.Second)))
 }

@@ -547,6 +547,8 @@ spec:
     - --controllers=*,tokencleaner
     - --kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
     - --leader-elect=true
+    - --leader-elect-lease-duration=25s
+    - --leader-elect-renew-deadline=20s
     - --profiling=false
     - --root-ca-file=/system/secrets/kubernetes/kube-controller-manager/accepted-cas.crt
     - --service-account-private-key-file=/system/secrets/kubernetes/kube-controller-manager/service-account.key
@@ -730,7 +732,7 @@ spec:
       path: /var/lib/thole/controlplane/kube-scheduler/secrets
     name: secrets
   - hostPath:
-      path: /var/lib/thole/controlplane/kube-scheduler/config-1a943aa39e506903
+      path: /var/lib/thole/controlplane/kube-scheduler/config-7bca1a45e8a1996c
     name: config
 status: {}
 ---
@@ -759,14 +761,14 @@ content: |
   kind: KubeSchedulerConfiguration
   leaderElection:
     leaderElect: null
-    leaseDuration: 0s
-    renewDeadline: 0s
+    leaseDuration: 25s
+    renewDeadline: 20s
     resourceLock: ""
     resourceName: ""
     resourceNamespace: ""
     retryPeriod: 0s
 kind: File
-path: /var/lib/thole/controlplane/kube-scheduler/config-1a943aa39e506903/scheduler-config.yaml
+path: /var/lib/thole/controlplane/kube-scheduler/config-7bca1a45e8a1996c/scheduler-config.yaml
 ---
 # Certificate /var/lib/thole/controlplane/kube-scheduler/secrets/client.pem
 apiVersion: thole.dev/v1

@@ -672,6 +672,8 @@ spec:
     - --controllers=*,-tokencleaner
     - --kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
     - --leader-elect=true
+    - --leader-elect-lease-duration=25s
+    - --leader-elect-renew-deadline=20s
     - --profiling=false
     - --root-ca-file=/system/secrets/kubernetes/kube-controller-manager/accepted-cas.crt
     - --service-account-private-key-file=/system/secrets/kubernetes/kube-controller-manager/service-account.key

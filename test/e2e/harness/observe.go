@@ -4,6 +4,7 @@ package harness
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -45,7 +46,9 @@ func (c *Cluster) PIDs(t require.TestingT, ip string, names ...string) []string 
 
 // AgentPID returns the PID of a node's agent.
 func (c *Cluster) AgentPID(t require.TestingT, ip string) string {
-	return c.OnNode(ip, "busybox", "pidof", "-o", "1", "thole").Run(t)
+	pids := slices.DeleteFunc(c.PIDs(t, ip, "thole"), func(pid string) bool { return pid == "1" })
+	require.Len(t, pids, 1)
+	return pids[0]
 }
 
 // Spec returns a field of a resource's spec, named by JSONPath.

@@ -9,12 +9,12 @@ import (
 	"maps"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
-	"os/exec"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
