@@ -45,10 +45,15 @@ func Controller() reconcile.Controller {
 				address := net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))
 				wanted = append(wanted, upstream{address: address, local: endpoint.Host == loopback})
 			}
+			local := resources.APIServerStatus.Get(p)
+			if local != nil && !local.HasServed {
+				// A server that listens but is not ready refuses the kubelet's mirror pods,
+				// which it then tries again only after a minute.
+				wanted = slices.DeleteFunc(wanted, func(target upstream) bool { return target.local })
+			}
 			upstreams.set(slices.Clone(wanted))
 			// Once its Node is known, a kubelet calls the API before it starts a static pod.
 			// To hold that call would hold up the very server that it is waiting for.
-			local := resources.APIServerStatus.Get(p)
 			upstreams.impatient.Store(local != nil && local.HasServed)
 			if access := resources.KubeAccess.Get(p); access != nil {
 				p.Unfinished(upstreams.checkAll(p, wanted, *access))
