@@ -87,7 +87,7 @@ func (n *node) controllers() []reconcile.Controller {
 			}),
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),
-			controlplane.Readiness(),
+			controlplane.Readiness(n.runtime),
 		},
 		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{

@@ -40,7 +40,7 @@ func (s *Server) listener(id string, choose func(resources.Reader) (*service, er
 	var status resources.ServiceStatus
 	return reconcile.Controller{
 		Name:    id,
-		Inputs:  resources.NodeAnd(resources.APICerts),
+		Inputs:  resources.NodeAnd(resources.APICerts, resources.Intent),
 		Outputs: resources.ServiceOutputs(),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			chosen, err := choose(p)
@@ -67,7 +67,8 @@ var errNoCertificate = reconcile.Waiting("this node's API certificate")
 
 func (s *Server) chooseGate(r resources.Reader) (*service, error) {
 	switch configured := resources.Model.Get(r) != nil; {
-	case !configured && len(s.node.MaintenanceFrom) == 0:
+	// A client takes maintenance mode for the end of a reset.
+	case !configured && (len(s.node.MaintenanceFrom) == 0 || resources.Intent.Get(r) != nil):
 		return nil, nil
 	case !configured:
 		return &service{mode: "in maintenance mode", serve: s.serveMaintenance}, nil

@@ -71,6 +71,8 @@ var APIServerStatus = own[APIServerHealth]("APIServerStatuses", meta.NonSensitiv
 // APIServerHealth is the state of the node's own API server.
 type APIServerHealth struct {
 	Ready bool `yaml:"ready"`
+	// Starting is true while it runs for the first time in this boot, and is not ready yet.
+	Starting bool `yaml:"starting,omitempty"`
 	// Since is when it last became ready.
 	Since time.Time `yaml:"since,omitempty"`
 	// HasServed is true if it has been ready since the host booted.

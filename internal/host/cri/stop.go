@@ -3,14 +3,15 @@ package cri
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// StopPods stops every pod, giving its containers a grace period, and with
-// remove deletes them too.
+// StopPods stops every pod, giving its containers their grace period up to a limit,
+// and with remove deletes them too.
 func (c *Client) StopPods(ctx context.Context, grace time.Duration, remove bool) error {
 	pods, err := c.Pods(ctx, nil)
 	if err != nil {
@@ -22,7 +23,7 @@ func (c *Client) StopPods(ctx context.Context, grace time.Duration, remove bool)
 			var containers errgroup.Group
 			for _, container := range pod.Containers {
 				containers.Go(func() error {
-					_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: int64(grace.Seconds())})
+					_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: graceOf(container, grace)})
 					return err
 				})
 			}
@@ -39,4 +40,12 @@ func (c *Client) StopPods(ctx context.Context, grace time.Duration, remove bool)
 		})
 	}
 	return group.Wait()
+}
+
+func graceOf(container *runtime.Container, limit time.Duration) int64 {
+	seconds, err := strconv.ParseInt(container.Annotations["io.kubernetes.pod.terminationGracePeriod"], 10, 64)
+	if err != nil {
+		return int64(limit.Seconds())
+	}
+	return min(seconds, int64(limit.Seconds()))
 }

@@ -2,9 +2,9 @@
 // reaches whichever API server is ready.
 //
 // While none accepts, a connection is held and not refused, except on a control
-// plane whose own server is being replaced. Its client then goes on
-// the moment one does, and does not sit out a backoff. A connection to an API
-// server that has failed is closed, as its client would otherwise wait on it.
+// plane whose own server is not on its way up. Its client then goes on the moment
+// one does, and does not sit out a backoff. A connection to an API server that has
+// failed is closed, as its client would otherwise wait on it.
 package balancer
 
 import (

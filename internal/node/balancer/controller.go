@@ -52,9 +52,9 @@ func Controller() reconcile.Controller {
 				wanted = slices.DeleteFunc(wanted, func(target upstream) bool { return target.local })
 			}
 			upstreams.set(slices.Clone(wanted))
-			// Once its Node is known, a kubelet calls the API before it starts a static pod.
-			// To hold that call would hold up the very server that it is waiting for.
-			upstreams.impatient.Store(local != nil && local.HasServed)
+			// A kubelet calls the API before it starts a static pod. To hold that call
+			// would hold up the very server that it is waiting for.
+			upstreams.impatient.Store(node.ControlPlane != nil && (local == nil || !local.Starting))
 			if access := resources.KubeAccess.Get(p); access != nil {
 				p.Unfinished(upstreams.checkAll(p, wanted, *access))
 			}

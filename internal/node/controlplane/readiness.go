@@ -27,7 +27,7 @@ const (
 )
 
 // Readiness watches the node's own API server.
-func Readiness() reconcile.Controller {
+func Readiness(containers *cri.Client) reconcile.Controller {
 	var poll reconcile.Poller
 	pod := resources.StaticPods.ID(k8s.APIServerID)
 	return reconcile.Controller{
@@ -57,6 +57,7 @@ func Readiness() reconcile.Controller {
 				} else {
 					p.After(poll.Next())
 					p.Unfinished(notReady(err))
+					health.Starting = !health.HasServed && isRunning(ctx, containers, node)
 				}
 			}
 			if health.Ready && previous != nil && previous.Ready {
@@ -66,6 +67,11 @@ func Readiness() reconcile.Controller {
 			return nil
 		},
 	}
+}
+
+func isRunning(ctx context.Context, containers *cri.Client, node *render.Node) bool {
+	run, err := containers.Latest(ctx, metav1.NamespaceSystem, k8s.APIServerID+"-"+node.Name())
+	return err == nil && run.Running
 }
 
 func checkReady(ctx context.Context, server string, access resources.Access) error {
