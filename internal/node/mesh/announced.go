@@ -14,7 +14,13 @@ import (
 
 // announcedEntry has the addresses last seen on the Node, for a host that boots
 // with another.
-const announcedEntry store.Entry[string] = "kubespan-announced"
+const announcedEntry store.Entry[announced] = "kubespan-announced"
+
+type announced struct {
+	Annotation string `json:"annotation"`
+	// Held are those of its addresses that the host has not traded for another since.
+	Held []string `json:"held"`
+}
 
 // annotation returns one of the own Node's, or "" if there is none or it is unknown.
 func annotation(r resources.Reader, node *render.Node, key string) string {
@@ -41,13 +47,26 @@ func unannounced(r resources.Reader, disk *store.Store, node *render.Node) ([]ne
 			return node.Addresses(), announcedEntry.Remove(disk)
 		}
 	}
-	var err error
-	announced := annotation(r, node, constants.NetworkSelfIPsAnnotation)
-	if announced != "" {
-		err = announcedEntry.Save(disk, announced)
-	} else if stored, _ := announcedEntry.Load(disk); stored != nil { // One that is damaged counts as none.
-		announced = *stored
+	var last announced
+	if stored, _ := announcedEntry.Load(disk); stored != nil { // One that is damaged counts as none.
+		last = *stored
 	}
-	known := strings.Split(announced, ",")
-	return slices.DeleteFunc(node.Addresses(), func(addr netip.Addr) bool { return slices.Contains(known, addr.String()) }), err
+	if text := annotation(r, node, constants.NetworkSelfIPsAnnotation); text != "" && text != last.Annotation {
+		last = announced{Annotation: text, Held: strings.Split(text, ",")}
+	}
+	var held []string
+	var fresh []netip.Addr
+	for _, addr := range node.Addresses() {
+		if slices.Contains(last.Held, addr.String()) {
+			held = append(held, addr.String())
+		} else {
+			fresh = append(fresh, addr)
+		}
+	}
+	// The watch of the Node ends with the old address, so if that one comes back,
+	// the annotation that is known here may be out of date.
+	if len(fresh) > 0 {
+		last.Held = held
+	}
+	return fresh, announcedEntry.Save(disk, last)
 }

@@ -229,6 +229,10 @@ func TestUnannounced(t *testing.T) {
 	status.Remove(env)
 	node.Host.Addresses[0] = netip.MustParseAddr("198.51.100.11")
 	expect("[198.51.100.11]", "the host has booted with another")
+	node.Host.Addresses[0] = netip.MustParseAddr("198.51.100.10")
+	status.Put(env, k8s.NodeStatusSpec{Annotations: map[string]string{"networking.talos.dev/self-ips": "198.51.100.10,2001:db8::10"}})
+	expect("[198.51.100.10]", "the first is back, and the copy of the Node may be stale")
+	node.Host.Addresses[0] = netip.MustParseAddr("198.51.100.11")
 	node.Discovery.Service = ""
 	status.Put(env, k8s.NodeStatusSpec{Annotations: map[string]string{"networking.talos.dev/self-ips": "198.51.100.11,2001:db8::10"}})
 	expect("[198.51.100.11 2001:db8::10]", "someone has removed its ID and key")

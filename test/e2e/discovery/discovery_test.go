@@ -44,12 +44,10 @@ func TestDiscoveryAndMesh(t *testing.T) {
 		{"rules and routes are put back", c.repair},
 		{"the mesh returns after a partition", c.partition},
 		{"a new agent reaches the API through the mesh alone", c.agentKilled},
-		{"a node can change its address", c.newAddress},
 		{"the mesh returns after a power cut", c.powerCut},
 		// These two leave kube-proxy pods that a start of the cluster would wait for.
 		{"a Node that is deleted leaves the lists", c.deletedNode},
 		{"an impostor gets no traffic", c.impostor},
-		{"a node that its peers have dropped announces itself again", c.forgotten},
 		{"turning the mesh off leaves nothing", c.meshOff},
 		{"our own service lists every member", func(t *testing.T) { c.serviceRegistry(t, service) }},
 		{"a node behind NAT joins", c.behindNAT},

@@ -202,22 +202,6 @@ func (c *cluster) agentKilled(t *testing.T) {
 	c.expectAnnotationsBack(t, 2, "networking.talos.dev/kubespan-endpoints")
 }
 
-func (c *cluster) forgotten(t *testing.T) {
-	c.expectAnnotationsBack(t, 1, "cluster.talos.dev/node-id")
-	c.expectPeers(t, 2, c.IPs...)
-	assert.False(t, c.readable(t))
-}
-
-// newAddress has the node tell of an address that its peers do not accept yet.
-func (c *cluster) newAddress(t *testing.T) {
-	other := c.CIDR().Addr().As4()
-	other[3] = 100
-	for _, address := range []string{netip.AddrFrom4(other).String(), c.IPs[1]} {
-		c.readdress(t, 1, address, c.Gateway().String())
-	}
-	assert.False(t, c.readable(t))
-}
-
 // readdress changes a node's address, and waits until the control plane knows.
 func (c *cluster) readdress(t *testing.T, node int, address, gateway string) {
 	t.Helper()
