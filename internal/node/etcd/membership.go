@@ -27,7 +27,7 @@ func (m *Membership) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:      "etcd-membership",
 		Service:   render.EtcdService,
-		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, program, serviceSpec, serviceStatus),
+		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, program, serviceSpec, serviceStatus),
 		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.Diagnostics},
 		Reconcile: m.reconcile,
 	}
@@ -59,6 +59,8 @@ func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
 		p.Unfinished(m.stayOut(p))
 	case record.Leaving:
 		p.Unfinished(m.leave(p, self, record))
+	case resources.Intent.Get(p) != nil:
+		// A node that is going down must not add a learner that never starts.
 	case len(self.PeerURLs) == 0:
 		p.Unfinished(reconcile.Waiting("an address for etcd"))
 	case record.Origin != nil:

@@ -18,6 +18,7 @@ import (
 	"github.com/tholepin/thole/internal/host/floating"
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -26,11 +27,12 @@ func Controller() reconcile.Controller {
 	var held sync.Map
 	return reconcile.Controller{
 		Name:    "shared-address",
-		Inputs:  resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus),
+		Inputs:  resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.Intent),
 		Outputs: []resources.Ref{resources.SharedAddresses},
 		Reconcile: func(agent context.Context, p *reconcile.Pass) error {
 			node := resources.ControlPlane(p)
-			if node == nil || len(node.ControlPlane.VIPs) == 0 {
+			// A node that is going down hands over while its etcd still runs.
+			if node == nil || len(node.ControlPlane.VIPs) == 0 || resources.Intent.Get(p).Halts(render.KubeletService) {
 				return nil
 			}
 			membership := resources.EtcdMembership.Get(p)
