@@ -92,6 +92,9 @@ func requireSections(provider talos.Provider, findings *Findings) bool {
 	switch raw := provider.RawV1Alpha1(); {
 	case raw.MachineConfig == nil:
 		findings.Refuse("machine", "is required")
+	case !slices.Contains([]string{"controlplane", "worker", "init", "join"}, raw.MachineConfig.MachineType):
+		// Machinery would take it for a worker, and object to everything else.
+		findings.Refuse("machine.type", "must be controlplane or worker")
 	case raw.ClusterConfig == nil:
 		findings.Refuse("cluster", "is required")
 	case raw.ClusterConfig.ControlPlane == nil || raw.ClusterConfig.ControlPlane.Endpoint == nil || raw.ClusterConfig.ControlPlane.Endpoint.URL == nil:

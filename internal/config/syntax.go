@@ -91,8 +91,10 @@ func explainSyntax(text []byte, err error) SyntaxError {
 		switch rest := strings.TrimLeft(lines[number-1], " "); {
 		case strings.HasPrefix(rest, "\t"):
 			return SyntaxError{Line: number, Message: "indented with a tab; YAML takes spaces only"}
-		case strings.HasPrefix(rest, "\u00a0"):
-			return SyntaxError{Line: number, Message: "indented with a no-break space, as web pages have; YAML takes plain spaces only"}
+		case strings.HasPrefix(rest, "\u00a0"), strings.Contains(rest, ":\u00a0"):
+			return SyntaxError{Line: number, Message: "has a no-break space, as web pages do; YAML takes plain spaces only"}
+		case strings.HasPrefix(rest, "```"):
+			return SyntaxError{Line: number, Message: "is a Markdown fence; remove it"}
 		}
 	}
 	return problem

@@ -21,12 +21,20 @@ const apiServerConfigV1 = "apiserver.config.k8s.io/v1"
 // run unless a flag enables them.
 var offByDefault = []string{"EventRateLimit", "ImagePolicyWebhook", "PodNodeSelector", "PodTolerationRestriction"}
 
+// onByDefault are the other plugins that take a configuration.
+var onByDefault = []string{
+	"PodSecurity", "ResourceQuota", "MutatingAdmissionWebhook", "ValidatingAdmissionWebhook", "MutatingAdmissionPolicy", "ValidatingAdmissionPolicy",
+}
+
 func admissionFile(spec k8s.AdmissionControlConfigSpec, extra config.Args, findings *config.Findings) []byte {
 	file := apiserver.AdmissionConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AdmissionConfiguration"}}
 	for i, plugin := range spec.Config {
 		field := fmt.Sprintf("cluster.apiServer.admissionControl[%d]", i)
 		if slices.Contains(offByDefault, plugin.Name) && !slices.Contains(splitList(extra["enable-admission-plugins"]...), plugin.Name) {
 			findings.Warn(field, "%s is configured but stays off; add it to enable-admission-plugins in cluster.apiServer.extraArgs", plugin.Name)
+		}
+		if !slices.Contains(offByDefault, plugin.Name) && !slices.Contains(onByDefault, plugin.Name) {
+			findings.Warn(field+".name", "no admission plugin that takes a configuration is called %q, so the API server will ignore this", plugin.Name)
 		}
 
 		var settings config.Object

@@ -224,6 +224,9 @@ func TestAdmission(t *testing.T) {
   {name: PodSecurity, configuration: {exemptions: {namespaces: [kube-system, storage]}}}, {name: EventRateLimit, configuration: {kind: Configuration}}]}}`)
 	require.NoError(t, findings.Err())
 	assert.Contains(t, strings.Join(findings.Warnings(), "\n"), "EventRateLimit is configured but stays off; add it to enable-admission-plugins")
+	_, findings = load(t, "cluster: {apiServer: {admissionControl: [{name: PodSecurty, configuration: {kind: X}}]}}")
+	assert.Contains(t, strings.Join(findings.Warnings(), "\n"), `is called "PodSecurty"`)
+
 	files := got.Components[0].Files.Files
 	file := files[slices.IndexFunc(files, func(file fileset.File) bool { return strings.HasSuffix(file.Path, "admission-control-config.yaml") })]
 	assert.Equal(t, 1, strings.Count(string(file.Content), "kube-system"))
