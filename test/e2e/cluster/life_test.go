@@ -105,14 +105,21 @@ func (s suite) reset(t *testing.T) {
 	config := filepath.Join(t.TempDir(), "worker.yaml")
 	require.NoError(t, os.WriteFile(config, []byte(s.config(t, s.worker)), 0o600))
 	s.Talosctl(s.worker, "reset", "--reboot", "--wait", "--timeout", harness.Patience.String()).Run(t)
+	s.expectUnconfigured(t)
 
+	s.Talosctl(s.worker, "apply-config", "--insecure", "-f", config).Run(t)
+	s.Settled(t, s.worker)
+	s.ExpectWeb(t, "client", "server", "server")
+
+	s.ResetWithKills(t, s.worker)
+	s.expectUnconfigured(t)
+}
+
+func (s suite) expectUnconfigured(t *testing.T) {
+	t.Helper()
 	assert.Equal(t, "true", s.unschedulable(t))
 	s.OnNode(s.worker, "busybox", "pidof", "kubelet", "httpd", "kube-proxy").Fail(t)
 	assert.NotContains(t, s.OnNode(s.worker, "sh", "-c", "ip link; nft list tables; ls /etc/cni/net.d; cat /proc/mounts").Run(t), "thole-pods")
 	leftovers := "find /var/lib/kubelet /etc/cni/net.d -type f 2>/dev/null; grep -rl -e 'PRIVATE KEY' -e machine: /var/lib/thole/state; true"
 	assert.Empty(t, s.OnNode(s.worker, "sh", "-c", leftovers).Run(t))
-
-	s.Talosctl(s.worker, "apply-config", "--insecure", "-f", config).Run(t)
-	s.Settled(t, s.worker)
-	s.ExpectWeb(t, "client", "server", "server")
 }

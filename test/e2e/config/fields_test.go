@@ -166,6 +166,17 @@ func (s suite) dryRunAndTry(t *testing.T) {
 	assert.Equal(t, before, active.Run(t))
 }
 
+func (s suite) editWithReboot(t *testing.T) {
+	boot := s.Spec(t, s.ip, "boots", "current", ".id")
+	edit := s.Talosctl(s.ip, "edit", "mc", "--mode", "reboot")
+	edit.Env = append(edit.Env, "TALOS_EDITOR=sed -i s/exclude-from-external-load-balancers/edited/")
+	edit.Run(t)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.NotEqual(t, boot, s.Spec(t, s.ip, "boots", "current", ".id"))
+		assert.Contains(t, s.Kubectl("get", "node", s.name, "--show-labels").Run(t), "node.kubernetes.io/edited")
+	})
+}
+
 func (s suite) becomingWorker(t *testing.T) {
 	worker := filepath.Join(t.TempDir(), "worker.yaml")
 	require.NoError(t, os.WriteFile(worker, testconfig.Text(t, machine.TypeWorker,

@@ -100,3 +100,35 @@ func Probe(t *testing.T, probe func(context.Context) error) (stop func() Outage)
 	t.Cleanup(func() { stop() })
 	return stop
 }
+
+// killAtEachStep kills the agent whenever the step of its intent has changed, and
+// prints the steps that it saw.
+const killAtEachStep = `
+intent=/var/lib/thole/state/intent.json
+until [ -f $intent ]; do :; done
+while [ -f $intent ]; do
+	step=$(grep -s '"step"' $intent)
+	if [ -n "$step" ] && [ "$step" != "$last" ]; then
+		for pid in $(busybox pidof thole); do [ $pid = 1 ] || kill -9 $pid; done
+		echo $step
+		last=$step
+	fi
+done`
+
+// ResetWithKills resets a node gracefully, killing its agent at each step, and
+// waits until it is in maintenance mode.
+func (c *Cluster) ResetWithKills(t *testing.T, ip string) {
+	t.Helper()
+	steps := make(chan string, 1)
+	go func() {
+		seen, _ := c.OnNode(ip, "timeout", "300", "sh", "-c", "touch /run/killer;"+killAtEachStep).Try()
+		steps <- seen
+	}()
+	Eventually(t, func(t *assert.CollectT) { c.OnNode(ip, "test", "-e", "/run/killer").Run(t) })
+	// The first kill may come before the answer.
+	_, refusal := c.Talosctl(ip, "reset", "--wait=false").Try()
+	assert.Contains(t, <-steps, "stopAllServices", refusal)
+	Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, c.Talosctl(ip, "get", "machinestatus", "--insecure").Run(t), "maintenance")
+	})
+}

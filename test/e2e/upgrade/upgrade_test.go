@@ -39,6 +39,13 @@ func TestUpgrade(t *testing.T) {
 
 	t.Run("upgrade-k8s", func(t *testing.T) { upgrade(t, c) })
 	t.Run("rotate-ca", func(t *testing.T) { rotate(t, c) })
+	t.Run("reset of a control plane", func(t *testing.T) {
+		c.ResetWithKills(t, c.IPs[2])
+		members := c.Talosctl(c.IPs[0], "--endpoints", c.IPs[0], "etcd", "members").Run(t)
+		assert.Contains(t, members, c.Nodes()[1].Name)
+		assert.NotContains(t, members, c.Nodes()[2].Name)
+		c.OnNode(c.IPs[2], "test", "-d", "/var/lib/etcd/member.discarded").Run(t)
+	})
 }
 
 func workloads(t *testing.T, c *harness.Cluster) map[string]string {
