@@ -56,9 +56,9 @@ func TestOnce(t *testing.T) {
 
 	// To choose again would silently give the node a new identity.
 	for _, damage := range []string{"{", ""} {
-		require.NoError(t, s.Write(entry.file(), []byte(damage)))
+		require.NoError(t, s.Write(entry.File(), []byte(damage)))
 		_, err = entry.Once(s, func() (int, error) { return 4, nil })
-		assert.ErrorContains(t, err, s.Path(entry.file()))
+		assert.ErrorContains(t, err, s.Path(entry.File()))
 	}
 }
 

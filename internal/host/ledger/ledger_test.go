@@ -124,3 +124,16 @@ func TestSysctlPath(t *testing.T) {
 		assert.Equal(t, "/proc/sys/net/ipv4/conf/eth0.7/rp_filter", SysctlPath(name))
 	}
 }
+
+func TestAppendingKeepsTheOwnersLaterEdits(t *testing.T) {
+	h := newHost(t)
+	ours := h.file("/setting", "ours\n")
+	ours.Append = true
+	require.NoError(t, h.ledger().Converge("owner", ours))
+	require.NoError(t, os.WriteFile(ours.Name, []byte("edited\nours\nlater\n"), 0o600))
+
+	require.NoError(t, h.ledger().Converge("owner", ours))
+	assert.Equal(t, "-rw------- edited\nours\nlater\n", h.snapshot()["/setting"])
+	require.NoError(t, h.ledger().UndoAll())
+	assert.Equal(t, "-rw------- edited\nlater\n", h.snapshot()["/setting"])
+}
