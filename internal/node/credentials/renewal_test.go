@@ -76,7 +76,8 @@ func TestRenewalChangesOnlyCertificatesOfTheControlPlane(t *testing.T) {
 		plan, findings := node.Plan()
 		require.NoError(t, findings.Err())
 		etcd := plan.Services[render.EtcdService]
-		specs, certificates = []any{resources.RunService("etcd", etcd)}, map[string]string{}
+		run, _ := resources.RunService("etcd", "", etcd)
+		specs, certificates = []any{run}, map[string]string{}
 		sets := []fileset.Set{etcd.Files}
 		for _, component := range plan.Components {
 			specs, sets = append(specs, component.Pod, fileset.Hash(component.Files.Files)), append(sets, component.Files)
