@@ -32,7 +32,7 @@ linters:
         cli:
           files: ["!**/cmd/**", "!**/internal/cli/**"]
           deny:
-            - pkg: github.com/tholepin/thole/internal/cli
+            - pkg: github.com/tholepin/thole/internal/cli$
               desc: only main runs commands
         agent:
           files: ["!**/internal/cli/**", "!**/internal/agent/**"]
@@ -63,6 +63,8 @@ linters:
             - pkg: text/template
               desc: users' text stays text only in typed objects
   exclusions:
+    # Printing, and closing what was only read. Files are written through host/files.
+    presets: [std-error-handling]
     rules:
       - path: _test\.go
         linters: [gocognit]

@@ -68,13 +68,13 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Close() //nolint:errcheck // Nothing is written to it.
+	defer lock.Close()
 
 	n, err := open(ctx, options)
 	if err != nil {
 		return err
 	}
-	defer n.runtime.Close() //nolint:errcheck // The process is ending.
+	defer n.runtime.Close()
 	n.lifecycle.Runtime, n.lifecycle.DropConfig, n.lifecycle.Restart = n.runtime, n.config.Drop, func() { cancel(ErrRestart) }
 
 	var controllers *runtime.Runtime

@@ -134,6 +134,7 @@ func TestLogs(t *testing.T) {
 	}
 }
 
+//nolint:staticcheck // They are the calls that talosctl 1.12 makes.
 func TestBadImageRequestsAreRefused(t *testing.T) {
 	client := startControlPlane(t, Node{}).as(role.Operator)
 	_, err := drain(client.ImageList(callContext(t), &machine.ImageListRequest{}))

@@ -54,7 +54,7 @@ func readKernelLog(ctx context.Context, device string, request *machine.DmesgReq
 	if err != nil {
 		return fileError(err)
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
+	defer file.Close()
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	if request.GetTail() {
 		if _, err := file.Seek(0, io.SeekEnd); err != nil {

@@ -24,7 +24,7 @@ func TestKernelLog(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(device, 0o600))
 	kernel, err := os.OpenFile(device, os.O_RDWR, 0)
 	require.NoError(t, err)
-	defer kernel.Close() //nolint:errcheck // It is a pipe.
+	defer kernel.Close()
 	log := func(text string) {
 		_, err := kernel.WriteString(text)
 		require.NoError(t, err)

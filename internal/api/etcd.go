@@ -25,7 +25,7 @@ func (s *Server) withEtcd(ctx context.Context, action string, job func(*clientv3
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "%s: %v; see 'talosctl service etcd'", action, err)
 	}
-	defer client.Close() //nolint:errcheck // Every call has been answered.
+	defer client.Close()
 	if err := job(client); err != nil {
 		return status.Errorf(codes.FailedPrecondition, "%s: %v", action, err)
 	}
@@ -83,7 +83,7 @@ func (m machineService) EtcdSnapshot(_ *machine.EtcdSnapshotRequest, stream mach
 		if err != nil {
 			return err
 		}
-		defer snapshot.Snapshot.Close() //nolint:errcheck // It was only read.
+		defer snapshot.Snapshot.Close()
 		_, err = io.Copy(dataWriter(stream.Send), snapshot.Snapshot)
 		return err
 	})

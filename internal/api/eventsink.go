@@ -42,7 +42,7 @@ func (h *history) sendTo(ctx context.Context, address string, place *int, sent f
 	if err != nil {
 		return err
 	}
-	defer conn.Close() //nolint:errcheck // Every call has ended.
+	defer conn.Close()
 
 	for {
 		pending, grown, kept := h.from(*place)

@@ -23,7 +23,7 @@ func withImages(namespace common.ContainerdNamespace, use func(*images.Store) er
 	if err != nil {
 		return status.Error(codes.Unavailable, err.Error())
 	}
-	defer store.Close() //nolint:errcheck // The call has ended.
+	defer store.Close()
 	return use(store)
 }
 

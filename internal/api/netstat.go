@@ -25,8 +25,8 @@ func (machineService) Netstat(ctx context.Context, request *machine.NetstatReque
 	}
 
 	records, err := fromProc("the sockets", func(proc procfs.FS) ([]*machine.ConnectRecord, error) {
-		tcp, err1 := sockets("tcp", wanted.GetTcp(), proc.NetTCP)
-		tcp6, err2 := sockets("tcp6", wanted.GetTcp6(), proc.NetTCP6)
+		tcp, err1 := sockets("tcp", wanted.GetTcp(), proc.NetTCP)     //nolint:staticcheck // Netlink would be faster, for a call that is rare.
+		tcp6, err2 := sockets("tcp6", wanted.GetTcp6(), proc.NetTCP6) //nolint:staticcheck // Likewise.
 		udp, err3 := sockets("udp", wanted.GetUdp(), proc.NetUDP)
 		udp6, err4 := sockets("udp6", wanted.GetUdp6(), proc.NetUDP6)
 		return slices.Concat(tcp, tcp6, udp, udp6), errors.Join(err1, err2, err3, err4)

@@ -59,7 +59,7 @@ func withFile(ctx context.Context, path string, use func(io.Reader) error) error
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
+	defer file.Close()
 	// Some of the kernel's files have no end.
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	return use(file)

@@ -71,7 +71,7 @@ func (f attachFlags) run(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
-	defer cluster.Close() //nolint:errcheck // It has only read.
+	defer cluster.Close()
 
 	if err := printMachines(cmd.OutOrStdout(), cluster.Machines); err != nil {
 		return err

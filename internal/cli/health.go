@@ -97,7 +97,7 @@ func (f healthFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	defer talos.Close() //nolint:errcheck // It has only read.
+	defer talos.Close()
 
 	view := newHealthView(cmd.ErrOrStderr())
 	options.Progress = view.show
@@ -113,10 +113,10 @@ func (f healthFlags) run(cmd *cobra.Command) error {
 	default:
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), healthText(report))
 	}
-	switch {
-	case report.Status == health.Unhealthy:
+	switch report.Status {
+	case health.Unhealthy:
 		return exitUnhealthy
-	case report.Status == health.Unreachable:
+	case health.Unreachable:
 		return exitUnreachable
 	default:
 		return err

@@ -140,7 +140,7 @@ func readInput(cmd *cobra.Command, file string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer opened.Close() //nolint:errcheck // It is only read.
+		defer opened.Close()
 		input = opened
 	}
 	return io.ReadAll(io.LimitReader(input, 2*config.MaxSize+1))

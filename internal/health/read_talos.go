@@ -227,7 +227,7 @@ func (l logSource) tail(ctx context.Context, talos *client.Client) []string {
 	if err != nil {
 		return nil
 	}
-	defer reader.Close() //nolint:errcheck // It is only read.
+	defer reader.Close()
 	text, _ := io.ReadAll(io.LimitReader(reader, 1<<20))
 
 	var lines []string

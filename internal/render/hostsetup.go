@@ -53,10 +53,10 @@ func (n Node) HostSetup() (HostSetup, config.Findings) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.HostChanges.Sysctls)) {
-		set("machine.sysctls."+name, SettingPath("/proc/sys", name), n.HostChanges.Sysctls[name])
+		set("machine.sysctls."+name, settingPath("/proc/sys", name), n.HostChanges.Sysctls[name])
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.HostChanges.Sysfs)) {
-		set("machine.sysfs."+name, SettingPath("/sys", name), n.HostChanges.Sysfs[name])
+		set("machine.sysfs."+name, settingPath("/sys", name), n.HostChanges.Sysfs[name])
 	}
 
 	if !n.Host.SharedKernel {
@@ -88,15 +88,15 @@ func (n Node) neededSettings() map[string]string {
 	}
 	settings := map[string]string{}
 	for name, value := range needed {
-		settings[SettingPath("/proc/sys", name)] = value
+		settings[settingPath("/proc/sys", name)] = value
 	}
 	return settings
 }
 
-// SettingPath returns the file of a kernel parameter. As for the sysctl command,
+// settingPath returns the file of a kernel parameter. As for the sysctl command,
 // the first separator in a name is the one that separates, and the other stands
 // for a dot, as in the name of a VLAN's link.
-func SettingPath(root, name string) string {
+func settingPath(root, name string) string {
 	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
 		name = strings.NewReplacer(".", "/", "/", ".").Replace(name)
 	}

@@ -104,7 +104,7 @@ func (c *Cluster) connectKubernetes(ctx context.Context, r *reader, dial func() 
 		if dialErr != nil {
 			return dialErr
 		}
-		defer talos.Close() //nolint:errcheck // It has only read.
+		defer talos.Close()
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 

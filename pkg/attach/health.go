@@ -69,7 +69,7 @@ func (c *Cluster) checkHealth(ctx context.Context, attempt int, progress func(st
 	if err != nil {
 		return err
 	}
-	defer now.Close() //nolint:errcheck // It has only read.
+	defer now.Close()
 	if len(gaps) > 0 {
 		return missing(strings.Join(gaps, "; "))
 	}

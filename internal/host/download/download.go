@@ -93,7 +93,7 @@ func (r Request) exchange(transport http.RoundTripper, request *http.Request) ([
 	if err != nil {
 		return nil, nil, err
 	}
-	defer response.Body.Close() //nolint:errcheck // It is only read.
+	defer response.Body.Close()
 
 	if slices.Contains(redirects, response.StatusCode) {
 		next, err := response.Location()

@@ -36,7 +36,7 @@ func With(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string
 	if err != nil {
 		return err
 	}
-	defer client.Close() //nolint:errcheck // Every call has been answered.
+	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
 	defer cancel()
 	return job(ctx, client)

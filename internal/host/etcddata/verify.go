@@ -25,7 +25,7 @@ func Verify(path string, skipHash bool) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
+	defer file.Close()
 	database, sum, err := split(file)
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func walk(path string, size int64) error {
 		if err != nil {
 			return err
 		}
-		defer db.Close() //nolint:errcheck // It is only read.
+		defer db.Close()
 		return db.View(func(tx *bbolt.Tx) error {
 			if tx.Size() > size {
 				return errors.New("its end is missing")

@@ -49,7 +49,7 @@ func replace(path string, content io.Reader, access Access) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(name) //nolint:errcheck // It is gone once renamed.
+	defer os.Remove(name)
 
 	_, err = io.Copy(temporary, content)
 	if err := errors.Join(err, grant(name, access), temporary.Sync(), temporary.Close()); err != nil {

@@ -36,7 +36,7 @@ func sendARP(link *net.Interface, addr netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(socket) //nolint:errcheck // The packet is sent or not.
+	defer unix.Close(socket)
 
 	// Ethernet, IPv4, the lengths of their addresses, request.
 	header := []byte{0, 1, 8, 0, ethernetAddressLength, net.IPv4len, 0, 1}
@@ -53,7 +53,7 @@ func sendAdvertisement(link *net.Interface, addr netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(socket) //nolint:errcheck // The packet is sent or not.
+	defer unix.Close(socket)
 	// Receivers ignore one that may have crossed a router.
 	if err := unix.SetsockoptInt(socket, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, 255); err != nil {
 		return err

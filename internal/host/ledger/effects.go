@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/tholepin/thole/internal/host/files"
@@ -24,20 +23,6 @@ const (
 	// Socket is a Unix socket, which a process that is killed leaves behind.
 	Socket Kind = "socket"
 )
-
-// SysctlPath returns the file of a kernel parameter. A name that is written with
-// slashes keeps its dots, as in the name of a VLAN's link.
-func SysctlPath(name string) string {
-	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
-		name = strings.NewReplacer(".", "/", "/", ".").Replace(name)
-	}
-	return "/proc/sys/" + name
-}
-
-// Sysctl is the change that sets a kernel parameter.
-func Sysctl(name, value string) Change {
-	return Change{Kind: Setting, Name: SysctlPath(name), Content: []byte(value)}
-}
 
 // withParents puts the folders that a file or folder needs before it.
 func withParents(changes []Change) []Change {

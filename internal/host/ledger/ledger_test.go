@@ -119,12 +119,6 @@ func TestOneFailureHoldsBackNoOtherChange(t *testing.T) {
 	assert.FileExists(t, h.dir+"/good")
 }
 
-func TestSysctlPath(t *testing.T) {
-	for _, name := range []string{"net/ipv4/conf/eth0.7/rp_filter", "net.ipv4.conf.eth0/7.rp_filter"} {
-		assert.Equal(t, "/proc/sys/net/ipv4/conf/eth0.7/rp_filter", SysctlPath(name))
-	}
-}
-
 func TestAppendingKeepsTheOwnersLaterEdits(t *testing.T) {
 	h := newHost(t)
 	ours := h.file("/setting", "ours\n")

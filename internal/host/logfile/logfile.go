@@ -44,7 +44,7 @@ func Trim(path string) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
+	defer file.Close()
 	_, err = file.Seek(-MaxSize, io.SeekEnd)
 	if err == nil {
 		err = files.WriteFrom(previous(path), file, files.Private)

@@ -56,7 +56,7 @@ func TestTrimKeepsTheEndAndTheWriter(t *testing.T) {
 	require.NoError(t, Trim(path))
 	service, err := Append(path)
 	require.NoError(t, err)
-	defer service.Close() //nolint:errcheck // The test reads what was written.
+	defer service.Close()
 
 	for _, text := range []string{"first\n", strings.Repeat("filler\n", MaxSize/6) + "before\n", "after\n"} {
 		_, err = service.WriteString(text)

@@ -40,7 +40,7 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return wrapped.Err
 	}
-	defer response.Body.Close() //nolint:errcheck // It is only read.
+	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
 	if response.StatusCode == http.StatusOK {
 		return nil

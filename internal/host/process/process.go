@@ -129,7 +129,7 @@ func adopt(pid int, fingerprint string) (*Process, error) {
 	p := &Process{PID: pid, Fingerprint: fingerprint, handle: handle, done: make(chan struct{}), exit: "exit status unknown"}
 	go func() {
 		defer close(p.done)
-		defer unix.Close(fd) //nolint:errcheck // Nothing was written.
+		defer unix.Close(fd)
 		for {
 			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
 				return

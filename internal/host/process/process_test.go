@@ -24,7 +24,7 @@ func start(t *testing.T, script string) (Spec, *Process) {
 	require.NoError(t, os.Symlink(shell, program))
 	r, w, err := os.Pipe()
 	require.NoError(t, err)
-	defer r.Close() //nolint:errcheck // It is only read.
+	defer r.Close()
 
 	spec := Spec{Name: name, Program: program, Args: []string{"-c", script}, Env: []string{"GIVEN=yes"}}
 	p, err := Start(spec, w)

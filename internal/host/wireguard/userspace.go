@@ -58,7 +58,7 @@ func serve(ctx context.Context, name string, ready func()) error {
 	if err != nil {
 		return err
 	}
-	defer listener.Close() //nolint:errcheck // Nothing is written to it.
+	defer listener.Close()
 	failed := make(chan error, 1)
 	go func() {
 		for {

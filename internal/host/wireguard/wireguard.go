@@ -84,7 +84,7 @@ func Converge(name string, plan func(map[Key]Seen) Device) error {
 	if err != nil {
 		return fmt.Errorf("open WireGuard: %w", err)
 	}
-	defer client.Close() //nolint:errcheck // Every call has been answered.
+	defer client.Close()
 	current, err := client.Device(name)
 	if err != nil {
 		return fmt.Errorf("read link %s: %w", name, err)

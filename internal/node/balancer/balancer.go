@@ -119,7 +119,7 @@ func (p *pool) serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (p *pool) forward(ctx context.Context, client net.Conn) {
-	defer client.Close() //nolint:errcheck // There is no one to tell.
+	defer client.Close()
 	server := p.connect(ctx)
 	if server == nil {
 		return

@@ -88,7 +88,7 @@ func askImage(ctx context.Context, pod corev1.Pod) (objection string, err error)
 	if err != nil {
 		return "", err
 	}
-	defer store.Close() //nolint:errcheck // Every call has been answered.
+	defer store.Close()
 	if err := store.Ensure(ctx, container.Image); err != nil {
 		return "", err
 	}

@@ -32,7 +32,8 @@ func TestTheAgentRenewsItsOwnCertificates(t *testing.T) {
 	valid := func() (h held) {
 		env.Eventually(func(t *assert.CollectT) {
 			api, kube := resources.APICerts.Get(env), resources.KubeAccess.Get(env)
-			require.True(t, api != nil && kube != nil)
+			require.NotNil(t, api)
+			require.NotNil(t, kube)
 			h = held{string(api.Server.Crt) + string(api.Server.Key), string(api.Client.Crt) + string(api.Client.Key), kube.Certificate}
 			// Each has nearly half its life before it.
 			for certificate, life := range map[string]time.Duration{h.server: pki.Day, h.client: pki.Day, h.kubernetes: pki.Year} {

@@ -62,7 +62,7 @@ func (t trustd) ask(ctx context.Context, host string, csr []byte) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close() //nolint:errcheck // The call has ended.
+	defer conn.Close()
 
 	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "token", t.Token), trustdTimeout)
 	defer cancel()

@@ -136,7 +136,7 @@ func (s *session) run(ctx context.Context, working func()) error {
 	if err != nil {
 		return err
 	}
-	defer client.Close() //nolint:errcheck // Nothing is left to send.
+	defer client.Close()
 	s.mu.Lock()
 	s.public = client.PublicAddress
 	s.mu.Unlock()

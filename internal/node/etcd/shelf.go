@@ -73,7 +73,7 @@ func (s *shelf) add(content io.Reader, size int64, reason string, now time.Time)
 	}
 
 	unverified, path := filepath.Join(s.dir, ".unverified"), filepath.Join(s.dir, now.UTC().Format(stampLayout)+"-"+reason+extension)
-	defer os.Remove(unverified) //nolint:errcheck // It is gone once renamed.
+	defer os.Remove(unverified)
 	if err := files.WriteFrom(unverified, content, files.Private); err != nil {
 		return err
 	}

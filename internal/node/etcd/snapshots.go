@@ -46,7 +46,7 @@ func (m *Membership) snapshot(ctx context.Context, ca *x509.PEMEncodedCertificat
 	if err != nil {
 		return err
 	}
-	defer client.Close() //nolint:errcheck // Every call has been answered.
+	defer client.Close()
 	status, err := etcdclient.Status(ctx, client)
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (m *Membership) snapshot(ctx context.Context, ca *x509.PEMEncodedCertificat
 	if err != nil {
 		return err
 	}
-	defer stream.Snapshot.Close() //nolint:errcheck // It was only read.
+	defer stream.Snapshot.Close()
 	return m.snapshots.add(stream.Snapshot, status.DbSize, reason, time.Now())
 }
 

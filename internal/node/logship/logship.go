@@ -75,7 +75,7 @@ func ship(ctx context.Context, sink config.LogSink, logs map[string]string, conn
 			return feed.CloseWithError(err)
 		})
 		group.Go(func() error {
-			defer lines.Close() //nolint:errcheck // A pipe always closes.
+			defer lines.Close()
 			return send(conn, bufio.NewReaderSize(lines, maxLine), service, sink)
 		})
 	}

@@ -165,7 +165,7 @@ func badObjects(t *testing.T, api *bareapi.Server) {
 func hangingWebhook(t *testing.T, api *bareapi.Server) {
 	deaf, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	defer deaf.Close() //nolint:errcheck // It has served nothing.
+	defer deaf.Close()
 	api.Kubectl("create", "-f", "-").With(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

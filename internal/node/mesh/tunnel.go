@@ -152,7 +152,7 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 	p.Unfinished(links.Raise(linkName, mtu, address, placeholder))
 	// Replies to a peer find the link only by their mark, which a strict filter does
 	// not see. The kernel takes the looser of this setting and the host's.
-	if err := os.WriteFile(ledger.SysctlPath("net.ipv4.conf."+linkName+".rp_filter"), []byte("2"), 0); err != nil {
+	if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+linkName+"/rp_filter", []byte("2"), 0); err != nil {
 		p.Unfinished(fmt.Errorf("loosen the reverse-path filter of %s: %w", linkName, err))
 	}
 	if !link.Userspace {

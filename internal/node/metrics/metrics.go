@@ -54,7 +54,7 @@ func serve(ctx context.Context, address string, routes http.Handler, listening f
 		return err
 	}
 	server := &http.Server{Handler: routes, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
-	defer server.Close() //nolint:errcheck // Serve has the error that matters.
+	defer server.Close()
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	listening()
 	return fmt.Errorf("serve %s: %w", address, server.Serve(listener))

@@ -27,7 +27,7 @@ import (
 func scrape(t require.TestingT, address string) (series map[string]float64, text string) {
 	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + address + "/metrics")
 	require.NoError(t, err)
-	defer response.Body.Close() //nolint:errcheck // It is only read.
+	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
 

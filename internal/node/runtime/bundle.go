@@ -49,7 +49,7 @@ func importBundle(ctx context.Context, path string) error {
 	if err != nil {
 		return fmt.Errorf("read the bundle: %w", err)
 	}
-	defer file.Close() //nolint:errcheck // It is only read.
+	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
 		return fmt.Errorf("read the bundle: %w", err)
@@ -72,6 +72,6 @@ func withImages(use func(*images.Store) error) error {
 	if err != nil {
 		return err
 	}
-	defer store.Close() //nolint:errcheck // Every call has been answered.
+	defer store.Close()
 	return use(store)
 }

@@ -190,7 +190,7 @@ func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*pr
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", s.ID, err)
 	}
-	defer output.Close() //nolint:errcheck // Only the process writes to it.
+	defer output.Close()
 	return process.Start(wanted, output)
 }
 

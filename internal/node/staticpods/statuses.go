@@ -89,7 +89,7 @@ func staticPodsOf(ctx context.Context, access resources.Access) ([]corev1.Pod, e
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close() //nolint:errcheck // It is only read.
+	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("it answers %s", response.Status)
 	}

@@ -58,7 +58,7 @@ func Controller() reconcile.Controller {
 					if err != nil {
 						return err
 					}
-					defer client.Close() //nolint:errcheck // Every call has been answered.
+					defer client.Close()
 					return candidate{
 						election: &etcdElection{client: client, key: "thole:vip:" + vip.Address.String(), self: membership.ID}, address: address,
 						report: func(holds bool) { held.Store(address, holds); working(); p.Wake() },

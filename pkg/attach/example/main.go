@@ -40,7 +40,7 @@ func run(ctx context.Context, namespace, name string) error {
 	if err != nil {
 		return err
 	}
-	defer cluster.Close() //nolint:errcheck // It has only read.
+	defer cluster.Close()
 	fmt.Println("control planes:", cluster.ControlPlanes, "workers:", cluster.Workers)
 
 	if err := cluster.Health(ctx); err != nil {

@@ -26,7 +26,7 @@ func extract(t *testing.T, image, program, dir string) string {
 	t.Helper()
 	bundle, err := os.Open(harness.Root("bin/bundle.tar"))
 	require.NoError(t, err)
-	defer bundle.Close() //nolint:errcheck // It is only read.
+	defer bundle.Close()
 	open := func(name string) io.Reader {
 		_, err := bundle.Seek(0, io.SeekStart)
 		require.NoError(t, err)

@@ -70,7 +70,7 @@ func (c *cluster) readable(t *testing.T) bool {
 	require.NoError(t, err)
 	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
-	defer unix.Close(socket) //nolint:errcheck // It is only read.
+	defer unix.Close(socket)
 	index, everyProtocol := bridge.Attrs().Index, binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
 	require.NoError(t, unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20))
 	require.NoError(t, unix.SetsockoptPacketMreq(socket, unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &unix.PacketMreq{Ifindex: int32(index), Type: unix.PACKET_MR_PROMISC}))

@@ -166,7 +166,7 @@ func dialInside(namespace string) func(context.Context, string, string) (net.Con
 		if err != nil {
 			return nil, err
 		}
-		defer file.Close() //nolint:errcheck // It is not written to.
+		defer file.Close()
 		var dialled sync.WaitGroup
 		dialled.Go(func() {
 			// The thread stays locked, and so is never used again.

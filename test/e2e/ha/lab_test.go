@@ -56,7 +56,7 @@ func newLab(t *testing.T, hosts int) *lab {
 func etcdBundle(t *testing.T) string {
 	source, err := os.Open(harness.Root("bin/bundle.tar"))
 	require.NoError(t, err)
-	defer source.Close() //nolint:errcheck // It is only read.
+	defer source.Close()
 	read := func(name string) []byte {
 		_, err := source.Seek(0, io.SeekStart)
 		require.NoError(t, err)

@@ -33,7 +33,6 @@ const settings = `
 machine:
   kubelet:
     extraConfig:
-      syncFrequency: 5s
       imageGCHighThresholdPercent: 100
       evictionHard: {nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%, imagefs.inodesFree: 0%}
 cluster:

@@ -33,7 +33,7 @@ func (n node) listen(ctx context.Context) (listener net.Listener, err error) {
 		if err != nil {
 			return err
 		}
-		defer namespace.Close() //nolint:errcheck // It is only a handle.
+		defer namespace.Close()
 		if err = netns.Set(namespace); err == nil {
 			listener, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		}

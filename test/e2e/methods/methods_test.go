@@ -150,7 +150,7 @@ func (n node) testSupport(t *testing.T) {
 	assert.NotContains(t, report, "with errors")
 	archive, err := zip.OpenReader(path)
 	require.NoError(t, err)
-	defer archive.Close() //nolint:errcheck // It is only read.
+	defer archive.Close()
 
 	all := map[string]string{}
 	for _, file := range archive.File {

@@ -26,7 +26,7 @@ func (n node) testMetrics(t *testing.T) {
 		harness.Eventually(t, func(t *assert.CollectT) {
 			response, err := scraper.Get("http://" + address + "/metrics")
 			require.NoError(t, err)
-			defer response.Body.Close() //nolint:errcheck // It is only read.
+			defer response.Body.Close()
 			text, err := io.ReadAll(response.Body)
 			require.NoError(t, err)
 			for _, line := range lines {

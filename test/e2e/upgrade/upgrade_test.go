@@ -97,7 +97,7 @@ func kubePrismClient(t *testing.T, c *harness.Cluster, pid int) kubernetes.Inter
 			if node, err = netns.GetFromPid(pid); err != nil {
 				return
 			}
-			defer node.Close() //nolint:errcheck // It is only a handle.
+			defer node.Close()
 			if err = netns.Set(node); err == nil {
 				conn, err = net.Dial(network, address)
 			}
