@@ -60,6 +60,11 @@ func (c Component) Stamp(version string) {
 // ComponentDir returns the folder on the host with all of a component's files.
 func ComponentDir(name string) string { return paths.ControlPlane + "/" + name }
 
+// ComponentSelector returns the labels by which the container runtime finds a component's pod.
+func ComponentSelector(name string) map[string]string {
+	return map[string]string{"io.kubernetes.pod.namespace": metav1.NamespaceSystem, "tier": "control-plane", "k8s-app": name}
+}
+
 // componentBuilder collects what differs between the three pods.
 type componentBuilder struct {
 	name, section string

@@ -10,10 +10,10 @@ import (
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// StopPods stops every pod, giving its containers their grace period up to a limit,
-// and with remove deletes them too.
-func (c *Client) StopPods(ctx context.Context, grace time.Duration, remove bool) error {
-	pods, err := c.Pods(ctx, nil)
+// StopPods stops every pod that has the labels, giving its containers their grace
+// period up to a limit, and with remove deletes it too.
+func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace time.Duration, remove bool) error {
+	pods, err := c.Pods(ctx, labels)
 	if err != nil {
 		return err
 	}

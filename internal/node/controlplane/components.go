@@ -105,7 +105,7 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 	if rendered == nil {
 		c.publish(p, nil)
-		p.Unfinished(errors.Join(c.guard.Forget(), os.RemoveAll(render.ComponentDir(c.name))))
+		p.Unfinished(c.remove(p))
 		return nil
 	}
 
@@ -131,6 +131,23 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	c.publish(p, pod)
 	return nil
 }
+
+// remove stops the pod itself, as a kubelet that has just restarted stops none
+// until it reaches an API server, and this may have been the last.
+func (c *component) remove(p *reconcile.Pass) error {
+	// Without a config, a reset has stopped all pods.
+	if last, _ := c.guard.InUse(); len(last) > 0 && resources.Model.Get(p) != nil {
+		stopped, err := p.Go(reconcile.Task{Name: "stop", Work: func(ctx context.Context, _ func()) error {
+			return c.runtime.StopPods(ctx, render.ComponentSelector(c.name), stopGrace, false)
+		}})
+		if err := reconcile.Until(stopped, err, c.name+" to stop"); err != nil {
+			return err
+		}
+	}
+	return errors.Join(c.guard.Forget(), os.RemoveAll(render.ComponentDir(c.name)))
+}
+
+const stopGrace = 10 * time.Second
 
 // startCondition holds a pod back while it could only crash, because the kubelet
 // would then wait ten seconds or more before it tried again. Neither condition

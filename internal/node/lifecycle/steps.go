@@ -82,7 +82,7 @@ func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	ctx, cancel := context.WithTimeout(ctx, podsLimit)
 	defer cancel()
 	for {
-		err := n.Runtime.StopPods(ctx, podGrace, intent.Action == resources.Reset)
+		err := n.Runtime.StopPods(ctx, nil, podGrace, intent.Action == resources.Reset)
 		if err == nil || pause(ctx, 500*time.Millisecond) != nil {
 			return err
 		}

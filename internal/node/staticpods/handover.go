@@ -10,6 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
 )
 
 const (
@@ -31,7 +32,7 @@ type Predecessor struct {
 func FindPredecessor(containers *cri.Client) func(context.Context, string) Predecessor {
 	return func(ctx context.Context, component string) Predecessor {
 		// With no answer there is nothing to wait for.
-		pods, _ := containers.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": "kube-system", "tier": "control-plane", "k8s-app": component})
+		pods, _ := containers.Pods(ctx, render.ComponentSelector(component))
 		return Predecessor{
 			Running: slices.ContainsFunc(pods, func(pod cri.Pod) bool { return pod.State == runtime.PodSandboxState_SANDBOX_READY }),
 			Remains: slices.ContainsFunc(pods, func(pod cri.Pod) bool { return files.Exists(paths.KubeletData + "/pods/" + pod.GetMetadata().GetUid()) }),

@@ -27,8 +27,7 @@ import (
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
-// settings are those of any local cluster, but for the missing CNI, and a kubelet
-// that does not take a minute to try a mirror pod again.
+// settings are those of any local cluster, but for the missing CNI.
 const settings = `
 machine:
   kubelet:
