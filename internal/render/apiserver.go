@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"sigs.k8s.io/yaml"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/paths"
@@ -167,8 +168,21 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		flags["authorization-config"] = b.config("authorization-config.yaml", authorizationFile(configs.Authorization, &b.findings))
 	}
 
-	return b.build(apiServerFlags.merge(flags, extra, &b.findings), corev1.Container{SecurityContext: mayBindLowPorts()},
-		k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+	command := apiServerFlags.merge(flags, extra, &b.findings)
+	return b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+}
+
+// apiServerContainer has probes that only connect, as the kubelet has no
+// credentials for more. When each first passes, the kubelet tries the mirror pod
+// again, which it could not make while this server was down and would otherwise
+// leave for a minute.
+func apiServerContainer(flags []string, port int) corev1.Container {
+	connect := corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Host: probeHost(flags), Port: intstr.FromInt(port)}}
+	return corev1.Container{
+		SecurityContext: mayBindLowPorts(),
+		StartupProbe:    &corev1.Probe{ProbeHandler: connect, PeriodSeconds: 2, FailureThreshold: 150},
+		ReadinessProbe:  &corev1.Probe{ProbeHandler: connect, PeriodSeconds: 2, SuccessThreshold: 4, TimeoutSeconds: 15},
+	}
 }
 
 // apiServerCredentials adds the keys and certificates, and returns their flags.

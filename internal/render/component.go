@@ -273,13 +273,8 @@ func withProbes(flags []string, defaultPort int, live, ready string) corev1.Cont
 	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
 		port = defaultPort
 	}
-	host := "localhost"
-	// With no host, the kubelet probes the node's address.
-	if bind := FlagValue(flags, "bind-address"); !slices.Contains([]string{"127.0.0.1", "0.0.0.0", "::", "::1"}, bind) {
-		host = ""
-	}
 	get := func(path string) corev1.ProbeHandler {
-		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Host: host, Port: intstr.FromInt(port), Path: path}}
+		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Host: probeHost(flags), Port: intstr.FromInt(port), Path: path}}
 	}
 
 	container := corev1.Container{
@@ -290,6 +285,14 @@ func withProbes(flags []string, defaultPort int, live, ready string) corev1.Cont
 		container.ReadinessProbe = &corev1.Probe{ProbeHandler: get(ready), PeriodSeconds: 2, TimeoutSeconds: 15}
 	}
 	return container
+}
+
+// probeHost is empty, which means the node's address, if loopback is not served.
+func probeHost(flags []string) string {
+	if slices.Contains([]string{"127.0.0.1", "0.0.0.0", "::", "::1"}, FlagValue(flags, "bind-address")) {
+		return "localhost"
+	}
+	return ""
 }
 
 // FlagValue returns the last value of a rendered flag, or "".

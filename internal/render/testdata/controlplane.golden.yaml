@@ -345,6 +345,13 @@ spec:
           fieldPath: status.podIP
     image: registry.k8s.io/kube-apiserver:v1.34.3
     name: kube-apiserver
+    readinessProbe:
+      periodSeconds: 2
+      successThreshold: 4
+      tcpSocket:
+        host: localhost
+        port: 6443
+      timeoutSeconds: 15
     resources:
       requests:
         cpu: 200m
@@ -358,6 +365,12 @@ spec:
         - ALL
       seccompProfile:
         type: RuntimeDefault
+    startupProbe:
+      failureThreshold: 150
+      periodSeconds: 2
+      tcpSocket:
+        host: localhost
+        port: 6443
     volumeMounts:
     - mountPath: /var/log/audit/kube
       name: audit

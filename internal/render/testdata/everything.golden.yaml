@@ -447,6 +447,13 @@ spec:
       value: "398458880"
     image: registry.k8s.io/kube-apiserver:v1.30.5
     name: kube-apiserver
+    readinessProbe:
+      periodSeconds: 2
+      successThreshold: 4
+      tcpSocket:
+        host: localhost
+        port: 6443
+      timeoutSeconds: 15
     resources:
       limits:
         memory: 400Mi
@@ -462,6 +469,12 @@ spec:
         - ALL
       seccompProfile:
         type: RuntimeDefault
+    startupProbe:
+      failureThreshold: 150
+      periodSeconds: 2
+      tcpSocket:
+        host: localhost
+        port: 6443
     volumeMounts:
     - mountPath: /var/log/audit/kube
       name: audit
