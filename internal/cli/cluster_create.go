@@ -66,7 +66,7 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options) (err error) {
 	case err == nil:
 		return printWayIn(cmd.OutOrStdout(), cluster, opts.NoConfig, time.Since(started))
 	case cluster != nil:
-		return fmt.Errorf("%w\n\nThe cluster is kept. Look inside with 'thole cluster exec %[2]s --node %[3]s -- bash',\nand remove it with 'thole cluster destroy %[2]s'", //nolint:staticcheck // It ends the output.
+		return fmt.Errorf("%w\n\nThe cluster is kept. Look inside with 'thole cluster exec %[2]s --node %[3]s -- bash',\nand remove it with 'thole cluster destroy %[2]s'",
 			err, opts.Name, cluster.Nodes()[0].Address)
 	}
 	return err

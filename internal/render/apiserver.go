@@ -10,9 +10,9 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"sigs.k8s.io/yaml"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/paths"
