@@ -1,6 +1,7 @@
 package render_test
 
 import (
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/golden"
@@ -246,6 +248,42 @@ func FuzzLoad(f *testing.F) {
 			assert.NoError(t, again.Err(), "what is stored must load again")
 		}
 	})
+}
+
+// A panic in a render would end the agent's call, or a controller's pass.
+func TestDamagedConfigsAreRefusedOrRendered(t *testing.T) {
+	text := testconfig.Text(t, machine.TypeControlPlane, read(t, "testdata/everything.patch.yaml"))
+	var root yaml.Node
+	require.NoError(t, yaml.Unmarshal(text, &root))
+	var values []*yaml.Node
+	var collect func(*yaml.Node)
+	collect = func(node *yaml.Node) {
+		for i, child := range node.Content {
+			if node.Kind != yaml.MappingNode || i%2 == 1 {
+				values = append(values, child)
+				collect(child)
+			}
+		}
+	}
+	collect(root.Content[0])
+
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 150 {
+		value, damage := values[random.IntN(len(values))], []string{"null", "''", "{}", "[]", "-1", "{1: .inf}"}[random.IntN(6)]
+		var replacement yaml.Node
+		require.NoError(t, yaml.Unmarshal([]byte(damage), &replacement))
+		original := *value
+		*value = *replacement.Content[0]
+		damaged, err := yaml.Marshal(&root)
+		require.NoError(t, err)
+		*value = original
+
+		assert.NotPanics(t, func() {
+			if _, plan, _ := render.Load(damaged, testconfig.Host()); plan != nil {
+				preview.Render(plan)
+			}
+		}, "%s on line %d", damage, original.Line)
+	}
 }
 
 func BenchmarkLoad(b *testing.B) {
