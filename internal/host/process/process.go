@@ -55,7 +55,7 @@ type Process struct {
 
 // Start runs a program in a session of its own, with its output in a file.
 func Start(spec Spec, output *os.File) (*Process, error) {
-	cmd := exec.Command(spec.Program, spec.Args...) //nolint:noctx // It must outlive every context of ours.
+	cmd := exec.Command(spec.Program, spec.Args...) // It must outlive every context of ours.
 	cmd.Env = slices.Concat(spec.Env, []string{marker + spec.Name + ":" + spec.Fingerprint()})
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

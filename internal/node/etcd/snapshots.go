@@ -24,16 +24,8 @@ const (
 
 var snapshotRetry = reconcile.Backoff{First: time.Second, Longest: 5 * time.Minute}
 
-// Snapshot saves and verifies a snapshot of the local member. The reason, one
+// snapshot saves and verifies a snapshot of the local member. The reason, one
 // word, becomes part of the file's name.
-func (m *Membership) Snapshot(ctx context.Context, r resources.Reader, reason string) error {
-	self, _, err := m.self(r)
-	if err != nil {
-		return err
-	}
-	return m.snapshot(ctx, self.CA, reason)
-}
-
 func (m *Membership) snapshot(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, reason string) (err error) {
 	defer func() {
 		if err != nil {

@@ -78,7 +78,7 @@ func staticPodsOf(ctx context.Context, access resources.Access) ([]corev1.Pod, e
 		return nil, err
 	}
 	// The kubelet signs its own certificate. Nothing secret is sent to it.
-	security = &tls.Config{Certificates: security.Certificates, InsecureSkipVerify: true} //nolint:gosec // As above.
+	security = &tls.Config{Certificates: security.Certificates, InsecureSkipVerify: true}
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}}
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, kubeletPods, nil)

@@ -113,7 +113,7 @@ func (n Node) call(ctx context.Context, authenticated bool, f func(context.Conte
 	defer cancel()
 
 	// A node in maintenance mode has a throwaway certificate, and is on our own bridge.
-	credentials := client.WithTLSConfig(&tls.Config{InsecureSkipVerify: true}) //nolint:gosec // See above.
+	credentials := client.WithTLSConfig(&tls.Config{InsecureSkipVerify: true})
 	if authenticated {
 		talosconfig, err := clientconfig.FromBytes(n.Talosconfig)
 		if err != nil {
