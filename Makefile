@@ -13,6 +13,11 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 export PATH := $(PATH):/usr/local/go/bin:/usr/sbin:/sbin
 # For every step but the race detector, so that they share one build cache.
 export CGO_ENABLED := 0
+# No path of this checkout gets into a program, so checkouts share that cache too.
+export GOFLAGS := $(GOFLAGS) -trimpath
+# The linter keeps findings with their file's path, and looks there for waivers. A cache
+# shared with a checkout that is gone brings the waived findings back.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
 RUNTIME := $(addprefix bin/libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
 PROGRAM_INPUTS := tools/go.mod tools/go.sum tools/build-program.sh
