@@ -11,6 +11,9 @@ present() {
 	iproute2) has ip ;;
 	busybox-static) has busybox && ! ldd "$(command -v busybox)" 2>/dev/null | grep -q '=>' ;;
 	libc6-dev) [ -e /usr/include/stdlib.h ] ;;
+	qemu-system-x86) has qemu-system-x86_64 ;;
+	e2fsprogs) has mkfs.ext4 ;;
+	dpkg) has dpkg-deb ;;
 	*) has "$1" ;;
 	esac
 }
