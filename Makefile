@@ -7,7 +7,11 @@ TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELE
 # The upgrade test starts from this one.
 PREVIOUS_KUBERNETES := 1.33.4
 GOLANGCI_LINT_VERSION := 2.12.2
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+# Sources that were unpacked inside another repository must not take its version.
+ifeq ($(origin VERSION),undefined)
+VERSION := $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null)
+endif
+PREFIX ?= /usr/local
 
 # sudo drops Go's folder from PATH, and other users lack the sbin ones.
 export PATH := $(PATH):/usr/local/go/bin:/usr/sbin:/sbin
@@ -19,25 +23,61 @@ export GOFLAGS := $(GOFLAGS) -trimpath
 # shared with a checkout that is gone brings the waived findings back.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
-RUNTIME := $(addprefix bin/libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
+RUNTIME := $(addprefix libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
+BUILD_THOLE = go build -ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
 PROGRAM_INPUTS := tools/go.mod tools/go.sum tools/build-program.sh
 BUNDLE_INPUTS := $(RELEASE) tools/build-bundle.sh $(filter-out %_test.go,$(wildcard internal/bundle/*.go))
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+NODE_PLATFORMS := linux_amd64 linux_arm64
+CLIENT_PLATFORMS := darwin_amd64 darwin_arm64 windows_amd64
+NATIVE := linux_$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+# Where a platform's programs are built, and Go's settings for a path below .cache/cross.
+built = $(if $(filter $(NATIVE),$1),bin,.cache/cross/$1)
+target = $(join GOOS= GOARCH=,$(subst _, ,$(word 3,$(subst /, ,$1))))
 
 # With micromamba the bundle is assembled from these; without it, it is pulled.
 ifneq ($(shell command -v micromamba),)
 BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
 endif
 
-.PHONY: build bundle setup up down test test-long bench lint cross unit e2e FORCE
+.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit e2e FORCE
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
-build: bin/thole $(RUNTIME)
+build: bin/thole $(addprefix bin/,$(RUNTIME))
 
 bundle: bin/talosctl bin/kubectl bin/bundle.tar
+
+install: build .cache/programs/licenses
+	tools/stage.sh bin '$(DESTDIR)$(PREFIX)'
+
+# Go's cache makes a second run cheap, so nothing of an earlier release is kept.
+dist:
+	@tools/install-packages.sh dpkg zip
+	rm -rf dist
+	@$(MAKE) $(addprefix dist-,$(NODE_PLATFORMS) $(CLIENT_PLATFORMS))
+	cd dist && sha256sum thole_* >SHA256SUMS
+
+dist-linux_%: bin/thole .cache/programs/licenses
+	@$(MAKE) $(addprefix $(call built,linux_$*)/,thole $(RUNTIME))
+	@tools/package.sh tar.gz '$(VERSION)' linux_$* $(call built,linux_$*)
+	@tools/package.sh deb '$(VERSION)' linux_$* $(call built,linux_$*)
+
+dist-darwin_%: bin/thole .cache/programs/licenses .cache/cross/darwin_%/thole
+	@tools/package.sh tar.gz '$(VERSION)' darwin_$* .cache/cross/darwin_$*
+
+dist-windows_%: bin/thole .cache/programs/licenses .cache/cross/windows_%/thole.exe
+	@tools/package.sh zip '$(VERSION)' windows_$* .cache/cross/windows_$*
+
+deb: build .cache/programs/licenses
+	@tools/install-packages.sh dpkg
+	deb=$$(tools/package.sh deb '$(VERSION)' $(NATIVE) bin) && ln -f "$$deb" bin/thole.deb
+
+vm-image: .cache/vm/image .cache/vm/guest
+	@tools/install-packages.sh qemu-system-x86 e2fsprogs
 
 setup:
 	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
@@ -53,13 +93,16 @@ test: setup build bundle lint unit e2e
 test-long: setup build bundle bin/bundle-$(PREVIOUS_KUBERNETES).tar
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h ./test/e2e/upgrade ./test/e2e/faults
 
+test-vm: setup deb bundle vm-image
+	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
+
 bench: setup build bundle
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
 
 lint: $(GOLANGCI_LINT) cross
-	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long ./...
+	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long,vm ./...
 	cd tools && ../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
-	go vet -tags e2e,long ./...
+	go vet -tags e2e,long,vm ./...
 
 cross:
 	GOOS=darwin GOARCH=arm64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
@@ -75,7 +118,23 @@ e2e: setup build bundle
 
 # Go knows best whether this is up to date.
 bin/thole: FORCE
-	go build -ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
+	$(BUILD_THOLE)
+
+.PRECIOUS: .cache/cross/%/thole .cache/cross/%/thole.exe
+.cache/cross/%/thole: FORCE
+	$(call target,$@) $(BUILD_THOLE)
+
+.cache/cross/%/thole.exe: FORCE
+	$(call target,$@) $(BUILD_THOLE)
+
+$(foreach platform,$(NODE_PLATFORMS),$(addprefix .cache/cross/$(platform)/,$(RUNTIME))): $(PROGRAM_INPUTS)
+	@$(call target,$@) tools/build-program.sh $@
+
+.cache/vm/image: tools/build-vm-image.sh packaging/debian/control
+	@tools/build-vm-image.sh $@
+
+.cache/vm/guest: FORCE
+	go build -tags vm -o $@ ./test/vm/guest
 
 bin/libexec/thole/%: $(PROGRAM_INPUTS)
 	@tools/build-program.sh $@
