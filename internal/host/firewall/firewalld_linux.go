@@ -1,0 +1,112 @@
+package firewall
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tholepin/thole/internal/host/command"
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+const (
+	firewalldTool  = "firewall-cmd"
+	firewalldTable = "firewalld"
+	trustedZone    = "trusted"
+)
+
+func firewalldRuns() bool {
+	if !files.Exists("/run/firewalld") {
+		return false
+	}
+	_, err := command.Run(firewalldTool, "--state")
+	return err == nil
+}
+
+func firewalldRules(openings []Opening) ([]Rule, error) {
+	if !firewalldRuns() {
+		return nil, nil
+	}
+	fallback, err := command.Run(firewalldTool, "--get-default-zone")
+	if err != nil {
+		return nil, err
+	}
+	var zones []string
+	for _, link := range uplinks() {
+		// It fails for a link that is in no zone.
+		zone, err := command.Run(firewalldTool, "--get-zone-of-interface="+link.Name)
+		if err != nil {
+			zone = fallback
+		}
+		zones = append(zones, zone)
+	}
+	if len(zones) == 0 {
+		zones = []string{fallback}
+	}
+	slices.Sort(zones)
+	return zoneRules(openings, slices.Compact(zones)), nil
+}
+
+// zoneRules needs no rule for forwarding: a trusted source is forwarded, and so
+// is whatever a Service has redirected.
+func zoneRules(openings []Opening, zones []string) []Rule {
+	zones = slices.DeleteFunc(zones, func(zone string) bool { return zone == trustedZone })
+	var rules []Rule
+	for _, o := range openings {
+		places := zones
+		if o.Port == 0 {
+			places = when(!o.Forward, trustedZone)
+		}
+		for _, zone := range places {
+			// A reload, which would drop the owner's passing changes, is then not needed.
+			rules = append(rules, Rule{Tool: firewalldTool, Place: zone, Opening: o}, Rule{Tool: firewalldTool, Place: zone, Opening: o, Permanent: true})
+		}
+	}
+	return rules
+}
+
+type firewalld struct{}
+
+func (firewalld) setting(o Opening) string {
+	switch {
+	case o.Link != "":
+		return "interface=" + o.Link
+	case o.Port == 0:
+		return "source=" + o.From.String()
+	case !o.From.IsValid():
+		return "port=" + o.port()
+	}
+	family := "ipv6"
+	if o.From.Addr().Is4() {
+		family = "ipv4"
+	}
+	return fmt.Sprintf(`rich-rule=rule family="%s" source address="%s" port port="%d" protocol="%s" accept`, family, o.From, o.Port, o.Protocol)
+}
+
+func (f firewalld) args(verb string, r Rule) []string {
+	return append(when(r.Permanent, "--permanent"), "--zone="+r.Place, "--"+verb+"-"+f.setting(r.Opening))
+}
+
+func (f firewalld) adding(r Rule) []string { return f.args("add", r) }
+
+func (f firewalld) holds(r Rule) (bool, error) {
+	answer, err := command.Run(firewalldTool, f.args("query", r)...)
+	if answer == "no" {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (f firewalld) remove(r Rule) error {
+	open, err := f.holds(r)
+	switch {
+	case open:
+		_, err = command.Run(firewalldTool, f.args("remove", r)...)
+	case err == nil || firewalldRuns():
+	case r.Permanent:
+		r.Permanent = false
+		_, err = command.Run("firewall-offline-cmd", f.args("remove", r)...)
+	default:
+		err = nil
+	}
+	return err
+}

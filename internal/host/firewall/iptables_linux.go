@@ -1,0 +1,150 @@
+package firewall
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tholepin/thole/internal/host/command"
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+const (
+	inputChain   = "INPUT"
+	forwardChain = "FORWARD"
+	// dockerChain is the one that Docker leaves to others.
+	dockerChain = "DOCKER-USER"
+)
+
+// Backends returns an iptables program for each family and back end that may hold rules.
+func Backends() []string {
+	var tools []string
+	for _, family := range []string{"ip", "ip6"} {
+		if family == "ip6" && !files.Exists("/proc/net/if_inet6") {
+			continue
+		}
+		wanted := []string{family + "tables-nft"}
+		// Merely listing a legacy table would create it.
+		if tables, _ := os.ReadFile("/proc/net/" + family + "_tables_names"); len(tables) > 0 {
+			wanted = append(wanted, family+"tables-legacy")
+		}
+		for _, tool := range wanted {
+			if command.Exists(tool) {
+				tools = append(tools, tool)
+			} else if command.Exists(family + "tables") {
+				tools = append(tools, family+"tables")
+			}
+		}
+	}
+	return slices.Compact(tools)
+}
+
+func iptablesRules(openings []Opening) ([]Rule, error) {
+	var (
+		rules []Rule
+		errs  []error
+	)
+	for _, tool := range Backends() {
+		listing, err := command.Run(tool, "-w", "-S")
+		// A table that iptables cannot show was written with nft.
+		if err != nil && !strings.Contains(err.Error(), "incompatible") {
+			errs = append(errs, err)
+		}
+		rules = append(rules, chainRules(tool, listing, openings)...)
+	}
+	return rules, errors.Join(errs...)
+}
+
+func chainRules(tool, listing string, openings []Opening) []Rule {
+	lines := strings.Split(listing, "\n")
+	drops := func(chain string) bool {
+		return slices.ContainsFunc(lines, func(line string) bool {
+			return line == "-P "+chain+" DROP" || line == "-A "+chain+" -j DROP" || strings.HasPrefix(line, "-A "+chain+" -j REJECT")
+		})
+	}
+	// With this back end, firewalld's rejection ends both chains.
+	zoned := slices.Contains(lines, "-N INPUT_ZONES")
+	var rules []Rule
+	for _, o := range openings {
+		switch {
+		case !o.inFamily(!strings.HasPrefix(tool, "ip6")):
+		case !o.Forward && drops(inputChain) && !zoned:
+			rules = append(rules, Rule{Tool: tool, Place: inputChain, Opening: o})
+		case o.Forward && drops(forwardChain) && slices.Contains(lines, "-N "+dockerChain):
+			rules = append(rules, Rule{Tool: tool, Place: dockerChain, Opening: o})
+		case o.Forward && drops(forwardChain) && !zoned:
+			rules = append(rules, Rule{Tool: tool, Place: forwardChain, Opening: o})
+		}
+	}
+	return rules
+}
+
+// accepts reports whether a chain has a rule for the opening.
+func accepts(listing, chain string, wanted Opening) bool {
+	for line := range strings.Lines(listing) {
+		match, isAccept := strings.CutSuffix(strings.TrimSpace(line), " -j ACCEPT")
+		if match, inChain := strings.CutPrefix(match+" ", "-A "+chain+" "); isAccept && inChain {
+			if o, understood := parseMatch(strings.Fields(match), wanted); understood && o.meets(wanted) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func parseMatch(words []string, wanted Opening) (o Opening, understood bool) {
+	o.Forward, understood = wanted.Forward, len(words)%2 == 0
+	for i := 0; understood && i < len(words); i += 2 {
+		switch value := words[i+1]; words[i] {
+		case "-m", "--comment":
+		case "-i":
+			o.Link = value
+		case "-p":
+			o.Protocol = value
+		case "-s":
+			o.From, understood = parseSubnet(value)
+		case "-d":
+			o.To, understood = parseSubnet(value)
+		case "--dport", "--dports":
+			o.Port, understood = wanted.Port, listsPort(value, wanted.Port)
+		case "--state", "--ctstate":
+			understood = strings.Contains(value, "NEW")
+		default:
+			understood = false
+		}
+	}
+	return o, understood
+}
+
+type iptables struct{}
+
+func (iptables) args(verb string, r Rule) []string {
+	o := r.Opening
+	return slices.Concat(
+		[]string{"-w", verb, r.Place},
+		when(o.Link != "", "-i", o.Link),
+		when(o.From.IsValid(), "-s", o.From.String()),
+		when(o.To.IsValid(), "-d", o.To.String()),
+		when(o.Port != 0, "-p", o.Protocol, "--dport", strconv.Itoa(int(o.Port))),
+		[]string{"-m", "comment", "--comment", comment, "-j", "ACCEPT"},
+	)
+}
+
+func (t iptables) adding(r Rule) []string { return t.args("-I", r) }
+
+func (iptables) holds(r Rule) (bool, error) {
+	listing, err := command.Run(r.Tool, "-w", "-S")
+	return accepts(listing, r.Place, r.Opening), err
+}
+
+func (t iptables) remove(r Rule) error {
+	// These rules end with the boot, and their chain may too.
+	if _, err := command.Run(r.Tool, t.args("-C", r)...); err != nil {
+		_, err = t.holds(r)
+		return err
+	}
+	_, err := command.Run(r.Tool, t.args("-D", r)...)
+	return err
+}
