@@ -12,6 +12,7 @@ import (
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/balancer"
+	"github.com/tholepin/thole/internal/node/checkup"
 	"github.com/tholepin/thole/internal/node/controlplane"
 	"github.com/tholepin/thole/internal/node/credentials"
 	"github.com/tholepin/thole/internal/node/endpoints"
@@ -103,6 +104,7 @@ func (n *node) controllers() []reconcile.Controller {
 		n.availabilityControllers(),
 		[]reconcile.Controller{
 			staticpods.Statuses(),
+			checkup.Controller(n.options.SharedKernel),
 			status.Controller(),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),

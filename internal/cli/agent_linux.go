@@ -13,7 +13,7 @@ import (
 	"github.com/tholepin/thole/internal/agent"
 )
 
-func nodeCommands() []*cobra.Command { return []*cobra.Command{newAgentCommand()} }
+func nodeCommands() []*cobra.Command { return []*cobra.Command{newAgentCommand(), newDoctorCommand()} }
 
 func newAgentCommand() *cobra.Command {
 	var (

@@ -1,0 +1,194 @@
+//go:build linux
+
+package doctor
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/siderolabs/crypto/x509"
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/testconfig"
+)
+
+func soundHost() facts {
+	host := facts{
+		root: true, now: time.Now(),
+		kernel:   kernel{release: "6.1.0-18-amd64", modules: map[string]availability{tun.module: loadable}},
+		cgroups:  cgroups{controllers: []string{"cpuset", "cpu", "io", "memory", "pids"}},
+		disks:    []disk{{folders: []string{paths.Data, paths.KubeletData}, free: 50 * gib, total: 100 * gib}},
+		programs: programs{containerd: "/usr/bin/containerd", containerdSays: "containerd github.com/containerd/containerd/v2 v2.3.7 abc"},
+	}
+	for _, f := range features {
+		host.kernel.modules[f.module] = loadable
+	}
+	connect(&host, "eth0", "198.51.100.10/24")
+	connect(&host, "docker0", "172.17.0.1/16")
+	return host
+}
+
+func connect(host *facts, link, address string) {
+	prefix := netip.MustParsePrefix(address)
+	host.network.links = append(host.network.links, links.Link{Name: link, Addresses: []netip.Prefix{prefix}})
+	host.network.routes = append(host.network.routes, route{to: prefix.Masked(), link: link, direct: true})
+}
+
+func routeTo(host *facts, subnet, link string) {
+	host.network.routes = append(host.network.routes, route{to: netip.MustParsePrefix(subnet), link: link})
+}
+
+func listen(host *facts, protocol string, number uint16, name string) {
+	host.listeners = append(host.listeners, listener{socket{protocol, number}, process{42, name}})
+}
+
+func TestJudge(t *testing.T) {
+	subject := func(typ machine.Type, patches ...string) Subject {
+		return Subject{Model: testconfig.Node(t, typ, patches...).Model}
+	}
+	var (
+		undecided Subject
+		plane     = subject(machine.TypeControlPlane)
+		worker    = subject(machine.TypeWorker)
+		meshed    = subject(machine.TypeWorker, "machine: {network: {kubespan: {enabled: true}}}")
+		ownCNI    = subject(machine.TypeWorker, "cluster: {network: {cni: {name: none}}}")
+		moved     = subject(machine.TypeControlPlane, "cluster: {controlPlane: {localAPIServerPort: 7443}}")
+	)
+	signedBy := func(authority *x509.PEMEncodedCertificateAndKey) func(*facts) {
+		ca, err := pki.ParseCA(authority)
+		require.NoError(t, err)
+		issued, err := ca.Issue(pki.Request{CommonName: "system:node:a", Client: true, Lifetime: time.Hour}, time.Now())
+		require.NoError(t, err)
+		return func(f *facts) { f.neighbours.kubeletCertificate = issued }
+	}
+	runningNode := func(f *facts) {
+		for _, p := range undecided.ports() {
+			listen(f, p.protocol, p.number, p.holder)
+		}
+		connect(f, "thole-pods", "10.244.1.1/24")
+		routeTo(f, "10.244.2.0/24", "eth0")
+		routeTo(f, "10.244.3.0/26", "")
+		signedBy(testconfig.Secrets(t).Certs.Etcd)(f)
+		f.configured, f.neighbours.etcdData = true, true
+	}
+
+	for name, test := range map[string]struct {
+		subject Subject
+		change  func(*facts)
+		want    string
+	}{
+		"a sound host":                  {plane, func(*facts) {}, ""},
+		"a sound host, with no config":  {undecided, func(*facts) {}, ""},
+		"a node's own things":           {plane, runningNode, ""},
+		"a stranger on a node's port":   {plane, func(f *facts) { runningNode(f); listen(f, "tcp", 6443, "haproxy") }, "error port-6443-tcp"},
+		"a node, without root":          {undecided, func(f *facts) { f.root, f.configured = false, true; listen(f, "tcp", 10250, "") }, "note not-root"},
+		"an agent that awaits a config": {plane, func(f *facts) { listen(f, "tcp", 50000, agentName) }, ""},
+		"an old kernel":                 {worker, func(f *facts) { f.kernel.release = "4.18.0-553.el8_10.x86_64" }, "error kernel-version"},
+		"no VXLAN":                      {worker, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "error kernel-vxlan"},
+		"no VXLAN, and another CNI":     {ownCNI, func(f *facts) { f.kernel.modules["vxlan"] = missing }, ""},
+		"no VXLAN, and no config":       {undecided, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "warning kernel-vxlan"},
+		"a mesh in userspace":           {meshed, func(f *facts) { f.kernel.modules["wireguard"] = missing }, ""},
+		"no way to a mesh":              {meshed, func(f *facts) { f.kernel.modules["wireguard"], f.kernel.modules["tun"] = missing, missing }, "error kernel-wireguard"},
+		"a kernel that says nothing":    {meshed, func(f *facts) { f.kernel.modules, f.gaps = nil, []string{"kernel features"} }, "note not-examined"},
+		"no modprobe":                   {worker, func(f *facts) { f.programs.missing = []string{"modprobe"} }, "error program-modprobe"},
+		"no memory controller, on v1": {worker, func(f *facts) {
+			f.cgroups = cgroups{true, v1Controllers("3:cpu,cpuacct:/\n2:cpuset:/\n1:pids:/a:b\n0::/\n")}
+		}, "error cgroup-memory, warning cgroup-v1"},
+		"swap":                         {worker, func(f *facts) { f.swap = gib }, "warning swap"},
+		"a drifting clock":             {worker, func(f *facts) { f.clockAdrift = true }, "warning clock"},
+		"a clock before the CA":        {worker, func(f *facts) { f.now = time.Unix(0, 0) }, "error clock"},
+		"a full disk":                  {worker, func(f *facts) { f.disks[0].free = gib / 2 }, "error disk-thole-space"},
+		"a disk that causes evictions": {worker, func(f *facts) { f.disks[0].free = 12 * gib }, "warning disk-thole-space"},
+		"noexec":                       {worker, func(f *facts) { f.disks[0].noExec = true }, "error disk-thole-kind"},
+		"overlayfs":                    {worker, func(f *facts) { f.disks[0].kind = "overlayfs" }, "error disk-thole-kind"},
+		"missing programs":             {worker, func(f *facts) { f.programs.missing = []string{"iptables", "mount", "bridge"} }, "error program-mount, error program-bridge, warning program-iptables"},
+		"no plugins, and another CNI":  {ownCNI, func(f *facts) { f.programs.missing = []string{"bridge"} }, ""},
+		"Debian 12's containerd": {worker, func(f *facts) {
+			f.programs.containerdSays = "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1"
+		}, "error program-containerd"},
+		"musl": {worker, func(f *facts) { f.programs.missingLoader = glibcLoaders["amd64"] }, "error glibc"},
+		"k3s":  {worker, func(f *facts) { f.neighbours.processes = []process{{7, "k3s-agent"}} }, "error other-kubernetes"},
+		"etcd beside a worker": {worker, func(f *facts) {
+			f.neighbours = neighbours{processes: []process{{7, "etcd"}}, etcdData: true}
+			listen(f, "tcp", 2379, "etcd")
+		}, ""},
+		"etcd beside a control plane": {plane, func(f *facts) {
+			f.neighbours = neighbours{processes: []process{{7, "etcd"}}, etcdData: true}
+			listen(f, "tcp", 2379, "etcd")
+		}, "error other-etcd-data, error port-2379-tcp, warning other-etcd"},
+		"kubeadm's pods":                 {undecided, func(f *facts) { f.neighbours.staticPods = []string{"etcd.yaml"} }, "warning other-static-pods"},
+		"another cluster's kubelet":      {worker, signedBy(testconfig.Secrets(t).Certs.Etcd), "error other-kubelet-data"},
+		"this cluster's kubelet":         {worker, signedBy(testconfig.Secrets(t).Certs.K8s), ""},
+		"a port that the config avoids":  {moved, func(f *facts) { listen(f, "tcp", 6443, "haproxy"); listen(f, "udp", 7443, "a") }, ""},
+		"a port that the config chooses": {moved, func(f *facts) { listen(f, "tcp", 7443, "haproxy") }, "error port-7443-tcp"},
+		"another WireGuard":              {meshed, func(f *facts) { listen(f, "udp", 51820, "") }, "error port-51820-udp"},
+		"a LAN among the Services":       {worker, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "error subnet-serviceSubnets-ipv4"},
+		"the same, with no config":       {undecided, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "warning subnet-serviceSubnets-ipv4"},
+		"an old cluster's bridge":        {worker, func(f *facts) { connect(f, "cni0", "10.244.0.1/24") }, "error subnet-podSubnets-ipv4"},
+		"pods on the LAN, by their CNI":  {ownCNI, func(f *facts) { connect(f, "eth1", "10.244.0.5/24") }, "warning subnet-podSubnets-ipv4"},
+		"a VPN over both, on a node":     {plane, func(f *facts) { runningNode(f); routeTo(f, "10.0.0.0/8", "tun0") }, "warning subnet-podSubnets-ipv4, warning subnet-serviceSubnets-ipv4"},
+		"the machine around a local node": {
+			Subject{Model: plane.Model, SharedKernel: true}, func(f *facts) { f.swap, f.clockAdrift, f.cgroups.v1, f.disks[0].free = gib, true, true, 0 }, "",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			host := soundHost()
+			test.change(&host)
+			var got []string
+			for _, finding := range test.subject.judge(host) {
+				got = append(got, string(finding.Severity)+" "+finding.ID)
+				assert.NotEmpty(t, finding.Remedy, finding.ID)
+			}
+			assert.Equal(t, test.want, strings.Join(got, ", "))
+		})
+	}
+}
+
+func TestReadKernel(t *testing.T) {
+	root := fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1.0\n")}, "sys/module/overlay/refcnt": {}}
+	k, err := readKernel(root)
+	require.ErrorContains(t, err, "there is no /lib/modules/6.1.0")
+	assert.Equal(t, map[string]availability{"overlay": present}, k.modules)
+
+	root["boot/config-6.1.0"] = &fstest.MapFile{Data: []byte("#\nCONFIG_VETH=y\nCONFIG_VXLAN=m\nCONFIG_TUN=m\n")}
+	root["lib/modules/6.1.0/modules.builtin"] = &fstest.MapFile{Data: []byte("kernel/net/netfilter/nf_nat.ko\n")}
+	root["lib/modules/6.1.0/modules.dep"] = &fstest.MapFile{Data: []byte("kernel/drivers/net/vxlan/vxlan.ko.zst: kernel/net/ipv4/udp_tunnel.ko.zst\n")}
+	k, err = readKernel(root)
+	require.NoError(t, err)
+	assert.Subset(t, k.modules, map[string]availability{"veth": present, "nf_nat": present, "vxlan": loadable, "tun": missing, "wireguard": missing})
+}
+
+func TestFindListeners(t *testing.T) {
+	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer tcp.Close()
+	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer udp.Close()
+	held := []port{{socket: socket{"tcp", tcp.Addr().(*net.TCPAddr).AddrPort().Port()}}, {socket: socket{"udp", udp.LocalAddr().(*net.UDPAddr).AddrPort().Port()}}}
+
+	found, err := findListeners(held)
+	require.NoError(t, err)
+	for _, p := range held {
+		assert.Contains(t, found, listener{p.socket, process{os.Getpid(), "doctor.test"}})
+	}
+}
+
+func TestFoldersThatAreYetToBeMadeShareTheirParentsDisk(t *testing.T) {
+	dir := t.TempDir()
+	disks, err := readDisks([]string{dir + "/a/b", dir, "/proc"})
+	require.NoError(t, err)
+	require.Len(t, disks, 2)
+	assert.Equal(t, []string{dir + "/a/b", dir}, disks[0].folders)
+	assert.NotZero(t, disks[0].total)
+}

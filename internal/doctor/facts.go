@@ -1,0 +1,73 @@
+//go:build linux
+
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/paths"
+)
+
+// StoredConfig is the machine config of a host that is a node. Only root can read it.
+const StoredConfig = paths.State + "/config.yaml"
+
+// facts are what was seen of the host. Each topic's file has the type, the code
+// that gathers it and the code that judges it.
+type facts struct {
+	root bool
+	// installed is true if an agent has run here, and configured if it has a config.
+	installed, configured bool
+	now                   time.Time
+
+	kernel      kernel
+	cgroups     cgroups
+	swap        uint64
+	clockAdrift bool
+	disks       []disk
+	programs    programs
+	neighbours  neighbours
+	listeners   []listener
+	network     network
+
+	// gaps say what could not be read.
+	gaps []string
+}
+
+func gather(ctx context.Context, subject Subject) facts {
+	host := facts{root: os.Geteuid() == 0, installed: files.Exists(paths.State), now: time.Now()}
+	// Others than root cannot see into the state.
+	host.configured = files.Exists(StoredConfig) || host.installed && !host.root
+	note := func(what string, err error) {
+		if err != nil {
+			host.gaps = append(host.gaps, fmt.Sprintf("%s: %v", what, err))
+		}
+	}
+
+	var err error
+	host.programs = findPrograms(ctx, !subject.SharedKernel)
+	host.neighbours, err = findNeighbours()
+	note("processes", err)
+	host.listeners, err = findListeners(subject.ports())
+	note("ports", err)
+	host.network, err = readNetwork()
+	note("routes", err)
+	if subject.SharedKernel {
+		return host
+	}
+
+	host.kernel, err = readKernel(os.DirFS("/"))
+	note("kernel features", err)
+	host.cgroups, err = readCgroups()
+	note("cgroups", err)
+	host.swap, err = readSwap()
+	note("swap", err)
+	host.clockAdrift, err = readClock()
+	note("the clock", err)
+	host.disks, err = readDisks(subject.folders())
+	note("disks", err)
+	return host
+}

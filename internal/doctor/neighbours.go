@@ -1,0 +1,110 @@
+//go:build linux
+
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/render"
+)
+
+const removeKubernetes = "take this host out of that cluster first, as with 'kubeadm reset' or its own uninstaller, and disable its service"
+
+// otherKubernetes are the processes that are, or hold, a kubelet.
+var otherKubernetes = []string{"kubelet", "k3s-server", "k3s-agent", "k0s", "rke2", "kubelite"}
+
+type process struct {
+	pid  int
+	name string
+}
+
+func (p process) String() string { return fmt.Sprintf("%s (process %d)", p.name, p.pid) }
+
+// neighbours are the signs of another Kubernetes or etcd.
+type neighbours struct {
+	processes []process
+	// kubeletCertificate is whichever a kubelet has left.
+	kubeletCertificate []byte
+	staticPods         []string
+	etcdData           bool
+}
+
+func findNeighbours() (neighbours, error) {
+	var found neighbours
+	found.kubeletCertificate, _ = os.ReadFile(paths.KubeletClientCert) // Only root can.
+	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
+		if path := paths.KubeletManifests + "/" + name + ".yaml"; files.Exists(path) {
+			found.staticPods = append(found.staticPods, path)
+		}
+	}
+	var data unix.Stat_t
+	found.etcdData = unix.Stat(paths.EtcdData+"/member", &data) == nil && data.Uid != render.EtcdUID
+
+	all, err := procfs.AllProcs()
+	// Processes come and go meanwhile, so their errors mean nothing.
+	for _, candidate := range all {
+		name, _ := candidate.Comm()
+		if name != "etcd" && !slices.Contains(otherKubernetes, name) {
+			continue
+		}
+		args, _ := candidate.CmdLine()
+		status, _ := candidate.NewStatus()
+		// One with a second PID is in a container or a local cluster, and not in the way.
+		if len(args) > 0 && !strings.HasPrefix(args[0], paths.Programs+"/") && len(status.NSpids) <= 1 {
+			found.processes = append(found.processes, process{candidate.PID, name})
+		}
+	}
+	return found, err
+}
+
+func (s Subject) judgeNeighbours(host facts) Findings {
+	var found Findings
+	others := host.neighbours
+	etcdSeverity, runsEtcd := s.weigh(controlPlane)
+
+	if i := slices.IndexFunc(others.processes, func(p process) bool { return p.name != "etcd" }); i >= 0 {
+		found = append(found, Finding{ID: "other-kubernetes", Severity: Error, Message: "another Kubernetes runs here: " + others.processes[i].String(), Remedy: removeKubernetes})
+	}
+	if i := slices.IndexFunc(others.processes, func(p process) bool { return p.name == "etcd" }); i >= 0 && runsEtcd {
+		found = append(found, Finding{
+			ID: "other-etcd", Severity: Warning, Message: "another etcd runs here: " + others.processes[i].String(),
+			Remedy: "stop it, or keep it off ports 2379 and 2380 and out of " + paths.EtcdData,
+		})
+	}
+	if others.etcdData && runsEtcd && !host.configured {
+		found = append(found, Finding{
+			ID: "other-etcd-data", Severity: etcdSeverity, Message: paths.EtcdData + " has the data of another etcd, and a control plane needs that folder",
+			Remedy: "stop that etcd, and move the folder away",
+		})
+	}
+	if len(others.staticPods) > 0 && (s.Model == nil || !s.Model.Kubelet.NoManifestsFolder) {
+		found = append(found, Finding{
+			ID: "other-static-pods", Severity: Warning, Message: "the kubelet would start another cluster's control plane from " + strings.Join(others.staticPods, ", "),
+			Remedy: "move those files away",
+		})
+	}
+	if severity, foreign := s.weighKubelet(others.kubeletCertificate); foreign && !host.configured {
+		found = append(found, Finding{ID: "other-kubelet-data", Severity: severity, Message: paths.KubeletPKI + " has the credentials of another cluster's kubelet", Remedy: removeKubernetes})
+	}
+	return found
+}
+
+// weighKubelet returns false for a certificate with which the node can go on.
+func (s Subject) weighKubelet(text []byte) (Severity, bool) {
+	certificate, err := pki.ParseCertificate(text)
+	if err != nil || s.Model == nil {
+		return Warning, err == nil
+	}
+	_, err = pki.Verify(text, pki.Bundle(s.Model.Cluster.AcceptedCAs), certificate.NotAfter.Add(-time.Second))
+	return Error, err != nil
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/config"
+)
+
+const agentName = "thole"
+
+type socket struct {
+	protocol string
+	number   uint16
+}
+
+// A port is one that a part of the node listens on.
+type port struct {
+	socket
+	use
+	purpose string
+	// holder is the name of the node's process that has it, cut short as the kernel does.
+	holder string
+	// field moves it, if one does.
+	field string
+}
+
+func (s Subject) ports() []port {
+	apiServer, prism := uint16(constants.DefaultControlPlanePort), uint16(constants.DefaultKubePrismPort)
+	if s.Model != nil {
+		apiServer, prism = s.Model.Cluster.LocalAPIServerPort, s.Model.KubePrismPort
+	}
+	kubePrism := use{"KubePrism", func(m *config.Model) bool { return m.KubePrismPort != 0 }}
+	// A worker's config does not say whether the cluster has one.
+	kubeProxy := use{"kube-proxy", func(m *config.Model) bool { return m.ControlPlane != nil && !m.ControlPlane.Proxy.Disabled }}
+	tcp := func(number uint16) socket { return socket{"tcp", number} }
+
+	return []port{
+		{tcp(constants.ApidPort), anyNode, "the Talos API", agentName, ""},
+		{tcp(constants.KubeletPort), anyNode, "the kubelet", "kubelet", ""},
+		{tcp(10248), anyNode, "the kubelet's health check", "kubelet", ""},
+		{tcp(prism), kubePrism, "KubePrism", agentName, "machine.features.kubePrism.port"},
+		{tcp(10249), kubeProxy, "kube-proxy's metrics", "kube-proxy", ""},
+		{tcp(10256), kubeProxy, "kube-proxy's health check", "kube-proxy", ""},
+		{tcp(constants.TrustdPort), controlPlane, "a control plane's trustd", agentName, ""},
+		{tcp(apiServer), controlPlane, "a control plane's API server", "kube-apiserver", "cluster.controlPlane.localAPIServerPort"},
+		{tcp(constants.EtcdClientPort), controlPlane, "a control plane's etcd", "etcd", ""},
+		{tcp(constants.EtcdPeerPort), controlPlane, "a control plane's etcd", "etcd", ""},
+		{tcp(10257), controlPlane, "a control plane's controller manager", "kube-controller", ""},
+		{tcp(10259), controlPlane, "a control plane's scheduler", "kube-scheduler", ""},
+		{socket{"udp", 4789}, podNetwork, podNetwork.by, agentName, ""},
+		{socket{"udp", constants.KubeSpanDefaultPort}, kubeSpan, kubeSpan.by, agentName, ""},
+	}
+}
+
+// A listener has no process if it is the kernel's, or another user's and this is not root.
+type listener struct {
+	socket
+	process
+}
+
+// findListeners reads the kernel's tables: to try a port would take it from a
+// service that is just starting.
+func findListeners(ports []port) ([]listener, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	tcp, err1 := proc.NetTCP()   //nolint:staticcheck // Netlink needs a module that a host may lack.
+	tcp6, err2 := proc.NetTCP6() //nolint:staticcheck // Likewise.
+	udp, err3 := proc.NetUDP()
+	udp6, err4 := proc.NetUDP6()
+	// A host without IPv6 has no tables for it.
+	err = errors.Join(slices.DeleteFunc([]error{err1, err2, err3, err4}, func(err error) bool { return errors.Is(err, fs.ErrNotExist) })...)
+
+	var found []listener
+	byFile := map[string]int{}
+	add := func(protocol string, state uint64, table procfs.NetIPSocket) {
+		for _, line := range table {
+			held := socket{protocol, uint16(line.LocalPort)}
+			if line.St == state && slices.ContainsFunc(ports, func(p port) bool { return p.socket == held }) {
+				byFile[fmt.Sprintf("socket:[%d]", line.Inode)] = len(found)
+				found = append(found, listener{socket: held})
+			}
+		}
+	}
+	add("tcp", unix.BPF_TCP_LISTEN, procfs.NetIPSocket(slices.Concat(tcp, tcp6)))
+	add("udp", unix.BPF_TCP_CLOSE, procfs.NetIPSocket(slices.Concat(udp, udp6)))
+	if len(found) == 0 {
+		return nil, err
+	}
+
+	// Processes come and go meanwhile, so their errors mean nothing.
+	all, _ := proc.AllProcs()
+	for _, candidate := range all {
+		open, _ := candidate.FileDescriptorTargets()
+		for _, file := range open {
+			if i, listens := byFile[file]; listens {
+				found[i].process = process{candidate.PID, processName(candidate)}
+			}
+		}
+	}
+	return found, err
+}
+
+// processName knows the agent under whatever name it was downloaded.
+func processName(p procfs.Proc) string {
+	name, _ := p.Comm()
+	if args, _ := p.CmdLine(); len(args) > 1 && args[1] == "agent" && (p.PID == os.Getpid() || strings.HasPrefix(name, agentName)) {
+		return agentName
+	}
+	return name
+}
+
+func (s Subject) judgePorts(host facts) Findings {
+	var found Findings
+	for _, p := range s.ports() {
+		severity, needed := s.weigh(p.use)
+		i := slices.IndexFunc(host.listeners, func(l listener) bool { return l.socket == p.socket && !host.owns(p, l) })
+		if !needed || i < 0 {
+			continue
+		}
+		finding := Finding{
+			ID: fmt.Sprintf("port-%d-%s", p.number, p.protocol), Severity: severity,
+			Message: fmt.Sprintf("port %d/%s is for %s, and is taken", p.number, p.protocol, p.purpose), Remedy: "stop what has it, or move that to another port",
+		}
+		switch holder := host.listeners[i].process; {
+		case holder.name != "":
+			finding.Message += " by " + holder.String()
+		case host.root && p.protocol == "udp":
+			finding.Message += " by a tunnel of the kernel's, which 'ip -details link' shows"
+		}
+		if p.field != "" {
+			finding.Remedy += ", or set " + p.field
+		}
+		found = append(found, finding)
+	}
+	return found
+}
+
+// owns gives a node the benefit of the doubt about a holder that cannot be seen.
+func (f facts) owns(p port, l listener) bool {
+	if p.holder == agentName && l.name == agentName {
+		return true
+	}
+	return f.configured && (l.name == p.holder || l.name == "")
+}

@@ -1,0 +1,118 @@
+//go:build linux
+
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+
+	"github.com/tholepin/thole/internal/host/links"
+)
+
+// widestRoute leaves out default routes, and the halves of one that a VPN makes.
+const widestRoute = 8
+
+// clusterLink matches the links that a cluster's own network makes.
+var clusterLink = regexp.MustCompile(`^(thole-|kubespan$|cni|flannel|cilium_|lxc|cali|vxlan(-v6)?\.calico|wireguard\.cali|tunl|veth|kube-|nodelocaldns|antrea|ovn|weave)`)
+
+type route struct {
+	to   netip.Prefix
+	link string
+	// direct is true if it needs no gateway.
+	direct bool
+}
+
+type network struct {
+	links  []links.Link
+	routes []route
+}
+
+func readNetwork() (network, error) {
+	up, err1 := links.List()
+	all, err2 := netlink.LinkList()
+	routes, err3 := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	names := map[int]string{}
+	for _, link := range all {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	found := network{links: up}
+	for _, r := range routes {
+		if r.Dst == nil {
+			continue
+		}
+		if to, ok := netipx.FromStdIPNet(r.Dst); ok && to.Bits() >= widestRoute {
+			name := names[r.LinkIndex]
+			found.routes = append(found.routes, route{to: to, link: name, direct: r.Gw == nil && name != "" && name != "lo"})
+		}
+	}
+	return found, errors.Join(err1, err2, err3)
+}
+
+func (s Subject) judgeSubnets(host facts) Findings {
+	pods := []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4PodNet)}
+	services := []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4ServiceNet)}
+	podSeverity, serviceSeverity, which := Warning, Warning, "the default "
+	if s.Model != nil {
+		pods, services, serviceSeverity, which = s.Model.Network.PodSubnets, s.Model.Network.ServiceSubnets, Error, "the "
+		// Another CNI may well give pods addresses of the host's network.
+		if podNetwork.wanted(s.Model) {
+			podSeverity = Error
+		}
+	}
+
+	var found Findings
+	judge := func(kind, field string, subnets []netip.Prefix, worst Severity) {
+		for _, subnet := range subnets {
+			finding := Finding{
+				ID: "subnet-" + field + "-ipv4", Severity: worst,
+				Remedy: "choose another cluster.network." + field + " before the cluster is made, or move that network",
+			}
+			if subnet.Addr().Is6() {
+				finding.ID = "subnet-" + field + "-ipv6"
+			}
+			clash := host.addressIn(subnet)
+			if clash == "" {
+				clash, finding.Severity = host.routeInto(subnet), Warning
+			}
+			if clash != "" {
+				finding.Message = fmt.Sprintf("%s%s subnet %s %s", which, kind, subnet, clash)
+				found = append(found, finding)
+			}
+		}
+	}
+	judge("pod", "podSubnets", pods, podSeverity)
+	judge("Service", "serviceSubnets", services, serviceSeverity)
+	return found
+}
+
+func (f facts) addressIn(subnet netip.Prefix) string {
+	for _, link := range f.network.links {
+		i := slices.IndexFunc(link.Addresses, func(address netip.Prefix) bool { return subnet.Contains(address.Addr()) })
+		if i >= 0 && (!f.configured || !clusterLink.MatchString(link.Name)) {
+			return fmt.Sprintf("holds the host's address %s on %s", link.Addresses[i].Addr(), link.Name)
+		}
+	}
+	return ""
+}
+
+func (f facts) routeInto(subnet netip.Prefix) string {
+	for _, r := range f.network.routes {
+		// A CNI routes parts of the subnet through its own links, to other nodes, or nowhere.
+		ours := f.configured && r.to.Bits() >= subnet.Bits() && (!r.direct || clusterLink.MatchString(r.link))
+		switch {
+		case ours || !r.to.Overlaps(subnet):
+		case r.link == "":
+			return fmt.Sprintf("overlaps the host's route to %s", r.to)
+		default:
+			return fmt.Sprintf("overlaps the host's route to %s on %s", r.to, r.link)
+		}
+	}
+	return ""
+}
