@@ -1,0 +1,115 @@
+//go:build e2e && long && linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/tholepin/thole/pkg/localcluster"
+)
+
+const (
+	mebibytes = "MiB"
+	// programPrefix starts the name of one program's share of memory_controlplane.
+	programPrefix = "pss_"
+
+	initProgram  = "init"
+	agentProgram = "agent"
+
+	// ticksPerSecond is the unit of CPU time in /proc.
+	ticksPerSecond = 100
+)
+
+// usage is what all processes of one program use.
+type usage struct {
+	// These are in MiB.
+	pss, rss, private float64
+	// cpu is in seconds, and includes children that have ended.
+	cpu  float64
+	pids []int
+}
+
+// programs are a node's, by name.
+type programs map[string]usage
+
+func (p programs) pss() (total float64) {
+	for _, use := range p {
+		total += use.pss
+	}
+	return total
+}
+
+// programsOf measures a node's PID 1 and all its descendants, which include the containers.
+func programsOf(node localcluster.Node) (programs, error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return nil, fmt.Errorf("list processes: %w", err)
+	}
+	children := map[int][]int{}
+	for _, process := range all {
+		if stat, err := process.Stat(); err == nil {
+			children[stat.PPID] = append(children[stat.PPID], process.PID)
+		}
+	}
+	found := programs{}
+	for queue := []int{node.PID}; len(queue) > 0; queue = append(queue[1:], children[queue[0]]...) {
+		err := found.add(queue[0], queue[0] == node.PID)
+		if ended := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH); err != nil && !ended {
+			return nil, fmt.Errorf("measure process %d: %w", queue[0], err)
+		}
+	}
+	if len(found[agentProgram].pids) != 1 {
+		return nil, fmt.Errorf("%s has %d agents", node.Name, len(found[agentProgram].pids))
+	}
+	return found, nil
+}
+
+func (p programs) add(pid int, isInit bool) error {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return err
+	}
+	args, err := process.CmdLine()
+	if err != nil || len(args) == 0 {
+		return err // A zombie has no arguments, and no memory.
+	}
+	stat, statErr := process.Stat()
+	pages, pagesErr := process.ProcSMapsRollup()
+	if err := errors.Join(statErr, pagesErr); err != nil {
+		return err
+	}
+
+	name := filepath.Base(args[0])
+	if isInit {
+		name = initProgram
+	} else if len(args) > 1 && args[1] == agentProgram {
+		name = agentProgram
+	}
+	use := p[name]
+	use.pss += float64(pages.Pss) / (1 << 20)
+	use.rss += float64(pages.Rss) / (1 << 20)
+	use.private += float64(pages.PrivateClean+pages.PrivateDirty) / (1 << 20)
+	use.cpu += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/ticksPerSecond
+	use.pids = append(use.pids, pid)
+	p[name] = use
+	return nil
+}
+
+// programs measures every node.
+func (c *cluster) programs() ([]programs, error) {
+	var all []programs
+	for _, node := range c.Nodes() {
+		found, err := programsOf(node)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found)
+	}
+	return all, nil
+}
