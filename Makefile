@@ -96,7 +96,9 @@ test-long: setup build bundle bin/bundle-$(PREVIOUS_KUBERNETES).tar
 test-vm: setup deb bundle vm-image
 	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
 
-bench: setup build bundle
+bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
+	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
+	bin/bench $(ARGS)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
 
 lint: $(GOLANGCI_LINT) cross
