@@ -1,4 +1,4 @@
-// Package bundle writes and lists offline image bundles.
+// Package bundle writes offline image bundles.
 //
 // A bundle is one uncompressed tar in the OCI image layout, for one platform,
 // that containerd imports as it is. Its images are pulled from registries, or
@@ -22,8 +22,6 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-
-	"github.com/tholepin/thole/internal/release"
 )
 
 // Options says what goes into a bundle. The zero value pulls the images that
@@ -31,9 +29,11 @@ import (
 type Options struct {
 	// KubernetesVersion may have a leading "v".
 	KubernetesVersion string
+	// Needs, if any, take the place of the usual images and of KubernetesVersion.
+	Needs []Needs
 	// Binaries, if set, is the folder from which the cluster's images are assembled.
 	Binaries string
-	// Extra images are always pulled.
+	// Extra images are always pulled, by the registry settings of the first Needs.
 	Extra []string
 	// Platform is "linux/ARCH" or "linux/ARCH/VARIANT".
 	Platform string
@@ -57,7 +57,7 @@ func build(ctx context.Context, output string, opts Options, run runner) error {
 		return fmt.Errorf("assemble images for %s on %s/%s: the programs must run here to report their versions",
 			platform, runtime.GOOS, runtime.GOARCH)
 	}
-	components, err := plan(cmp.Or(opts.KubernetesVersion, release.KubernetesVersion), opts.Extra)
+	components, err := plan(opts)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"path/filepath"
@@ -47,18 +46,4 @@ func TestContentThatChangesIsRefused(t *testing.T) {
 	})
 	require.ErrorContains(t, err, "changed while it was read")
 	assert.NoFileExists(t, output)
-}
-
-func TestImagesRefusesOtherFiles(t *testing.T) {
-	var plain bytes.Buffer
-	require.NoError(t, newRootfs().writeLayer(&plain))
-	file := filepath.Join(t.TempDir(), "file")
-	for want, data := range map[string][]byte{
-		"it has no index.json":          plain.Bytes(),
-		"not a whole, uncompressed tar": plain.Bytes()[:700],
-	} {
-		require.NoError(t, os.WriteFile(file, data, 0o600))
-		_, err := Images(file)
-		require.ErrorContains(t, err, want)
-	}
 }

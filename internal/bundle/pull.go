@@ -3,105 +3,159 @@ package bundle
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	"github.com/containerd/log"
+	"github.com/containerd/platforms"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/sirupsen/logrus"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/pullfault"
 )
 
-// PullError says that a registry did not give an image.
-type PullError struct {
-	Image string
-	Err   error
-}
-
-func (e *PullError) Error() string { return fmt.Sprintf("pull image %s: %v", e.Image, e.Err) }
-
-func (e *PullError) Unwrap() error { return e.Err }
-
-// puller takes images from registries byte for byte, so that they keep their digests.
+// puller takes images from registries byte for byte, so that they keep their
+// digests. It uses containerd's resolver, so that a mirror means what it does on a node.
 type puller struct {
 	platform  v1.Platform
 	transport http.RoundTripper
 }
 
 func (p puller) pull(ctx context.Context, c component) (image, error) {
-	source := cmp.Or(c.source, c.name)
-	img, err := p.fetch(ctx, source)
+	// The resolver logs each mirror that it passes over.
+	ctx = log.WithLogger(ctx, logrus.NewEntry(&logrus.Logger{Level: logrus.PanicLevel, Out: io.Discard}))
+	from := origin{name: cmp.Or(c.source, c.name)}
+	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: route{cmp.Or(c.config, &config.Model{}), p.transport}.hosts})
+
+	_, root, err := resolver.Resolve(ctx, from.name)
+	if err == nil {
+		from.Fetcher, err = resolver.Fetcher(ctx, from.name)
+	}
+	var img image
+	if err == nil {
+		img, err = from.image(ctx, root, oci.Platform{OS: p.platform.OS, Architecture: p.platform.Architecture, Variant: p.platform.Variant})
+	}
 	if err != nil {
-		return image{}, &PullError{Image: source, Err: err}
+		return image{}, &pullfault.Error{Image: from.name, Err: err}
 	}
 	return img, nil
 }
 
-// fetch reads an image's manifest and config. Layers are read as they are stored.
-func (p puller) fetch(ctx context.Context, source string) (image, error) {
-	ref, err := name.ParseReference(source)
-	if err != nil {
-		return image{}, err
-	}
-	options := []remote.Option{
-		remote.WithContext(ctx),
-		remote.WithPlatform(p.platform),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-	}
-	if p.transport != nil {
-		options = append(options, remote.WithTransport(p.transport))
-	}
-	img, err := remote.Image(ref, options...)
-	if err != nil {
-		return image{}, err
-	}
-	// Only an index is matched against the platform; a lone manifest comes whatever it is for.
-	config, err := img.ConfigFile()
-	if err != nil {
-		return image{}, err
-	}
-	if config.OS != p.platform.OS || config.Architecture != p.platform.Architecture {
-		return image{}, fmt.Errorf("it is for %s/%s, not %s", config.OS, config.Architecture, p.platform)
-	}
-	return blobsOf(img)
+// origin is an image's repository.
+type origin struct {
+	remotes.Fetcher
+	name string
 }
 
-func blobsOf(img v1.Image) (image, error) {
-	mediaType, err := img.MediaType()
+// image reads an image's manifest and config. Layers are read as they are stored.
+func (o origin) image(ctx context.Context, root oci.Descriptor, platform oci.Platform) (image, error) {
+	if images.IsIndexType(root.MediaType) {
+		var index oci.Index
+		if _, err := o.read(ctx, root, &index); err != nil {
+			return image{}, err
+		}
+		chosen, err := choose(index, platform)
+		if err != nil {
+			return image{}, err
+		}
+		return o.image(ctx, chosen, platform)
+	}
+
+	var (
+		manifest oci.Manifest
+		settings oci.Image
+	)
+	raw, err := o.read(ctx, root, &manifest)
 	if err != nil {
 		return image{}, err
 	}
-	raw, err := img.RawManifest()
-	if err != nil {
+	if _, err := o.read(ctx, manifest.Config, &settings); err != nil {
 		return image{}, err
 	}
+	// A lone manifest comes whatever it is for.
+	if settings.OS != platform.OS || settings.Architecture != platform.Architecture {
+		return image{}, fmt.Errorf("it is for %s/%s, not %s", settings.OS, settings.Architecture, platforms.Format(platform))
+	}
+
 	var result image
-	if result.manifest, err = measure(mediaType, bytesContent(raw)); err != nil {
+	if result.manifest, err = measure(types.MediaType(root.MediaType), bytesContent(raw)); err != nil {
 		return image{}, err
 	}
-	manifest, err := img.Manifest()
-	if err != nil {
-		return image{}, err
-	}
-	for _, part := range append([]v1.Descriptor{manifest.Config}, manifest.Layers...) {
-		result.parts = append(result.parts, blob{part, remoteContent(img, part.Digest)})
+	for _, part := range append([]oci.Descriptor{manifest.Config}, manifest.Layers...) {
+		digest, err := v1.NewHash(part.Digest.String())
+		if err != nil {
+			return image{}, err
+		}
+		result.parts = append(result.parts, blob{v1.Descriptor{Digest: digest, Size: part.Size}, o.content(ctx, part)})
 	}
 	return result, nil
 }
 
-func remoteContent(img v1.Image, digest v1.Hash) content {
+// choose returns the manifest that containerd would, among those of the architecture.
+func choose(index oci.Index, platform oci.Platform) (oci.Descriptor, error) {
+	var best *oci.Descriptor
+	runs := platforms.Only(platform)
+	for _, entry := range index.Manifests {
+		if has := entry.Platform; has != nil && has.Architecture == platform.Architecture && runs.Match(*has) && (best == nil || runs.Less(*has, *best.Platform)) {
+			best = &entry
+		}
+	}
+	if best == nil {
+		return oci.Descriptor{}, fmt.Errorf("it has no variant for %s", platforms.Format(platform))
+	}
+	return *best, nil
+}
+
+// read decodes a blob of JSON, and returns its bytes.
+func (o origin) read(ctx context.Context, what oci.Descriptor, into any) ([]byte, error) {
+	if err := what.Digest.Validate(); err != nil {
+		return nil, fmt.Errorf("it is no container image: %w", err)
+	}
+	body, err := o.Fetch(ctx, what)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	text, err := io.ReadAll(io.LimitReader(body, docker.MaxManifestSize))
+	if err != nil {
+		return nil, err
+	}
+	if what.Digest.Algorithm().FromBytes(text) != what.Digest {
+		return nil, fmt.Errorf("the registry gave other content for %s", what.Digest)
+	}
+	return text, json.Unmarshal(text, into)
+}
+
+// content is checked against its digest when it is stored.
+func (o origin) content(ctx context.Context, what oci.Descriptor) content {
 	return func(w io.Writer) error {
-		layer, err := img.LayerByDigest(digest)
-		if err != nil {
-			return err
+		body, err := o.Fetch(ctx, what)
+		if err == nil {
+			defer body.Close()
+			_, err = io.Copy(w, faultReader{body, o.name})
 		}
-		body, err := layer.Compressed()
-		if err != nil {
-			return err
-		}
-		defer body.Close()
-		_, err = io.Copy(w, body)
 		return err
 	}
+}
+
+// faultReader tells the registry's failures from those of the disk.
+type faultReader struct {
+	io.Reader
+	image string
+}
+
+func (r faultReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
+		err = &pullfault.Error{Image: r.image, Err: err}
+	}
+	return n, err
 }

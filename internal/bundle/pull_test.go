@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -20,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/host/pullfault"
 	"github.com/tholepin/thole/internal/release"
 )
 
@@ -123,10 +126,9 @@ func TestPull(t *testing.T) {
 		t.Run("keeps the digests for "+arch, func(t *testing.T) {
 			require.NoError(t, pull(arch, "nginx", "docker.io/library/nginx:latest", release.PauseImage))
 
-			listed, err := Images(output)
-			require.NoError(t, err)
-			assert.Equal(t, names, listed)
-			for name, img := range openBundle(t, output) {
+			bundled := openBundle(t, output)
+			assert.ElementsMatch(t, names, slices.Collect(maps.Keys(bundled)))
+			for name, img := range bundled {
 				assert.Equal(t, digests[name][arch], img.entry.Digest, name)
 				assert.Equal(t, arch, img.entry.Platform.Architecture, name)
 				assert.NotContains(t, img.config.Config.Labels, localLabel)
@@ -139,7 +141,7 @@ func TestPull(t *testing.T) {
 		assert.Contains(t, openBundle(t, output), "docker.io/library/nginx@"+digest)
 	})
 	t.Run("an image that is not there", func(t *testing.T) {
-		var missing *PullError
+		var missing *pullfault.Error
 		require.ErrorAs(t, pull(hostArch, "registry.example/absent:1"), &missing)
 		assert.Equal(t, "registry.example/absent:1", missing.Image)
 	})

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/bundle"
+	"github.com/tholepin/thole/internal/host/pullfault"
 	"github.com/tholepin/thole/internal/release"
 )
 
@@ -26,8 +28,9 @@ func newBundleCommand() *cobra.Command {
 
 func newBundleBuildCommand() *cobra.Command {
 	var (
-		output string
-		opts   bundle.Options
+		output  string
+		configs []string
+		opts    bundle.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "build",
@@ -37,13 +40,21 @@ func newBundleBuildCommand() *cobra.Command {
 Images are pulled from their registries, or with --from-binaries assembled from
 a folder that holds kube-apiserver, kube-controller-manager, kube-scheduler,
 kube-proxy, kubelet, etcd, coredns and pause. nft and a static busybox come from
-that folder too, or else from this machine.`,
+that folder too, or else from this machine.
+
+With --config the bundle has exactly the images that those machine configs name,
+in their manifests and static pods too, pulled by their mirrors and logins.`,
 		Example: `  thole bundle build -o bundle.tar --image nginx:1.29
+  thole bundle build -o bundle.tar --config controlplane.yaml --config worker.yaml
   thole bundle build -o bundle.tar --from-binaries ./binaries`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if output == "" || output == "-" {
 				return errors.New("write bundle: --output needs a file name")
+			}
+			var err error
+			if opts.Needs, err = readNeeds(cmd, configs); err != nil {
+				return err
 			}
 			opts.Progress = func(name string) { cmd.PrintErrln("adding", name) }
 			if err := bundle.Build(cmd.Context(), output, opts); err != nil {
@@ -62,17 +73,46 @@ that folder too, or else from this machine.`,
 	flags.StringVar(&opts.Binaries, "from-binaries", "", "assemble the cluster's images from the programs in `DIR`")
 	flags.StringArrayVar(&opts.Extra, "image", nil, "also pull the image `NAME` (repeatable)")
 	flags.StringVar(&opts.Platform, "platform", "linux/"+runtime.GOARCH, "the `PLATFORM` of the nodes")
+	flags.StringArrayVar(&configs, "config", nil, "collect the images of the machine config `FILE` (repeatable)")
 	return cmd
+}
+
+func readNeeds(cmd *cobra.Command, files []string) ([]bundle.Needs, error) {
+	if len(files) == 0 {
+		return nil, nil
+	}
+	if cmd.Flags().Changed("kubernetes-version") {
+		return nil, errors.New("the machine config names the version of Kubernetes; leave out --kubernetes-version")
+	}
+	var all []bundle.Needs
+	for _, file := range files {
+		node, plan, err := (&previewFlags{hostname: "node"}).load(cmd, file, nil, false)
+		if err != nil {
+			return nil, err
+		}
+		needs, err := bundle.NeedsOf(cmd.Context(), node.Model, plan)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		for _, name := range needs.AlwaysPulled() {
+			cmd.PrintErrf("warning: %s: a pod will ask a registry for %s even so; give it imagePullPolicy: IfNotPresent\n", file, name)
+		}
+		all = append(all, needs)
+	}
+	if !slices.ContainsFunc(all, func(needs bundle.Needs) bool { return needs.Config.ControlPlane != nil }) {
+		cmd.PrintErrln("warning: only a control plane's config names kube-proxy, CoreDNS and the manifests, which workers run too; add it with another --config")
+	}
+	return all, nil
 }
 
 func withBundleRemedy(err error, opts bundle.Options) error {
 	if mismatch, ok := errors.AsType[*bundle.VersionError](err); ok {
-		if strings.HasPrefix(mismatch.Program, "kube") {
+		if strings.HasPrefix(mismatch.Program, "kube") && len(opts.Needs) == 0 {
 			return fmt.Errorf("%w; replace it, or pass --kubernetes-version %s", err, mismatch.Reported)
 		}
 		return fmt.Errorf("%w; replace it with %s %s", err, mismatch.Program, mismatch.Want)
 	}
-	if _, ok := errors.AsType[*bundle.PullError](err); ok {
+	if _, ok := errors.AsType[*pullfault.Error](err); ok {
 		remedy := "check the name, the platform, the network and your registry login"
 		if opts.Binaries == "" {
 			remedy += ", or use --from-binaries where no registry can be reached"

@@ -2,14 +2,37 @@ package config
 
 import (
 	"crypto/tls"
+	"encoding/base64"
 	"maps"
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // registryHost becomes the name of a folder.
 var registryHost = regexp.MustCompile(`^(\*|(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d+)?)$`)
+
+// Secret returns a user and a password, or no user and an identity token.
+func (a RegistryAuth) Secret() (user, secret string) {
+	switch {
+	case a.Username != "":
+		return a.Username, a.Password
+	case a.IdentityToken != "":
+		return "", a.IdentityToken
+	default:
+		user, secret, _ = decodeAuth(a.Auth)
+		return user, secret
+	}
+}
+
+func decodeAuth(auth string) (user, password string, ok bool) {
+	text, err := base64.StdEncoding.DecodeString(auth)
+	if err != nil {
+		return "", "", false
+	}
+	return strings.Cut(string(text), ":")
+}
 
 func (r reader) registries() Registries {
 	model := Registries{Mirrors: map[string]Mirror{}, Auth: map[string]RegistryAuth{}, TLS: map[string]RegistryTLS{}}
@@ -32,7 +55,13 @@ func (r reader) registries() Registries {
 		model.Mirrors[host] = mirror
 	}
 
-	for host, login := range r.RegistryAuthConfigs() {
+	logins := r.RegistryAuthConfigs()
+	for _, host := range slices.Sorted(maps.Keys(logins)) {
+		login := logins[host]
+		// containerd would quote it in the error of every pull.
+		if _, _, ok := decodeAuth(login.Auth()); !ok && login.Auth() != "" {
+			r.Refuse(field+".config."+host+".auth.auth", "must be USER:PASSWORD in base64; or use username and password")
+		}
 		model.Auth[host] = RegistryAuth{Username: login.Username(), Password: login.Password(), Auth: login.Auth(), IdentityToken: login.IdentityToken()}
 	}
 

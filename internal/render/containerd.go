@@ -51,7 +51,7 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 		"runtime_path": runtime.Shim,
 		"options":      table{"BinaryName": runtime.Runc, "Root": paths.Run + "/runc", "SystemdCgroup": n.Host.Systemd},
 	}
-	service := Service{Args: []string{"--config=" + containerdConfigFile}, Env: n.ServiceEnv(), Files: fileset.Set{Files: n.registryHosts()}}
+	service := Service{Args: []string{"--config=" + containerdConfigFile}, Env: n.ServiceEnv(), Files: fileset.Set{Files: n.RegistryHosts()}}
 	add := func(path string, content []byte) {
 		service.Files.Files = append(service.Files.Files, fileset.File{Path: path, Content: content})
 	}

@@ -42,8 +42,8 @@ func registryDir(host string) string {
 	return RegistryHostsDir + "/" + host
 }
 
-// registryHosts returns containerd's hosts.toml files, and the keys they name.
-func (n Node) registryHosts() []fileset.File {
+// RegistryHosts returns containerd's hosts.toml files, and the keys they name.
+func (n Node) RegistryHosts() []fileset.File {
 	var files []fileset.File
 	security := map[string]table{}
 	for _, host := range slices.Sorted(maps.Keys(n.Registries.TLS)) {

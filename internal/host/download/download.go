@@ -54,7 +54,7 @@ func (r Request) get(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, errors.New("it is not a URL")
 	}
-	transport := r.transport()
+	transport := Transport(r.Env, r.Roots)
 	defer transport.CloseIdleConnections()
 
 	target, atHome := first, true
@@ -115,18 +115,20 @@ func (r Request) exchange(transport http.RoundTripper, request *http.Request) ([
 	return data, nil, nil
 }
 
-func (r Request) transport() *http.Transport {
+// Transport goes through the proxy that env or else the process names, and trusts
+// the PEM certificates besides the host's.
+func Transport(env map[string]string, trusted []string) *http.Transport {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	for _, root := range r.Roots {
+	for _, root := range trusted {
 		roots.AppendCertsFromPEM([]byte(root))
 	}
 
 	settings := httpproxy.FromEnvironment()
 	for name, setting := range map[string]*string{"http_proxy": &settings.HTTPProxy, "https_proxy": &settings.HTTPSProxy, "no_proxy": &settings.NoProxy} {
-		*setting = cmp.Or(r.Env[strings.ToUpper(name)], r.Env[name], *setting)
+		*setting = cmp.Or(env[strings.ToUpper(name)], env[name], *setting)
 	}
 	proxy := settings.ProxyFunc()
 	return &http.Transport{

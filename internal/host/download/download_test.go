@@ -106,7 +106,7 @@ func TestTheConfigsProxyIsUsed(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "proxied manifests.invalid", string(got))
 
-	exempt, err := proxied.transport().Proxy(httptest.NewRequest(http.MethodGet, "http://direct.invalid/", nil))
+	exempt, err := Transport(proxied.Env, proxied.Roots).Proxy(httptest.NewRequest(http.MethodGet, "http://direct.invalid/", nil))
 	require.NoError(t, err)
 	assert.Nil(t, exempt)
 }

@@ -16,13 +16,10 @@ import (
 	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/continuity/fs"
-	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/image-spec/identity"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const (
@@ -106,22 +103,6 @@ func (s *Store) List(ctx context.Context) ([]Image, error) {
 	}
 	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
 	return list, nil
-}
-
-// Ensure pulls an image unless it is there. It pulls the way the kubelet does,
-// so that the same registry settings hold.
-func (s *Store) Ensure(ctx context.Context, name string) error {
-	if _, err := s.image(ctx, name); !errdefs.IsNotFound(err) {
-		return err
-	}
-	conn, ok := s.client.Conn().(grpc.ClientConnInterface)
-	if !ok {
-		return fmt.Errorf("pull image %s: the connection to containerd is not gRPC", name)
-	}
-	if _, err := cri.NewImageServiceClient(conn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: name}}); err != nil {
-		return fmt.Errorf("pull image %s: %w", name, err)
-	}
-	return nil
 }
 
 // ReadFile hands one file of an image to use. Links are followed inside the image.

@@ -1,0 +1,51 @@
+package bundle
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/download"
+	"github.com/tholepin/thole/internal/render"
+)
+
+const downloadTimeout = 2 * time.Minute
+
+// Needs are the images of a machine config. They are pulled as its node would.
+type Needs struct {
+	Config *config.Model
+	Images []render.Image
+}
+
+// NeedsOf downloads the manifests that a config gives by URL, to find their images too.
+func NeedsOf(ctx context.Context, model *config.Model, plan *render.Plan) (Needs, error) {
+	needs := Needs{Config: model, Images: plan.Images()}
+	for _, given := range plan.Downloads {
+		text, err := download.Request{
+			URL: given.URL, Headers: given.ExtraHeaders, Env: model.Env, Roots: model.TrustedRoots, MaxSize: render.MaxManifestSize, Timeout: downloadTimeout,
+		}.Get(ctx)
+		var manifest render.Manifest
+		if err == nil {
+			manifest, err = render.ExtraManifest(given.ExtraManifest, text)
+		}
+		if err != nil {
+			return Needs{}, fmt.Errorf("find the images of %s: %w", given.Field, err)
+		}
+		needs.Images = append(needs.Images, manifest.Images()...)
+	}
+	return needs, nil
+}
+
+// AlwaysPulled returns the images that are of no use in a bundle, because some
+// pod asks a registry for them all the same.
+func (n Needs) AlwaysPulled() []string {
+	var names []string
+	for _, image := range n.Images {
+		if image.AlwaysPulled && !slices.Contains(names, image.Name) {
+			names = append(names, image.Name)
+		}
+	}
+	return names
+}
