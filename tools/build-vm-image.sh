@@ -47,7 +47,7 @@ WantedBy=multi-user.target
 END
 
 packages="systemd, systemd-sysv, udev, dbus, linux-image-cloud-amd64, initramfs-tools, zstd"
-packages="$packages, iproute2, procps, ufw, wireguard-tools, $(sed -n 's/^Depends: //p' "$top/packaging/debian/control")"
+packages="$packages, iproute2, procps, ufw, firewalld, wireguard-tools, $(sed -n 's/^Depends: //p' "$top/packaging/debian/control")"
 apt-config dump | grep -i '^Acquire::https\?::Proxy' >"$work/proxy.conf" || true
 
 echo "building $1" >&2
@@ -63,6 +63,7 @@ printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 tr -d - </proc/sys/kernel/random/uuid >"$root/etc/machine-id"
 mkdir -p "$root/mnt/share"
 chroot "$root" systemctl --quiet enable test-guest.service systemd-networkd.service
+chroot "$root" systemctl --quiet disable firewalld.service
 chroot "$root" systemctl --quiet mask timers.target getty.target e2scrub_reap.service
 
 mv "$root"/boot/vmlinuz-* "$work/vmlinuz"
