@@ -24,7 +24,7 @@ export GOFLAGS := $(GOFLAGS) -trimpath
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
 RUNTIME := $(addprefix libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
-BUILD_THOLE = go build -ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
+BUILD_THOLE = go build $(if $(wildcard .git),,-buildvcs=false )-ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
 PROGRAM_INPUTS := tools/go.mod tools/go.sum tools/build-program.sh
 BUNDLE_INPUTS := $(RELEASE) tools/build-bundle.sh $(filter-out %_test.go,$(wildcard internal/bundle/*.go))
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
@@ -96,6 +96,10 @@ test-long: setup build bundle bin/bundle-$(PREVIOUS_KUBERNETES).tar
 test-vm: setup deb bundle vm-image
 	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
 
+test-dist: setup bundle dist
+	@tools/install-packages.sh git kmod unzip
+	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/dist
+
 bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
 	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
 	bin/bench $(ARGS)
@@ -106,9 +110,9 @@ lint: $(GOLANGCI_LINT) cross
 	cd tools && ../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
 	go vet -tags e2e,long,vm ./...
 
-cross:
-	GOOS=darwin GOARCH=arm64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
-	GOOS=windows GOARCH=amd64 go build -ldflags '-s -w' -o /dev/null ./cmd/thole
+cross: .cache/programs/typecheck
+	GOOS=darwin GOARCH=arm64 $< ./cmd/thole
+	GOOS=windows GOARCH=amd64 $< ./cmd/thole
 
 # lint has run vet, which here would analyse every dependency once more.
 unit:
