@@ -46,7 +46,7 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 	ctx, cancel := withTimeout(ctx, opts.Timeout)
 	defer cancel()
 
-	c, err := claim(ctx, opts, patches.NeedIPv6())
+	c, err := claim(ctx, opts, patches)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 }
 
 // claim takes a name and a subnet, and writes the first record.
-func claim(ctx context.Context, opts Options, ipv6 bool) (*Cluster, error) {
+func claim(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster, error) {
 	id := make([]byte, 3)
 	_, _ = rand.Read(id) // It never fails.
 	rec := &record.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
@@ -72,6 +72,9 @@ func claim(ctx context.Context, opts Options, ipv6 bool) (*Cluster, error) {
 		return nil, err
 	}
 	if err := findFiles(rec, opts); err != nil {
+		return nil, err
+	}
+	if err := findPrograms(ctx, rec, !opts.NoConfig && !patches.ReplaceCNI()); err != nil {
 		return nil, err
 	}
 	store, err := openStore()
@@ -101,7 +104,7 @@ func claim(ctx context.Context, opts Options, ipv6 bool) (*Cluster, error) {
 	if rec.Network, err = planNetwork(rec.ID, opts.CIDR, opts.Offline, others); err != nil {
 		return nil, err
 	}
-	rec.Network.IPv6 = ipv6
+	rec.Network.IPv6 = patches.NeedIPv6()
 	rec.Nodes = record.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
 	if err := store.Save(rec); err != nil {
 		return nil, errors.Join(err, store.Forget(rec.Name))

@@ -157,7 +157,9 @@ func (h host) standIn() string {
 	require.NoError(h, err)
 	h.Cleanup(func() { assert.NoError(h, os.RemoveAll(dir)) })
 	require.NoError(h, os.MkdirAll(dir+"/libexec/thole", 0o755))
-	write(h.T, dir+"/libexec/thole/containerd", "a runtime")
+	for _, name := range []string{"containerd", "containerd-shim-runc-v2"} {
+		require.NoError(h, os.WriteFile(dir+"/libexec/thole/"+name, []byte("a runtime"), 0o755))
+	}
 	run(h.T, "cp", self(), dir+"/thole")
 	return dir + "/thole"
 }

@@ -4,6 +4,7 @@ package localcluster
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,6 +14,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/record"
@@ -104,20 +107,29 @@ func findFiles(rec *record.Cluster, o Options) (err error) {
 			return fmt.Errorf("find the bundle: %w", err)
 		}
 	}
-	// In a build tree libexec is beside the binary; installed, it is beside bin.
-	bin := filepath.Dir(rec.Binary)
-	for _, dir := range []string{filepath.Join(bin, "libexec/thole"), filepath.Join(bin, "../libexec/thole")} {
+	for _, dir := range probe.ShippedDirs(rec.Binary) {
 		if _, err := os.Stat(dir); err == nil {
 			rec.Libexec = append(rec.Libexec, dir)
 		}
 	}
-	if _, ok := tool.Find("containerd"); !ok && len(rec.Libexec) == 0 {
-		return fmt.Errorf("find containerd: there is no %s/libexec/thole, and none on PATH; run 'make build' or install containerd 2", bin)
+	return nil
+}
+
+// findPrograms names all that the nodes would lack. They have the system's PATH,
+// whatever the caller's is.
+func findPrograms(ctx context.Context, rec *record.Cluster, needPlugins bool) error {
+	runtime, err := probe.FindRuntime(ctx, rec.Binary, probe.SystemPath)
+	if dir, pluginsErr := runtime.CNIPlugins(); dir == paths.CNIPlugins {
+		for _, name := range probe.CNIPluginNames {
+			rec.Copies = append(rec.Copies, filepath.Join(dir, name))
+		}
+	} else if needPlugins {
+		err = errors.Join(err, pluginsErr)
 	}
 	if _, ok := tool.Find("nft"); !ok {
-		return errors.New("find nft: not on PATH; install nftables")
+		err = errors.Join(err, errors.New("find nft: not on PATH; install nftables"))
 	}
-	return nil
+	return err
 }
 
 // resolve returns the real path of a regular file.

@@ -169,6 +169,7 @@ func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Fact
 		ResolvConf: b.resolvConf,
 		Cgroups:    plan.Groups,
 		Share:      sharedFiles(rec),
+		Copies:     rec.Copies,
 		Program:    agentCommand(rec),
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -86,15 +85,12 @@ func Program(name string, dirs ...string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("find %s: %w", name, err)
 	}
-	beside := filepath.Join(filepath.Dir(self), "libexec/thole")
-	candidates := append([]string{beside, filepath.Join(filepath.Dir(self), "../libexec/thole")}, dirs...)
 	if len(dirs) == 0 {
-		candidates = append(candidates, filepath.SplitList(SystemPath+":"+os.Getenv("PATH"))...)
+		dirs = filepath.SplitList(searchPath())
 	}
-	for _, dir := range candidates {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
-			return path, nil
-		}
+	shipped := ShippedDirs(self)
+	if path := findIn(name, append(shipped, dirs...)); path != "" {
+		return path, nil
 	}
-	return "", fmt.Errorf("find %s: it is neither in %s nor on the host; install it", name, beside)
+	return "", fmt.Errorf("find %s: it is neither in %s nor on the host; install it", name, shipped[1])
 }

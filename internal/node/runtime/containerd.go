@@ -7,6 +7,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -43,7 +44,7 @@ func Containerd() reconcile.Controller {
 			if node == nil {
 				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
 			}
-			host, err := inspectHost(ctx)
+			host, err := inspectHost(ctx, p)
 			if err != nil {
 				return err
 			}
@@ -68,8 +69,8 @@ func BeforeContainerd(spec resources.ServiceSpec) error {
 	})
 }
 
-func inspectHost(ctx context.Context) (render.Runtime, error) {
-	host, err := findPrograms()
+func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
+	host, err := findPrograms(ctx, p)
 	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
 	for _, path := range dropIns {
 		content, readErr := os.ReadFile(path)
@@ -85,14 +86,12 @@ func inspectHost(ctx context.Context) (render.Runtime, error) {
 	return host, errors.Join(err, specErr)
 }
 
-func findPrograms() (render.Runtime, error) {
-	containerd, err1 := probe.Program("containerd")
-	shim, err2 := probe.Program("containerd-shim-runc-v2")
-	runc, err3 := probe.Program("runc")
-	programs := render.Runtime{Containerd: containerd, Shim: shim, Runc: runc, CNIPlugins: paths.CNIPlugins}
-	// A cluster with its own CNI needs none of ours.
-	if bridge, err := probe.Program("bridge", paths.CNIPlugins, "/usr/lib/cni", "/usr/libexec/cni"); err == nil {
-		programs.CNIPlugins = filepath.Dir(bridge)
+func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
+	found, err := probe.OwnRuntime(ctx)
+	plugins, pluginsErr := found.CNIPlugins()
+	// A cluster with its own CNI needs none of ours, and a control plane starts without.
+	if node := resources.Node(p); node != nil && node.BuiltinPodNetwork() {
+		p.Unfinished(pluginsErr)
 	}
-	return programs, errors.Join(err1, err2, err3)
+	return render.Runtime{Containerd: found.Containerd, Shim: found.Shim, Runc: found.Runc, CNIPlugins: cmp.Or(plugins, paths.CNIPlugins)}, err
 }

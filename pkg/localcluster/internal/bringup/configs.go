@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
+	accessors "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
@@ -65,13 +66,25 @@ func loadPatch(given string) (configpatcher.Patch, error) {
 
 // NeedIPv6 reports whether the patches give pods or Services IPv6 addresses.
 func (p Patches) NeedIPv6() bool {
+	return p.anyNetwork(func(network accessors.ClusterNetwork) bool {
+		return strings.Contains(strings.Join(slices.Concat(network.PodCIDRs(), network.ServiceCIDRs()), ""), ":")
+	})
+}
+
+// ReplaceCNI reports whether the patches turn the built-in pod network off.
+func (p Patches) ReplaceCNI() bool {
+	return p.anyNetwork(func(network accessors.ClusterNetwork) bool {
+		return slices.Contains([]string{constants.NoneCNI, constants.CustomCNI}, network.CNI().Name())
+	})
+}
+
+func (p Patches) anyNetwork(matches func(accessors.ClusterNetwork) bool) bool {
 	return slices.ContainsFunc(slices.Concat(p.controlPlane, p.worker), func(patch configpatcher.Patch) bool {
 		merge, ok := patch.(configpatcher.StrategicMergePatch)
 		if !ok || merge.Provider().RawV1Alpha1() == nil || merge.Provider().RawV1Alpha1().ClusterConfig == nil {
 			return false
 		}
-		network := merge.Provider().Cluster().Network()
-		return strings.Contains(strings.Join(slices.Concat(network.PodCIDRs(), network.ServiceCIDRs()), ""), ":")
+		return matches(merge.Provider().Cluster().Network())
 	})
 }
 

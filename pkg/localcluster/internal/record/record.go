@@ -33,6 +33,8 @@ type Cluster struct {
 	Bundle  string          `json:"bundle,omitempty"`
 	// Libexec holds the folders of runtime programs that came with Binary.
 	Libexec []string `json:"libexec,omitempty"`
+	// Copies are the host's programs that each node gets a copy of.
+	Copies []string `json:"copies,omitempty"`
 	// Expect is nil unless create went as far as fetching a kubeconfig.
 	Expect *Expect `json:"expect,omitempty"`
 	Nodes  []Node  `json:"nodes"`

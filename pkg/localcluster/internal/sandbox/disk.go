@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -12,6 +13,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
 )
 
 // overlaid are the host's folders that a node sees, but changes only for itself.
@@ -51,6 +54,26 @@ func prepareDisk() error {
 		}
 		if err := unix.Setxattr("upper"+dir, "trusted.overlay.opaque", []byte("y"), 0); err != nil {
 			return fmt.Errorf("hide the host's %s: %w; %s", dir, err, diskAdvice)
+		}
+	}
+	return nil
+}
+
+// copyPrograms copies and does not bind, so that a CNI's installer can replace them.
+func copyPrograms(programs []string) error {
+	for _, path := range programs {
+		if files.Exists("upper" + path) {
+			continue
+		}
+		content, err := os.ReadFile(path)
+		if err == nil {
+			err = os.MkdirAll(filepath.Dir("upper"+path), 0o755)
+		}
+		if err == nil {
+			err = files.WriteFrom("upper"+path, bytes.NewReader(content), files.Access{Mode: 0o755})
+		}
+		if err != nil {
+			return fmt.Errorf("copy the host's %s: %w", path, err)
 		}
 	}
 	return nil

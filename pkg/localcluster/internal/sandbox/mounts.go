@@ -44,6 +44,9 @@ func mountAll(spec Spec) error {
 	if err := prepareDisk(); err != nil {
 		return err
 	}
+	if err := copyPrograms(spec.Copies); err != nil {
+		return err
+	}
 	hostMounts, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return fmt.Errorf("list mounts: %w", err)

@@ -61,6 +61,8 @@ type Spec struct {
 	Cgroups    []cgroups.Hierarchy
 	// Share lists host paths that the node must see, wherever they are.
 	Share []string
+	// Copies lists programs in hidden folders that the node starts out with.
+	Copies []string
 	// Program is what PID 1 keeps running, with its arguments.
 	Program []string
 }

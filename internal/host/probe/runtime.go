@@ -1,0 +1,147 @@
+//go:build linux
+
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tholepin/thole/internal/paths"
+)
+
+// CNIPluginNames are the plugins of the built-in pod network.
+var CNIPluginNames = []string{"bridge", "host-local", "portmap"}
+
+// cniDirs are where the plugins' makers, Debian and Fedora put them.
+var cniDirs = []string{paths.CNIPlugins, "/usr/lib/cni", "/usr/libexec/cni"}
+
+const orRelease = ", or use a release of Thole, which brings it"
+
+// Runtime has the paths of the programs that run pods.
+type Runtime struct {
+	Containerd, Shim, Runc string
+
+	// pluginDirs are where this containerd can be told to look.
+	pluginDirs []string
+}
+
+// ShippedDirs returns where the programs are that came with a thole binary. In a
+// build tree libexec is beside the binary; installed, it is beside bin.
+func ShippedDirs(binary string) []string {
+	bin := filepath.Dir(binary)
+	return []string{filepath.Join(bin, "libexec/thole"), filepath.Join(bin, "../libexec/thole")}
+}
+
+// OwnRuntime returns the runtime of this process.
+func OwnRuntime(ctx context.Context) (Runtime, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Runtime{}, fmt.Errorf("find the runtime programs: %w", err)
+	}
+	return FindRuntime(ctx, self, searchPath())
+}
+
+// searchPath is [SystemPath], and then what this process's PATH adds to it.
+func searchPath() string {
+	dirs := filepath.SplitList(SystemPath)
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
+}
+
+// FindRuntime returns the programs that came with a thole binary, and for the rest
+// the host's, from path. The error names each that is missing or too old.
+func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
+	shipped := ShippedDirs(binary)
+	var problems []error
+	find := func(name, remedy string) string {
+		found := findIn(name, slices.Concat(shipped, filepath.SplitList(path)))
+		if found == "" {
+			problems = append(problems, fmt.Errorf("find %s: it is neither in %s nor in %s; %s", name, shipped[1], path, remedy))
+		}
+		return found
+	}
+	r := Runtime{
+		Containerd: find("containerd", "install containerd 2"+orRelease),
+		Shim:       find("containerd-shim-runc-v2", "install containerd 2"+orRelease),
+		Runc:       find("runc", "install the package runc"),
+		pluginDirs: slices.Concat(shipped, cniDirs),
+	}
+	if r.Containerd == "" || slices.Contains(shipped, filepath.Dir(r.Containerd)) {
+		return r, errors.Join(problems...)
+	}
+
+	switch version, err := ProgramVersion(ctx, r.Containerd); {
+	case err != nil:
+		problems = append(problems, err)
+	case strings.HasPrefix(version, "0."), strings.HasPrefix(version, "1."):
+		problems = append(problems, fmt.Errorf("use %s: it is version %s; install containerd 2%s", r.Containerd, version, orRelease))
+	case strings.HasPrefix(version, "2.0."):
+		// The setting for more than one folder came with 2.1.
+		r.pluginDirs = []string{paths.CNIPlugins}
+	}
+	return r, errors.Join(problems...)
+}
+
+// CNIPlugins returns the first folder that has all of [CNIPluginNames].
+func (r Runtime) CNIPlugins() (string, error) {
+	nearest, lacking := "", CNIPluginNames
+	for _, dir := range r.pluginDirs {
+		missing := slices.DeleteFunc(slices.Clone(CNIPluginNames), func(name string) bool { return findIn(name, []string{dir}) != "" })
+		if len(missing) == 0 {
+			return dir, nil
+		}
+		if len(missing) < len(lacking) {
+			nearest, lacking = dir, missing
+		}
+	}
+	if nearest == "" {
+		nearest = strings.Join(r.pluginDirs, ", ")
+	}
+	return "", fmt.Errorf("find the CNI plugins %s: not in %s; install them there (Debian's package is containernetworking-plugins)",
+		strings.Join(lacking, ", "), nearest)
+}
+
+var versionNumber = regexp.MustCompile(`\sv?(\d+\.\d+\.\d+\S*)`)
+
+// ProgramVersion asks containerd, its shim, runc or a CNI plugin for its version.
+func ProgramVersion(ctx context.Context, program string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+
+	flag := "--version"
+	if strings.HasPrefix(filepath.Base(program), "containerd-shim") {
+		flag = "-v"
+	}
+	answer, err := exec.CommandContext(ctx, program, flag).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("run %s %s: %w", program, flag, err)
+	}
+	// Later lines have the versions of protocols and of Go.
+	own, _, _ := strings.Cut(string(answer), "CNI protocol")
+	own, _, _ = strings.Cut(own, "spec:")
+	if match := versionNumber.FindStringSubmatch(own); match != nil {
+		return match[1], nil
+	}
+	return "unknown", nil
+}
+
+func findIn(name string, dirs []string) string {
+	for _, dir := range dirs {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
+			return path
+		}
+	}
+	return ""
+}
