@@ -2,14 +2,14 @@
 //
 // The agent can be killed at any instant. It starts by reading the disk and the
 // host, and only then lets controllers run, so that none of them mistakes "not
-// loaded yet" for "gone". When it stops, it stops nothing else.
+// loaded yet" for "gone". When it stops, it stops nothing else, unless the whole
+// host is going down.
 package agent
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"time"
 
@@ -23,9 +23,11 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/systemd"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
+	"github.com/tholepin/thole/internal/node/hostsetup"
 	"github.com/tholepin/thole/internal/node/kubelet"
 	"github.com/tholepin/thole/internal/node/lifecycle"
 	"github.com/tholepin/thole/internal/node/machineconfig"
@@ -34,52 +36,65 @@ import (
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/settings"
 	"github.com/tholepin/thole/internal/store"
 )
 
 // Options are Thole's own settings, which are never part of a machine config.
 type Options struct {
-	// Config is a machine config to apply, unless it is unchanged since it last was.
-	Config string
-	// Bundle is an archive of images to import.
-	Bundle          string
-	MaintenanceFrom []netip.Prefix
+	settings.Settings
 	// SharedKernel is for a node of a local cluster.
 	SharedKernel bool
-	// MetricsListen is the address to serve Prometheus metrics on, if any.
-	MetricsListen string
-	// SnapshotEvery is how often a control plane saves etcd; zero is never.
-	SnapshotEvery time.Duration
-	SnapshotsKept int
 }
+
+// optionsEntry lets a command that stands in for the agent act as it did.
+const optionsEntry store.Entry[Options] = store.OutlastsReset + "options"
 
 // ErrRestart asks the caller of Run to run the agent again, in a fresh process.
 var ErrRestart = errors.New("the agent must start over")
 
 // Run runs the node until the context ends.
 func Run(ctx context.Context, options Options) error {
-	if os.Geteuid() != 0 {
-		return errors.New("the agent must run as root")
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-
 	lock, err := claimHost()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 
-	n, err := open(ctx, options)
+	n, err := open(ctx, options, !options.SharedKernel)
 	if err != nil {
 		return err
 	}
 	defer n.runtime.Close()
+	if err := optionsEntry.Save(n.store, options); err != nil {
+		return err
+	}
+	if err := n.importConfig(ctx); err != nil {
+		return err
+	}
+	if err := n.run(ctx); err != nil {
+		return err
+	}
+	if systemd.Stopping() {
+		n.log.Info("the host is going down; stopping pods and services")
+		return lifecycle.Halt()
+	}
+	n.log.Info("stopped; pods and services keep running")
+	return nil
+}
+
+// run runs the API and the controllers.
+func (n *node) run(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	n.lifecycle.Runtime, n.lifecycle.DropConfig, n.lifecycle.Restart = n.runtime, n.config.Drop, func() { cancel(ErrRestart) }
 
+	if err := hostsetup.BeforeRuntime(n.ledger); err != nil {
+		return err
+	}
 	var controllers *runtime.Runtime
 	n.api, err = api.New(ctx, api.Node{
-		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: options.MaintenanceFrom,
+		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.options.TalosVersion.Tag(),
 		Apply: n.config.Apply, Etcd: n.etcd, Begin: n.lifecycle.Begin,
 		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
@@ -95,12 +110,20 @@ func Run(ctx context.Context, options Options) error {
 	if errors.Is(context.Cause(ctx), ErrRestart) {
 		return ErrRestart
 	}
-	n.log.Info("stopped; pods and services keep running")
 	return nil
 }
 
+const lockFile = paths.Run + "/agent.lock"
+
 // claimHost makes Thole's folders, and makes sure that this is the only agent.
 func claimHost() (*os.File, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("the agent must run as root")
+	}
+	// Before anything is made, since state of a newer format must stay untouched.
+	if _, err := existingStore(); err != nil {
+		return nil, err
+	}
 	// Services inherit the mask, and some make files that pods must read.
 	unix.Umask(0o022)
 	for dir, mode := range map[string]os.FileMode{paths.Data: 0o711, paths.Run: 0o711, paths.Logs: 0o700, paths.ControlPlane: 0o700} {
@@ -108,7 +131,7 @@ func claimHost() (*os.File, error) {
 			return nil, fmt.Errorf("make folder: %w", err)
 		}
 	}
-	lock, err := os.OpenFile(paths.Run+"/agent.lock", os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := os.OpenFile(lockFile, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -120,17 +143,20 @@ func claimHost() (*os.File, error) {
 }
 
 // open loads everything that controllers take for granted.
-func open(ctx context.Context, options Options) (_ *node, err error) {
+func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err error) {
 	n := &node{options: options, level: zap.NewAtomicLevel(), now: time.Now, nodes: kube.NewNodes()}
 	if n.store, err = store.Open(paths.State); err != nil {
 		return nil, err
 	}
-	if n.log, err = newLogger(n.level, options.SharedKernel); err != nil {
+	if n.log, err = newLogger(n.level, !logToConsole); err != nil {
 		return nil, err
 	}
 	n.log.Info("starting", zap.String("version", release.Version()))
 
 	if n.ledger, err = ledger.Open(n.store); err != nil {
+		return nil, err
+	}
+	if n.firewall, err = ledger.Firewall.Open(n.store); err != nil {
 		return nil, err
 	}
 	if err := images.UseMountDir(paths.Run + "/mounts"); err != nil {
@@ -152,9 +178,6 @@ func open(ctx context.Context, options Options) (_ *node, err error) {
 		return nil, err
 	}
 	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {
-		return nil, err
-	}
-	if err := n.importConfig(ctx); err != nil {
 		return nil, err
 	}
 	n.runtime, err = cri.New(paths.ContainerdSocket)

@@ -24,6 +24,8 @@ import (
 	"github.com/tholepin/thole/internal/node/logship"
 	"github.com/tholepin/thole/internal/node/machineconfig"
 	"github.com/tholepin/thole/internal/node/nodeobject"
+	"github.com/tholepin/thole/internal/node/notify"
+	"github.com/tholepin/thole/internal/node/openfirewall"
 	"github.com/tholepin/thole/internal/node/runtime"
 	"github.com/tholepin/thole/internal/node/services"
 	"github.com/tholepin/thole/internal/node/staticpods"
@@ -45,6 +47,7 @@ type node struct {
 	state     state.State
 	store     *store.Store
 	ledger    *ledger.Ledger
+	firewall  *ledger.Ledger
 	runtime   *cri.Client
 	nodes     *kube.Nodes
 	api       *api.Server
@@ -69,6 +72,7 @@ func (n *node) controllers() []reconcile.Controller {
 			machineconfig.Controller(n.level),
 			facts.Identity(),
 			hostsetup.Controller(n.ledger),
+			openfirewall.Controller(n.firewall, n.nodes, n.options.OpenFirewall, len(n.options.MaintenanceFrom) > 0),
 			endpoints.FromConfig(),
 			credentials.Talos(n.store, n.now),
 		},
@@ -108,6 +112,7 @@ func (n *node) controllers() []reconcile.Controller {
 			status.Controller(),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),
+			notify.Controller(),
 		},
 		n.metricsControllers(),
 	)

@@ -42,6 +42,8 @@ type Node struct {
 	// MaintenanceFrom are the clients that may give a first config with no
 	// credentials. With none, a node without a config does not listen.
 	MaintenanceFrom []netip.Prefix
+	// Tag is the version of Talos to report, if not the usual one.
+	Tag string
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
 	Etcd         Etcd

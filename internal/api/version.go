@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 
@@ -17,7 +18,7 @@ func (m machineService) Version(context.Context, *emptypb.Empty) (*machine.Versi
 		mode = "container"
 	}
 	return &machine.VersionResponse{Messages: []*machine.Version{{
-		Version:  &machine.VersionInfo{Tag: release.TalosTag, Sha: release.Version(), GoVersion: runtime.Version(), Os: runtime.GOOS, Arch: runtime.GOARCH},
+		Version:  &machine.VersionInfo{Tag: cmp.Or(m.node.Tag, release.TalosTag), Sha: release.Version(), GoVersion: runtime.Version(), Os: runtime.GOOS, Arch: runtime.GOARCH},
 		Platform: &machine.PlatformInfo{Name: mode, Mode: mode},
 		Features: &machine.FeaturesInfo{Rbac: true},
 	}}}, nil

@@ -17,6 +17,7 @@ const (
 	Boot = Run + "/boot"
 
 	State          = Data + "/state"
+	Snapshots      = Data + "/snapshots"
 	Programs       = Data + "/programs"
 	ControlPlane   = Data + "/controlplane"
 	EtcdSecrets    = Data + "/etcd"

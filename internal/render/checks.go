@@ -32,7 +32,7 @@ func (n Node) checkVersions(findings *config.Findings) {
 		case tagged.Major() != 1 || tagged.Minor() < oldestKubernetes:
 			findings.Refuse(field, "Kubernetes %s is not supported; the oldest is 1.%d", tagged, oldestKubernetes)
 		case tagged.Minor() > newestKubernetes:
-			findings.Warn(field, "Kubernetes %s is newer than 1.%d, which is as far as talosctl 1.12 can upgrade", tagged, newestKubernetes)
+			findings.Warn(field, "Kubernetes %s is newer than 1.%d, which is as far as talosctl 1.12 can upgrade; talosctl 1.13 needs the agent's setting talos-version: 1.13", tagged, newestKubernetes)
 		}
 		return int(tagged.Minor()), true
 	}

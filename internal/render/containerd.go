@@ -26,6 +26,8 @@ const (
 // Runtime is what the host has for the container runtime.
 type Runtime struct {
 	Containerd, Shim, Runc string
+	// NVIDIA is the host's nvidia-container-runtime, if it has one.
+	NVIDIA string
 	// CNIPlugins is the folder with the plugins of the built-in pod network.
 	CNIPlugins string
 	// DropIns are the host's own; the config's replace those of the same name.
@@ -46,17 +48,15 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 	if runtime.CNIPlugins != paths.CNIPlugins {
 		pluginDirs = append(pluginDirs, runtime.CNIPlugins)
 	}
-	runc := table{
-		"runtime_type": "io.containerd.runc.v2",
-		"runtime_path": runtime.Shim,
-		"options":      table{"BinaryName": runtime.Runc, "Root": paths.Run + "/runc", "SystemdCgroup": n.Host.Systemd},
+	handlers := table{"runc": n.handler(runtime.Shim, runtime.Runc)}
+	if runtime.NVIDIA != "" {
+		handlers["nvidia"] = n.handler(runtime.Shim, runtime.NVIDIA)
 	}
 	service := Service{Args: []string{"--config=" + containerdConfigFile}, Env: n.ServiceEnv(), Files: fileset.Set{Files: n.RegistryHosts()}}
 	add := func(path string, content []byte) {
 		service.Files.Files = append(service.Files.Files, fileset.File{Path: path, Content: content})
 	}
 	if len(n.Runtime.BaseSpec) > 0 {
-		runc["base_runtime_spec"] = baseSpecFile
 		add(baseSpecFile, baseSpec(runtime.DefaultSpec, n.Runtime.BaseSpec, &findings))
 	}
 	if len(n.TrustedRoots) > 0 {
@@ -87,7 +87,9 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 				"disable_apparmor":           !n.Host.AppArmor,
 				"disable_hugetlb_controller": !n.Host.HugeTLB,
 				"cni":                        table{"bin_dirs": pluginDirs, "conf_dir": paths.CNIConfig, "use_internal_loopback": true},
-				"containerd":                 table{"runtimes": table{"runc": runc}},
+				"containerd":                 table{"runtimes": handlers},
+				"enable_cdi":                 true,
+				"cdi_spec_dirs":              []string{"/etc/cdi", "/var/run/cdi"},
 			},
 		},
 	}
@@ -96,6 +98,19 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 	}
 	add(containerdConfigFile, toTOML(settings))
 	return service, findings
+}
+
+// handler is what a RuntimeClass names: a program that is run like runc.
+func (n Node) handler(shim, program string) table {
+	handler := table{
+		"runtime_type": "io.containerd.runc.v2",
+		"runtime_path": shim,
+		"options":      table{"BinaryName": program, "Root": paths.Run + "/runc", "SystemdCgroup": n.Host.Systemd},
+	}
+	if len(n.Runtime.BaseSpec) > 0 {
+		handler["base_runtime_spec"] = baseSpecFile
+	}
+	return handler
 }
 
 func baseSpec(defaults specs.Spec, overrides config.Object, findings *config.Findings) []byte {

@@ -47,6 +47,8 @@ type Milestone struct {
 var (
 	HostPrepared       = milestones.ID("host-prepared")
 	MachinePodsWritten = milestones.ID("machine-pods-written")
+	// FirewallTried also follows a failure to open the firewall, or no wish to.
+	FirewallTried = milestones.ID("firewall-tried")
 	// ConfigOnTrial exists while the active config is one that will be taken back.
 	ConfigOnTrial = milestones.ID("config-on-trial")
 	// BundleTried also follows a failed import, as images can still be pulled.

@@ -37,6 +37,10 @@ func UnmountBelow(dir string) error {
 		return nil
 	}
 	for _, mount := range mounts {
+		// Otherwise unmounting the copy of a volume's own mount would unmount the original.
+		_ = syscall.Mount("", mount, "", syscall.MS_SLAVE, "")
+	}
+	for _, mount := range mounts {
 		// One may have gone with another, by propagation.
 		if failure := syscall.Unmount(mount, syscall.MNT_DETACH); failure != nil && !errors.Is(failure, syscall.EINVAL) && !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, fmt.Errorf("unmount %s: %w", mount, failure))
@@ -55,6 +59,23 @@ func Empty(dir string) error {
 		return err
 	}
 	return emptyAround(resolved, mounts)
+}
+
+// RemoveTree deletes a file or a folder. Of a link it deletes only the link, and
+// it leaves every mount point, with the folders that lead to it.
+func RemoveTree(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.IsDir() {
+		if mounted, err := mountinfo.Mounted(path); mounted || err != nil {
+			return err
+		}
+		if err := Empty(path); err != nil {
+			return err
+		}
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTEMPTY) {
+		return err
+	}
+	return nil
 }
 
 func emptyAround(dir string, mounts []string) error {

@@ -24,6 +24,9 @@ const (
 	Socket Kind = "socket"
 )
 
+// FirewallRule is the kind of an Opening.
+const FirewallRule Kind = "firewall rule"
+
 // withParents puts the folders that a file or folder needs before it.
 func withParents(changes []Change) []Change {
 	var all []Change
@@ -65,6 +68,9 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 		return nil, moduleLoaded(change.Name), nil
 	case Dir:
 		return nil, files.Exists(change.Name), nil
+	case FirewallRule:
+		open, err := change.opening.Holds()
+		return nil, open, err
 	default:
 		return nil, false, nil
 	}
@@ -83,6 +89,8 @@ func perform(change Change) error {
 		return loadModule(change.Name, change.Content)
 	case Dir:
 		return os.Mkdir(change.Name, 0o755)
+	case FirewallRule:
+		return change.opening.Add()
 	default:
 		return nil
 	}
@@ -91,14 +99,19 @@ func perform(change Change) error {
 func revert(record Record) error {
 	var err error
 	switch {
+	case othersRelyOn(record):
 	case record.Kind == Setting:
 		err = writeSetting(record.Name, record.Before.Content)
 	case record.Appended != "":
 		err = edit(record.Name, func(content []byte) []byte { return bytes.Replace(content, []byte(record.Appended), nil, 1) })
 	case record.Kind == File && record.Before != nil:
 		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
-	case record.Kind == File || record.Kind == Dir || record.Kind == Socket:
+	case record.Kind == File || record.Kind == Socket:
 		err = files.Remove(record.Name)
+	case record.Kind == Dir:
+		err = removeDir(record.Name)
+	case record.Kind == FirewallRule:
+		err = record.Opening.Remove()
 	case record.Kind == Module:
 		unloadModule(record.Name)
 	case record.Kind == Link:
@@ -110,9 +123,20 @@ func revert(record Record) error {
 		if policy, err = links.ParsePolicy(record.Name); err == nil {
 			err = policy.Remove()
 		}
+	default:
+		err = revertForeseen(record)
 	}
-	// A folder in which someone else has put files is now theirs.
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTEMPTY) {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// removeDir leaves a folder that someone else has filled, mounted on or replaced:
+// it is now theirs.
+func removeDir(path string) error {
+	err := syscall.Rmdir(path)
+	if errors.Is(err, syscall.ENOTEMPTY) || errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.ENOTDIR) {
 		return nil
 	}
 	return err

@@ -4,7 +4,8 @@
 //
 // A change is recorded, with what was there before, and only then made. Each
 // part of the node states all the changes that it wants; those it no longer
-// wants are undone. Nothing that is not recorded is ever removed.
+// wants are undone, once no other part wants them either. Nothing that is not
+// recorded is ever removed.
 package ledger
 
 import (
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/store"
 )
 
@@ -41,6 +43,13 @@ type Change struct {
 	// Append adds Content to a file that stays the host's: undoing it takes out
 	// only that text, whatever else has been changed since.
 	Append bool
+
+	opening *firewall.Rule
+}
+
+// Opening is the change that adds a rule to the host's firewall.
+func Opening(rule firewall.Rule) Change {
+	return Change{Kind: FirewallRule, Name: rule.String(), opening: &rule}
 }
 
 // Record is a change, and what it replaced.
@@ -51,7 +60,8 @@ type Record struct {
 	// Appended is the text that was added to a file.
 	Appended string `json:"appended,omitempty"`
 	// Before is nil if there was nothing.
-	Before *Before `json:"before,omitempty"`
+	Before  *Before        `json:"before,omitempty"`
+	Opening *firewall.Rule `json:"opening,omitempty"`
 }
 
 // Before is an earlier value or file.
@@ -60,26 +70,47 @@ type Before struct {
 	Mode    fs.FileMode `json:"mode,omitempty"`
 }
 
-const recordsEntry store.Entry[[]Record] = store.OutlastsReset + "ledger"
+// Book is one of a host's ledgers. Each has one process that writes it.
+type Book string
+
+const (
+	// Node has what a reset undoes.
+	Node Book = "ledger"
+	// Firewall stands apart, since its tools are slow and would hold up the rest.
+	Firewall Book = "ledger-firewall"
+	// Installation is written by 'thole install', while the agent may be running.
+	Installation Book = "ledger-installation"
+)
 
 // Ledger is the record of changes. It is safe for concurrent use.
 type Ledger struct {
 	mu      sync.Mutex
 	store   *store.Store
+	entry   store.Entry[[]Record]
 	records []Record
 }
 
+// Open reads the node's ledger.
+func Open(st *store.Store) (*Ledger, error) { return Node.Open(st) }
+
 // Open reads the ledger.
-func Open(st *store.Store) (*Ledger, error) {
-	records, err := recordsEntry.Load(st)
+func (b Book) Open(st *store.Store) (*Ledger, error) {
+	l := &Ledger{store: st, entry: store.Entry[[]Record](store.OutlastsReset + b)}
+	records, err := l.entry.Load(st)
 	if err != nil {
 		return nil, err
 	}
-	l := &Ledger{store: st}
 	if records != nil {
 		l.records = *records
 	}
 	return l, nil
+}
+
+// Records returns what would be undone, oldest first.
+func (l *Ledger) Records() []Record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.records)
 }
 
 // Converge makes the wanted changes, and undoes the owner's others. It carries
@@ -116,15 +147,34 @@ func (c Change) appended() string {
 
 func (l *Ledger) apply(owner string, change Change) error {
 	before, satisfied, err := inspect(change)
-	if err != nil || satisfied {
+	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(l.records, func(record Record) bool { return record.isOf(change) }) {
-		if err := l.save(append(slices.Clone(l.records), Record{Owner: owner, Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before})); err != nil {
+	if record, due := l.recordFor(owner, change, before, satisfied); due {
+		if err := l.save(append(slices.Clone(l.records), record)); err != nil {
 			return err
 		}
 	}
+	if satisfied {
+		return nil
+	}
 	return perform(change)
+}
+
+// recordFor returns the record that an owner lacks. One who comes second shares
+// the first's, as only that knows what the host had.
+func (l *Ledger) recordFor(owner string, change Change, before *Before, satisfied bool) (record Record, due bool) {
+	record, due = Record{Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before, Opening: change.opening}, !satisfied
+	for _, other := range l.records {
+		if other.isOf(change) {
+			if other.Owner == owner {
+				return other, false
+			}
+			record, due = other, true
+		}
+	}
+	record.Owner = owner
+	return record, due
 }
 
 // UndoAll undoes every change, newest first. It carries on past errors.
@@ -139,14 +189,23 @@ func (l *Ledger) UndoAll() error {
 }
 
 func (l *Ledger) undo(record Record) error {
-	if err := revert(record); err != nil {
-		return fmt.Errorf("undo %s %s: %w", record.Kind, record.Name, err)
+	rest := slices.DeleteFunc(slices.Clone(l.records), func(other Record) bool { return other == record })
+	if !slices.ContainsFunc(rest, record.heldBy) {
+		if err := revert(record); err != nil {
+			return fmt.Errorf("undo %s %s: %w", record.Kind, record.Name, err)
+		}
 	}
-	return l.save(slices.DeleteFunc(slices.Clone(l.records), func(other Record) bool { return other == record }))
+	return l.save(rest)
+}
+
+// heldBy reports whether another record still needs the change. To foresee that
+// a setting will change is not to want any value of it.
+func (r Record) heldBy(other Record) bool {
+	return r.Kind == other.Kind && r.Name == other.Name && r.Appended == other.Appended && (other.Owner != foreseer || r.Kind != Setting)
 }
 
 func (l *Ledger) save(records []Record) error {
-	if err := recordsEntry.Save(l.store, records); err != nil {
+	if err := l.entry.Save(l.store, records); err != nil {
 		return err
 	}
 	l.records = records

@@ -3,13 +3,10 @@
 package ledger
 
 import (
-	"bytes"
-	"fmt"
-	"os/exec"
 	"strings"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
-	"github.com/tholepin/thole/internal/host/probe"
 )
 
 func moduleLoaded(name string) bool {
@@ -21,20 +18,9 @@ func loadModule(name string, parameters []byte) error {
 }
 
 // unloadModule leaves a module that the kernel says is in use: it is then someone else's too.
-func unloadModule(name string) {
-	// Docker relies on this one without holding it.
-	if name != "br_netfilter" {
-		_ = modprobe("--remove", "--", name)
-	}
-}
+func unloadModule(name string) { _ = modprobe("--remove", "--", name) }
 
 func modprobe(args ...string) error {
-	program, err := probe.Program("modprobe")
-	if err != nil {
-		return err
-	}
-	if output, err := exec.Command(program, args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
-	}
-	return nil
+	_, err := command.Run("modprobe", args...)
+	return err
 }

@@ -1,7 +1,8 @@
 //go:build linux
 
 // Package nft keeps Thole's own nftables tables. Each is of the inet family and
-// is replaced whole, in one transaction; no other table is ever touched.
+// is replaced whole, in one transaction. Other tables are only ever removed, when
+// the ledger says that a program of the node made them.
 package nft
 
 import (

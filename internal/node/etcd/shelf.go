@@ -20,7 +20,7 @@ import (
 )
 
 // SnapshotDir is where a control plane keeps its snapshots.
-const SnapshotDir = paths.Data + "/snapshots"
+const SnapshotDir = paths.Snapshots
 
 const (
 	stampLayout = "20060102T150405Z"

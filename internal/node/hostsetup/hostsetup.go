@@ -40,6 +40,7 @@ func Controller(book *ledger.Ledger) reconcile.Controller {
 			setup, findings := node.HostSetup()
 			p.Unfinished(findings.Err())
 
+			p.Unfinished(foresee(book, *node))
 			reserved, _ := os.ReadFile(reservedPorts) // If it cannot be read, setting it fails too.
 			if err := book.Converge(owner, changes(*node, setup, strings.TrimSpace(string(reserved)))...); err != nil {
 				p.Unfinished(err)
@@ -63,6 +64,9 @@ func changes(node render.Node, setup render.HostSetup, reserved string) []ledger
 	}
 
 	settings := maps.Clone(setup.Settings)
+	if settings[ipv6Conf+"all/forwarding"] == "1" {
+		all = append(all, keepAdvertisements(ipv6Conf, uplinks(), settings)...)
+	}
 	if _, given := settings[reservedPorts]; !given {
 		if !strings.Contains(reserved, apiPorts) {
 			reserved = strings.TrimPrefix(reserved+","+apiPorts, ",")

@@ -46,10 +46,18 @@ type Node struct {
 	DropConfig func(context.Context) error
 	// Restart makes the agent start over.
 	Restart func()
+	// Trouble, if set, hears of each step that fails.
+	Trouble func(error)
 
 	mu    sync.Mutex
 	state state.State
 	boot  string
+}
+
+func (n *Node) report(err error) {
+	if n.Trouble != nil {
+		n.Trouble(err)
+	}
 }
 
 // Resume finishes what the agent was restarted for. It comes before anything
@@ -109,11 +117,18 @@ func (n *Node) Begin(ctx context.Context, intent resources.Lifecycle) (string, e
 	}
 	if intent.Action == resources.Reset && intent.Graceful && inEtcd(view) {
 		if err := n.Etcd.CanLeave(ctx, view); err != nil {
-			return "", fmt.Errorf("%w; to reset the node all the same, use --graceful=false", err)
+			return "", Unsafe{Cause: err}
 		}
 	}
 	intent.Actor, intent.Boot = uuid.NewString(), n.boot
 	return intent.Actor, n.enter(context.WithoutCancel(ctx), intent, stepsOf(intent)[0])
+}
+
+// Unsafe is the refusal of a graceful reset, for etcd's sake.
+type Unsafe struct{ Cause error }
+
+func (u Unsafe) Error() string {
+	return u.Cause.Error() + "; to reset the node all the same, use --graceful=false"
 }
 
 func inEtcd(r resources.Reader) bool {
@@ -174,6 +189,7 @@ func (n *Node) giveUp(ctx context.Context, intent resources.Lifecycle, cause err
 	if err := intentEntry.Remove(n.Store); err != nil {
 		return err
 	}
+	n.report(cause)
 	intent.Failure = cause.Error()
 	return errors.Join(resources.Replace(ctx, n.state, resources.Intent.New(intent)), resources.Delete(ctx, n.state, resources.Intent.Pointer()))
 }

@@ -57,6 +57,7 @@ func (s step) take(ctx context.Context, n *Node, intent resources.Lifecycle, log
 	err := s.work(ctx, n, intent)
 	if err != nil && s.mayFail && ctx.Err() == nil {
 		log.Warn("going on with the "+string(intent.Action), zap.String("step", s.name), zap.Error(err))
+		n.report(fmt.Errorf("%s: %w", s.name, err))
 		return nil
 	}
 	return err

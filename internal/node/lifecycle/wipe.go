@@ -2,7 +2,7 @@ package lifecycle
 
 import (
 	"errors"
-	"os"
+	"fmt"
 
 	"go.uber.org/zap"
 
@@ -25,12 +25,13 @@ func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 		files.Empty(paths.KubeletData),
 		n.Ledger.UndoAll(),
 		files.Empty(paths.ControlPlane),
-		os.RemoveAll(paths.KubeletConfig),
-		os.RemoveAll(paths.EtcdSecrets),
-		os.RemoveAll(paths.RuntimeConfig),
-		os.RemoveAll(paths.Boot),
+		files.RemoveTree(paths.KubeletConfig),
+		files.RemoveTree(paths.EtcdSecrets),
+		files.RemoveTree(paths.RuntimeConfig),
+		files.RemoveTree(paths.Boot),
 	); err != nil {
 		log.Error("the reset has left something behind", zap.Error(err))
+		n.report(fmt.Errorf("remove the node's data: %w", err))
 	}
 	if !intent.KeepConfig {
 		if err := errors.Join(n.Store.Clear(intentEntry.File()), resetEntry.Save(n.Store, true)); err != nil {

@@ -111,11 +111,29 @@ func (h *Holder) Import(ctx context.Context, path string) ([]string, error) {
 	if last, err := importedEntry.Load(h.store); err != nil || last != nil && *last == hash(text) {
 		return nil, err
 	}
-	result, err := h.Apply(ctx, resources.ApplyRequest{Text: text})
+	warnings, err := h.Take(ctx, text)
 	if err != nil {
 		return nil, fmt.Errorf("apply %s: %w", path, err)
 	}
+	return warnings, nil
+}
+
+// Take applies the text of a file, and notes that it has been imported.
+func (h *Holder) Take(ctx context.Context, text []byte) ([]string, error) {
+	result, err := h.Apply(ctx, resources.ApplyRequest{Text: text})
+	if err != nil {
+		return nil, err
+	}
 	return result.Warnings, importedEntry.Save(h.store, hash(text))
+}
+
+// Stored returns the config on disk, or nil.
+func Stored(disk *store.Store) ([]byte, error) { return disk.Read(configEntry) }
+
+// Imported reports whether a text is the one that was last imported.
+func Imported(disk *store.Store, text []byte) (bool, error) {
+	last, err := importedEntry.Load(disk)
+	return last != nil && *last == hash(text), err
 }
 
 // Drop leaves the node without a config.

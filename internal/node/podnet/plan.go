@@ -16,6 +16,7 @@ import (
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 	tunnelName = "thole-vxlan"
 	tableName  = "thole-pods"
 	tunnelID   = 1
-	tunnelPort = 4789
+	tunnelPort = render.PodTunnelPort
 
 	// configFile sorts before what flannel and Calico leave behind, and after
 	// Cilium's and Multus's, which are meant to take over.

@@ -46,7 +46,10 @@ func Bundle(path string) reconcile.Controller {
 
 func importBundle(ctx context.Context, path string) error {
 	file, err := os.Open(path)
-	if err != nil {
+	// Once it is imported, its owner may tidy it away.
+	if os.IsNotExist(err) && files.Exists(importedMark) {
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("read the bundle: %w", err)
 	}
 	defer file.Close()

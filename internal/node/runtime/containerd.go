@@ -93,5 +93,6 @@ func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error
 	if node := resources.Node(p); node != nil && node.BuiltinPodNetwork() {
 		p.Unfinished(pluginsErr)
 	}
-	return render.Runtime{Containerd: found.Containerd, Shim: found.Shim, Runc: found.Runc, CNIPlugins: cmp.Or(plugins, paths.CNIPlugins)}, err
+	nvidia, _ := probe.Program("nvidia-container-runtime") // Most hosts have none.
+	return render.Runtime{Containerd: found.Containerd, Shim: found.Shim, Runc: found.Runc, NVIDIA: nvidia, CNIPlugins: cmp.Or(plugins, paths.CNIPlugins)}, err
 }

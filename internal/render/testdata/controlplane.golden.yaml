@@ -47,8 +47,10 @@ content: |
 
   [plugins.'io.containerd.cri.v1.images'.registry.configs]
   [plugins.'io.containerd.cri.v1.runtime']
+  cdi_spec_dirs = ['/etc/cdi', '/var/run/cdi']
   disable_apparmor = false
   disable_hugetlb_controller = false
+  enable_cdi = true
   restrict_oom_score_adj = false
 
   [plugins.'io.containerd.cri.v1.runtime'.cni]

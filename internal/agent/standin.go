@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/install"
+	"github.com/tholepin/thole/internal/node/etcd"
+	"github.com/tholepin/thole/internal/node/lifecycle"
+	"github.com/tholepin/thole/internal/node/machineconfig"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/store"
+)
+
+// StandIn takes the place of a stopped agent, for install and uninstall. They thus
+// need no credentials, and work as well when the agent is dead.
+type StandIn struct{}
+
+// existingStore returns nil if no agent has run here.
+func existingStore() (*store.Store, error) {
+	if !files.Exists(paths.State) {
+		return nil, nil
+	}
+	return store.Open(paths.State)
+}
+
+func lastOptions(disk *store.Store) (Options, error) {
+	var options Options
+	options.Flags()
+	if disk == nil {
+		return options, nil
+	}
+	last, err := optionsEntry.Load(disk)
+	if last != nil {
+		options = *last
+	}
+	return options, err
+}
+
+// Running reports whether an agent runs.
+func (StandIn) Running() bool {
+	file, err := os.Open(lockFile)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// Config returns the stored machine config, or nil.
+func (StandIn) Config() ([]byte, error) {
+	disk, err := existingStore()
+	if disk == nil {
+		return nil, err
+	}
+	return machineconfig.Stored(disk)
+}
+
+// Imported reports whether a config is the one that was last given as a file.
+func (StandIn) Imported(text []byte) (bool, error) {
+	disk, err := existingStore()
+	if disk == nil {
+		return false, err
+	}
+	return machineconfig.Imported(disk, text)
+}
+
+// Configure checks and stores a machine config, and returns its warnings.
+func (StandIn) Configure(ctx context.Context, text []byte) ([]string, error) {
+	lock, err := claimHost()
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	n, err := open(ctx, Options{}, false)
+	if err != nil {
+		return nil, err
+	}
+	defer n.runtime.Close()
+	return n.config.Take(ctx, text)
+}
+
+// Retire resets the node and stops its services. With force it neither drains nor
+// leaves etcd, and goes on even if the agent cannot run.
+func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) error {
+	lock, err := claimHost()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	disk, err := store.Open(paths.State)
+	if err != nil {
+		return err
+	}
+	book, err := ledger.Open(disk)
+	if err != nil {
+		return err
+	}
+	config, err := machineconfig.Stored(disk)
+	if err != nil {
+		return err
+	}
+	life := &lifecycle.Node{Store: disk, Ledger: book, Etcd: etcd.NewMembership(disk), Trouble: report.Warn}
+	// On a host that has no config, the kubelet's folder may be someone else's.
+	isNode := config != nil || life.Resetting()
+
+	if config != nil {
+		switch err := reset(ctx, life, !force, report); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil && !force:
+			return err
+		case err != nil:
+			report.Warn(err)
+		}
+	}
+	if err := lifecycle.Halt(); err != nil {
+		report.Warn(err)
+	}
+	if !isNode {
+		return nil
+	}
+	// The controllers have changed the ledger since it was read.
+	if life.Ledger, err = ledger.Open(disk); err != nil {
+		return err
+	}
+	return life.Wipe()
+}
+
+// reset runs the node up to the end of a reset.
+func reset(ctx context.Context, life *lifecycle.Node, graceful bool, report install.Reporter) error {
+	options, err := lastOptions(life.Store)
+	if err := errors.Join(err, life.Overrule()); err != nil {
+		return err
+	}
+	options.Bundle, options.MaintenanceFrom, options.MetricsListen = "", nil, ""
+	// The shell's proxy is not the node's.
+	for _, name := range []string{"http_proxy", "https_proxy"} {
+		if err := errors.Join(os.Unsetenv(name), os.Unsetenv(strings.ToUpper(name))); err != nil {
+			return err
+		}
+	}
+	n, err := open(ctx, options, false)
+	if err != nil {
+		return err
+	}
+	defer n.runtime.Close()
+	if resources.Model.Get(resources.View{Source: n.state}) == nil {
+		return nil
+	}
+	n.lifecycle.Trouble = report.Warn
+
+	ctx, cancel := context.WithCancel(ctx)
+	refusal := make(chan error, 1)
+	go func() {
+		defer cancel()
+		refusal <- n.lifecycle.Retire(ctx, graceful, report.Step)
+	}()
+	ended := n.run(ctx)
+	cancel()
+	err = <-refusal
+	if unsafe, is := errors.AsType[lifecycle.Unsafe](err); is {
+		return fmt.Errorf("leave etcd: %w", unsafe.Cause)
+	}
+	if errors.Is(ended, ErrRestart) {
+		return nil
+	}
+	return errors.Join(ended, err)
+}

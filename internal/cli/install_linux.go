@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tholepin/thole/internal/agent"
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/doctor"
+	"github.com/tholepin/thole/internal/install"
+	"github.com/tholepin/thole/internal/settings"
+)
+
+func newInstallCommand() *cobra.Command {
+	var (
+		given        settings.Settings
+		ignoreChecks bool
+	)
+	request := install.Request{Settings: given.Flags()}
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Make this host a node, with the agent as a systemd unit",
+		Long: `Make this host a node: check it, store its machine config, write the agent's
+settings to ` + settings.File + `, and start thole.service.
+
+Give the config with --config, or let the node wait for one with
+--maintenance-from. Run again, it changes only what differs, and restarts no pod.`,
+		Example: "  sudo thole install --config worker.yaml --open-firewall",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if given.Bundle != "" {
+				if given.Bundle, err = lastingFile(given.Bundle); err != nil {
+					return fmt.Errorf("--bundle: %w", err)
+				}
+			}
+			request.Examine = func(model *config.Model, all settings.Settings) error {
+				findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model})
+				if all.OpenFirewall {
+					findings = findings.Without(doctor.FirewallID)
+				}
+				if len(findings) > 0 {
+					findings.Print(cmd.ErrOrStderr())
+				}
+				if len(findings.Errors()) > 0 && !ignoreChecks {
+					return errors.New("this host cannot be a node yet, and nothing was changed; mend the errors above, or use --ignore-checks")
+				}
+				return nil
+			}
+			return install.Install(cmd.Context(), agent.StandIn{}, request, install.Reporter{Out: cmd.ErrOrStderr()})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&request.Config, "config", "", "machine config `FILE`; it is stored, and not needed afterwards")
+	flags.BoolVar(&ignoreChecks, "ignore-checks", false, "install although 'thole doctor' finds errors")
+	request.Settings.VisitAll(func(flag *pflag.Flag) {
+		if flags.Lookup(flag.Name) == nil {
+			flags.AddFlag(flag)
+		}
+	})
+	return cmd
+}
+
+// lastingFile returns the path by which a service finds a file.
+func lastingFile(path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	if !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s is not a file", path)
+	}
+	return filepath.Abs(path)
+}
+
+func newUninstallCommand() *cobra.Command {
+	var yes, purge, force bool
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Take this host out of its cluster, and undo what Thole changed on it",
+		Long: `Drain this node, leave etcd, stop every pod and service, and undo each change
+that Thole recorded. It shows what it will do, and asks first.
+
+It refuses to cost etcd its quorum or its last member. It deletes nothing behind
+a mount point or a link, and keeps etcd's data, the snapshots and the machine
+config that decrypts them. The program itself stays.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := cmd.ErrOrStderr()
+			removal, err := install.PlanRemoval(agent.StandIn{})
+			if errors.Is(err, install.ErrNotInstalled) {
+				fmt.Fprintln(out, err)
+				return nil
+			} else if err != nil {
+				return err
+			}
+			removal.Purge, removal.Force = purge, force
+			removal.Describe(out)
+			if !yes && !confirm(cmd.Context(), cmd.InOrStdin(), out) {
+				return errors.New("nothing was removed; answer yes, or use --yes")
+			}
+			return removal.Run(cmd.Context(), install.Reporter{Out: out})
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask")
+	flags.BoolVar(&purge, "purge", false, "also delete etcd's data, its snapshots and the machine config")
+	flags.BoolVar(&force, "force", false, "neither drain nor leave etcd: for a cluster's last control plane, or one that is gone")
+	return cmd
+}
+
+func confirm(ctx context.Context, in io.Reader, out io.Writer) bool {
+	fmt.Fprint(out, "Go on? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(in).ReadString('\n') // The end of the input is a no.
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,54 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/host/systemd"
+)
+
+const (
+	unit     systemd.Unit = "thole.service"
+	unitFile              = "/etc/systemd/system/" + string(unit)
+)
+
+// Node is the agent's part of the work. Configure and Retire need it stopped.
+type Node interface {
+	Running() bool
+	Config() ([]byte, error)
+	Imported(config []byte) (bool, error)
+	Configure(ctx context.Context, config []byte) (warnings []string, err error)
+	Retire(ctx context.Context, force bool, report Reporter) error
+}
+
+// Reporter prints what is being done.
+type Reporter struct{ Out io.Writer }
+
+// Step tells of the next thing that is done.
+func (r Reporter) Step(text string) { fmt.Fprintln(r.Out, text) }
+
+// Warn tells of a failure that the work goes on after.
+func (r Reporter) Warn(err error) { fmt.Fprintln(r.Out, "warning:", err) }
+
+// checkCaller makes sure that this process can stand in for the agent, and
+// reports whether systemd runs the agent.
+func checkCaller(node Node) (supervised bool, err error) {
+	if os.Geteuid() != 0 {
+		return false, errors.New("this needs root; run it with sudo")
+	}
+	if probe.Systemd() {
+		ours, _ := os.Readlink("/proc/self/ns/mnt")
+		if hosts, err := os.Readlink("/proc/1/ns/mnt"); err == nil && hosts != ours {
+			return false, errors.New("this shell has mounts of its own, and would not see the node's; run the command under 'nsenter -t 1 -m'")
+		}
+		supervised = unit.Active()
+	}
+	if !supervised && node.Running() {
+		return false, fmt.Errorf("an agent runs that is not %s; stop it, and whatever starts it again, first", unit)
+	}
+	return supervised, nil
+}

@@ -1,0 +1,122 @@
+// Package settings is Thole's own settings, which have no place in a machine
+// config: clients reject keys that they do not know.
+//
+// Each is a flag of the agent and, under the same name, a key of its file. The
+// flags parse both, so the two cannot differ in what they take.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tholepin/thole/internal/release"
+)
+
+// Settings are those of one agent.
+type Settings struct {
+	// Config is a machine config to apply, unless it is unchanged since it last was.
+	Config string
+	// Bundle is an archive of images to import.
+	Bundle          string
+	MaintenanceFrom []netip.Prefix
+	OpenFirewall    bool
+	// MetricsListen is the address to serve Prometheus metrics on, if any.
+	MetricsListen string
+	// SnapshotEvery is how often a control plane saves etcd; zero is never.
+	SnapshotEvery time.Duration
+	SnapshotsKept int
+	TalosVersion  TalosVersion
+}
+
+// Flags gives the settings their defaults, and returns the flags that change them.
+func (s *Settings) Flags() *pflag.FlagSet {
+	s.TalosVersion = "1.12"
+	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
+	flags.StringVar(&s.Config, "config", "", "machine config `FILE`, applied at start whenever it has changed")
+	flags.Var((*subnets)(&s.MaintenanceFrom), "maintenance-from", "while there is no config, take one from anyone in this `CIDR`, who thereby becomes root")
+	flags.StringVar(&s.Bundle, "bundle", "", "image bundle `FILE` to import, from 'thole bundle build'")
+	flags.BoolVar(&s.OpenFirewall, "open-firewall", false, "keep ufw, firewalld, iptables and Docker's chain open for the node's ports and pods")
+	flags.Var((*address)(&s.MetricsListen), "metrics-listen", "serve Prometheus metrics on this `HOST:PORT`")
+	flags.DurationVar(&s.SnapshotEvery, "snapshot-every", 6*time.Hour, "how often a control plane saves a snapshot of etcd; 0 for never")
+	flags.IntVar(&s.SnapshotsKept, "snapshots-kept", 5, "how many snapshots of etcd to keep")
+	flags.Var(&s.TalosVersion, "talos-version", "the `VERSION` of Talos to report to clients: 1.12 or 1.13")
+	return flags
+}
+
+// Check refuses values that have the right type and make no sense.
+func (s Settings) Check() error {
+	switch {
+	case s.SnapshotEvery < 0:
+		return errors.New("snapshot-every is negative; 0 means never")
+	case s.SnapshotsKept < 1:
+		return errors.New("snapshots-kept must be 1 or more; to save none, set snapshot-every to 0")
+	default:
+		return nil
+	}
+}
+
+// TalosVersion is the minor version of the clients that a node is run with. They
+// refuse to upgrade Kubernetes on a node of a later one, or beyond what an earlier one knows.
+type TalosVersion string
+
+var talosTags = map[TalosVersion]string{"1.12": release.TalosTag, "1.13": "v1.13.9+thole"}
+
+// Tag returns what the API reports.
+func (v TalosVersion) Tag() string { return talosTags[v] }
+
+// Set takes a minor version.
+func (v *TalosVersion) Set(text string) error {
+	if TalosVersion(text).Tag() == "" {
+		return errors.New("it must be 1.12 or 1.13")
+	}
+	*v = TalosVersion(text)
+	return nil
+}
+
+// Type names the value in a flag's help.
+func (*TalosVersion) Type() string     { return "version" }
+func (v *TalosVersion) String() string { return string(*v) }
+
+type address string
+
+func (a *address) Set(text string) error {
+	if _, _, err := net.SplitHostPort(text); err != nil && text != "" {
+		return errors.New("it must be HOST:PORT, such as 127.0.0.1:9100")
+	}
+	*a = address(text)
+	return nil
+}
+
+func (*address) Type() string     { return "address" }
+func (a *address) String() string { return string(*a) }
+
+const listType = "subnets"
+
+type subnets []netip.Prefix
+
+func (s *subnets) Set(list string) error {
+	for text := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
+		subnet, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			return fmt.Errorf("%q is not a subnet such as 192.168.1.0/24, or 192.168.1.5/32 for one address", text)
+		}
+		*s = append(*s, subnet)
+	}
+	return nil
+}
+
+func (*subnets) Type() string { return listType }
+
+func (s *subnets) String() string {
+	var texts []string
+	for _, subnet := range *s {
+		texts = append(texts, subnet.String())
+	}
+	return strings.Join(texts, ",")
+}
