@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -88,8 +87,7 @@ func eachBook(visit func(*ledger.Ledger) error) error {
 
 // keptData returns what only a purge removes.
 func keptData() []string {
-	configs, _ := filepath.Glob(fmt.Sprintf(keptConfig, "*")) // The pattern is valid.
-	return slices.DeleteFunc(append(configs, paths.Snapshots, etcddata.Dir{Path: paths.EtcdData}.Discarded()), func(path string) bool { return !files.Exists(path) })
+	return glob(fmt.Sprintf(keptConfig, "*"), paths.Snapshots, etcddata.Dir{Path: paths.EtcdData}.Discarded())
 }
 
 // Describe says what Run will do.
@@ -251,8 +249,13 @@ func removeIfEmpty(dir string) error {
 }
 
 func (r *Removal) conclude(report Reporter) {
-	if kept := keptData(); len(kept) > 0 {
+	rest := glob(paths.Data+"/*", paths.Run+"/*", paths.KubeletData+"/*")
+	if kept := keptData(); len(kept) > 0 && !r.Purge {
 		report.Step("Kept, for 'thole uninstall --purge' to delete:\n  " + strings.Join(kept, "\n  "))
+		rest = slices.DeleteFunc(rest, func(path string) bool { return slices.Contains(kept, path) })
+	}
+	if len(rest) > 0 {
+		report.Step("Left, as they hold a mount point, are not Thole's, or could not be removed:\n  " + strings.Join(rest, "\n  "))
 	}
 	if left := findLeftovers(); len(left) > 0 {
 		report.Step("Thole did not make these, and has left them. If nothing else uses them, this removes them:")

@@ -13,6 +13,8 @@ const unitText = `# Written by 'thole install', which undoes edits. Use 'systemc
 Description=Thole, which runs this host as a Kubernetes node
 Wants=network-online.target
 After=network-online.target time-sync.target remote-fs.target ufw.service firewalld.service nftables.service
+# Docker closes the FORWARD chain only if it is the one to turn forwarding on.
+After=docker.service
 RequiresMountsFor=/var/lib/thole /var/lib/kubelet /var/lib/etcd /var/log
 StartLimitIntervalSec=0
 

@@ -131,3 +131,44 @@ func TestAppendingKeepsTheOwnersLaterEdits(t *testing.T) {
 	require.NoError(t, h.ledger().UndoAll())
 	assert.Equal(t, "-rw------- edited\nlater\n", h.snapshot()["/setting"])
 }
+
+func TestAChangeStaysWhileAnyOwnerWantsIt(t *testing.T) {
+	h := newHost(t)
+	original := h.snapshot()
+	for _, order := range [][2]string{{"first", "second"}, {"second", "first"}} {
+		for _, owner := range []string{"first", "second"} {
+			require.NoError(t, h.ledger().Converge(owner, h.setting("3"), h.file("/shared/"+owner, "")))
+		}
+		require.NoError(t, h.ledger().Converge(order[0]))
+		assert.Equal(t, "-rw------- 3", h.snapshot()["/setting"])
+		require.NoError(t, h.ledger().Converge(order[1]))
+		assert.Equal(t, original, h.snapshot())
+	}
+}
+
+func TestWhatWasForeseenIsUndone(t *testing.T) {
+	h := newHost(t)
+	original := h.snapshot()
+	foreseen := []Change{h.setting(""), h.file("/theirs", ""), h.file("/new/file", ""), h.file("/never", ""), {Kind: Setting, Name: h.dir + "/unknown"}}
+	require.NoError(t, h.ledger().Foresee(foreseen...))
+	assert.Equal(t, original, h.snapshot())
+
+	// Foreseeing a setting does not keep an owner's value of it.
+	require.NoError(t, h.ledger().Converge("owner", h.setting("3")))
+	require.NoError(t, h.ledger().Converge("owner"))
+	assert.Equal(t, original, h.snapshot())
+
+	require.NoError(t, errors.Join(os.WriteFile(h.dir+"/setting", []byte("9"), 0), os.Mkdir(h.dir+"/new", 0o700), os.WriteFile(h.dir+"/new/file", nil, 0o600)))
+	require.NoError(t, h.ledger().Foresee(foreseen...))
+	require.NoError(t, h.ledger().UndoAll())
+	assert.Equal(t, original, h.snapshot())
+}
+
+func TestBooksAreUndoneApart(t *testing.T) {
+	h := newHost(t)
+	installation, err := Installation.Open(h.store)
+	require.NoError(t, err)
+	require.NoError(t, installation.Converge("owner", h.file("/unit", "")))
+	require.NoError(t, h.ledger().UndoAll())
+	assert.FileExists(t, h.dir+"/unit")
+}

@@ -1,0 +1,78 @@
+package firewall
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	pods     = netip.MustParsePrefix("10.244.0.0/16")
+	tunnel   = Opening{Protocol: "udp", Port: 4789, From: netip.MustParsePrefix("10.5.0.2/32")}
+	mesh     = Opening{Link: "kubespan"}
+	fromPods = Opening{Forward: true, From: pods}
+	toPods6  = Opening{Forward: true, To: netip.MustParsePrefix("fd00:10::/56")}
+	sample   = []Opening{TCP(50000), tunnel, mesh, {From: pods}, fromPods, toPods6}
+)
+
+func commands(rules []Rule) (lines []string) {
+	for _, rule := range rules {
+		lines = append(lines, rule.String())
+	}
+	return lines
+}
+
+func TestUFWGetsRulesOnlyWhereItDrops(t *testing.T) {
+	assert.Equal(t, []string{
+		"ufw allow 50000/tcp comment thole",
+		"ufw allow from 10.5.0.2/32 to any port 4789 proto udp comment thole",
+		"ufw allow in on kubespan comment thole",
+		"ufw allow from 10.244.0.0/16 comment thole",
+		"ufw route allow from 10.244.0.0/16 comment thole",
+		"ufw route allow to fd00:10::/56 comment thole",
+	}, commands(parseUFW("IPV6=yes\nDEFAULT_INPUT_POLICY=\"DROP\"\n").rules(sample)))
+	assert.Equal(t, []Rule{{Tool: ufwTool, Opening: fromPods}}, parseUFW("IPV6=no\nDEFAULT_INPUT_POLICY=\"ACCEPT\"\n").rules(sample))
+}
+
+func TestTheOwnersUFWRules(t *testing.T) {
+	for _, test := range []struct {
+		tuple  string
+		wanted Opening
+		open   bool
+	}{
+		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in comment=74686f6c65", TCP(50000), true},
+		{"allow tcp 50000 0.0.0.0/0 any 192.168.1.0/24 in", TCP(50000), true},
+		{"limit_log tcp 22,49000:51000 0.0.0.0/0 any 0.0.0.0/0 App - in_eth0", TCP(50000), true},
+		{"allow udp 50000 0.0.0.0/0 any 0.0.0.0/0 in", TCP(50000), false},
+		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 out", TCP(50000), false},
+		{"allow any any 0.0.0.0/0 any 10.244.0.0/16 in", TCP(50000), false},
+		{"allow any any 0.0.0.0/0 any 0.0.0.0/0 in_kubespan", TCP(50000), false},
+		{"allow any any 0.0.0.0/0 any 0.0.0.0/0 in_kubespan", mesh, true},
+		{"allow any any 0.0.0.0/0 any 10.0.0.0/8 in", tunnel, true},
+		{"allow udp 4789 0.0.0.0/0 any 10.5.0.3 in", tunnel, false},
+		{"allow any any 0.0.0.0/0 any 10.244.0.0/16 in", fromPods, false},
+		{"route:allow any any 0.0.0.0/0 any 10.244.1.0/24 in", fromPods, false},
+		{"route:allow any any 0.0.0.0/0 any 10.244.0.0/16 in", fromPods, true},
+		{"route:allow any any 0.0.0.0/0 any 0.0.0.0/0 in", toPods6, false},
+	} {
+		open, err := parseUFW("### tuple ### " + test.tuple).allows(test.wanted)
+		require.NoError(t, err)
+		assert.Equal(t, test.open, open, "%s, for %s", test.tuple, test.wanted)
+	}
+	_, err := parseUFW("### tuple ### deny tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in").allows(TCP(50000))
+	assert.ErrorContains(t, err, "a rule to deny 50000/tcp")
+}
+
+func TestFirewalldCommands(t *testing.T) {
+	all := commands(zoneRules(sample, []string{"public", trustedZone}))
+	assert.Len(t, all, 8)
+	assert.Subset(t, all, []string{
+		"firewall-cmd --zone=public --add-port=50000/tcp",
+		"firewall-cmd --permanent --zone=public --add-port=50000/tcp",
+		`firewall-cmd --zone=public '--add-rich-rule=rule family="ipv4" source address="10.5.0.2/32" port port="4789" protocol="udp" accept'`,
+		"firewall-cmd --zone=trusted --add-interface=kubespan",
+		"firewall-cmd --zone=trusted --add-source=10.244.0.0/16",
+	})
+}
