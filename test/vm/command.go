@@ -13,18 +13,22 @@ import (
 	"github.com/tholepin/thole/test/vm/wire"
 )
 
-// commandTimeout leaves room for a whole cluster to come up under emulation.
-const commandTimeout = 15 * time.Minute
+const (
+	// commandTimeout leaves room for a whole cluster to come up under emulation.
+	commandTimeout = 15 * time.Minute
+	// Commands that are slow are logged, to show where a test's time goes.
+	slow = 5 * time.Second
+)
 
 // Command is a program that has not been run yet, as root, in the VM.
 type Command struct {
-	port    *port
+	machine *Machine
 	request wire.Request
 }
 
 // Command is a program on the VM's PATH.
 func (m *Machine) Command(program string, args ...string) Command {
-	return Command{port: m.port, request: wire.Request{Args: append([]string{program}, args...)}}
+	return Command{machine: m, request: wire.Request{Args: append([]string{program}, args...)}}
 }
 
 // Shell is a script, which stops at the first command that fails.
@@ -45,7 +49,11 @@ func (c Command) With(stdin string) Command {
 func (c Command) Outputs() (stdout, stderr string, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
-	reply, err := c.port.call(ctx, c.request)
+	started := time.Now()
+	reply, err := c.machine.port.call(ctx, c.request)
+	if took := time.Since(started); took > slow {
+		c.machine.logf("%.0f s in the VM: %.200q", took.Seconds(), c.request.Args)
+	}
 	return strings.TrimSpace(string(reply.Stdout)), strings.TrimSpace(string(reply.Stderr)), err
 }
 

@@ -47,6 +47,7 @@ type Machine struct {
 	port    *port
 	monitor *os.File
 	up      bool
+	logf    func(format string, args ...any)
 }
 
 // Start returns a machine that has booted.
@@ -66,7 +67,7 @@ func Launch(t *testing.T, options Options) *Machine {
 	t.Helper()
 	dir := t.TempDir()
 	console := filepath.Join(dir, "console.log")
-	m := &Machine{tap: "tholevm" + strings.ToLower(rand.Text()[:6])}
+	m := &Machine{tap: "tholevm" + strings.ToLower(rand.Text()[:6]), logf: t.Logf}
 	m.runQEMU(t, cmp.Or(options.Hostname, "vm"), makeShare(t, dir, options.Files), console)
 	t.Cleanup(func() {
 		if t.Failed() {
