@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
+	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/record"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
@@ -103,6 +104,9 @@ func (b *booter) network(ctx context.Context, p *progress) error {
 	var ok bool
 	if b.resolvConf, ok = network.ResolvConf(); !ok {
 		p.emit(StepWarning, "the host names no IPv4 name server outside loopback, so nodes may not resolve names")
+	}
+	if err := hostnet.LoadBridgeFilter(ctx); err != nil {
+		p.emit(StepWarning, "pods may not reach Services on their own node: "+err.Error())
 	}
 	if !network.Offline {
 		if err := holdForwarding(ctx, b.store); err != nil {

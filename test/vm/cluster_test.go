@@ -28,11 +28,18 @@ func TestLocalCluster(t *testing.T) {
 		ls /sys/class/net; nft list tables; cat /proc/sys/vm/overcommit_memory /proc/sys/kernel/panic`)
 	before := traces.Run(t)
 
-	_, progress, err := m.Command("thole", "cluster", "create", "--offline", "--workers", "0", "--bundle", vm.Share+"/bundle.tar").Outputs()
+	t.Cleanup(func() {
+		if t.Failed() {
+			state, _ := m.Shell(`cd /var/lib/thole-clusters/thole/nodes/*/var/log; top -bn1 | head -n 20; tail -n 15 thole/*.log pods/*/*/*.log | cut -c-400`).Try()
+			t.Log(state)
+		}
+	})
+	_, progress, err := m.Command("thole", "cluster", "create", "--offline", "--workers", "0", "--keep", "--bundle", vm.Share+"/bundle.tar").Outputs()
 	require.NoError(t, err, progress)
 	t.Log(progress)
 	client("thole health").Run(t)
 	assert.Equal(t, "yes", m.Command("systemctl", "show", "--value", "--property", "Delegate", "thole-*.scope").Run(t))
+	assert.Equal(t, "0", m.Command("sysctl", "-n", "net.bridge.bridge-nf-call-iptables").Run(t), "the host's bridges stay unfiltered")
 	assert.Equal(t, "0::/init", client("thole cluster exec -- cat /proc/self/cgroup").Run(t))
 
 	harness.Eventually(t, func(t *assert.CollectT) {
