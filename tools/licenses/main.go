@@ -114,7 +114,7 @@ func section(out io.Writer, title, dir string) error {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && entry.Name() == "testdata":
+		case entry.IsDir() && (entry.Name() == "testdata" || name != "." && strings.HasPrefix(entry.Name(), ".")):
 			return fs.SkipDir
 		case entry.IsDir() || !notice.MatchString(entry.Name()) || slices.Contains([]string{".go", ".sh", ".yml", ".yaml"}, path.Ext(name)):
 			return nil
