@@ -26,6 +26,8 @@ type Subject struct {
 	// SharedKernel is for a node of a local cluster, which is not judged by what
 	// belongs to the machine around it.
 	SharedKernel bool
+	// OpensFirewall is for a node that adds the rules it needs by itself.
+	OpensFirewall bool
 }
 
 // Severity says how much a finding matters.
@@ -63,7 +65,7 @@ func Examine(ctx context.Context, subject Subject) Findings {
 func (s Subject) judge(host facts) Findings {
 	judges := []func(facts) Findings{s.judgePrograms, s.judgeNeighbours, s.judgePorts, s.judgeSubnets, judgeGaps}
 	if !s.SharedKernel {
-		judges = append(judges, s.judgeKernel, judgeCgroups, judgeSwap, s.judgeClock, judgeDisks)
+		judges = append(judges, s.judgeFirewall, s.judgeKernel, judgeCgroups, judgeSwap, s.judgeClock, judgeDisks)
 	}
 	all := Findings{}
 	for _, judge := range judges {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
@@ -25,10 +26,9 @@ import (
 func soundHost() facts {
 	host := facts{
 		root: true, now: time.Now(),
-		kernel:   kernel{release: "6.1.0-18-amd64", modules: map[string]availability{tun.module: loadable}},
-		cgroups:  cgroups{controllers: []string{"cpuset", "cpu", "io", "memory", "pids"}},
-		disks:    []disk{{folders: []string{paths.Data, paths.KubeletData}, free: 50 * gib, total: 100 * gib}},
-		programs: programs{containerd: "/usr/bin/containerd", containerdSays: "containerd github.com/containerd/containerd/v2 v2.3.7 abc"},
+		kernel:  kernel{release: "6.1.0-18-amd64", modules: map[string]availability{tun.module: loadable}},
+		cgroups: cgroups{controllers: []string{"cpuset", "cpu", "io", "memory", "pids"}},
+		disks:   []disk{{folders: []string{paths.Data, paths.KubeletData}, free: 50 * gib, total: 100 * gib}},
 	}
 	for _, f := range features {
 		host.kernel.modules[f.module] = loadable
@@ -104,6 +104,9 @@ func TestJudge(t *testing.T) {
 		"no memory controller, on v1": {worker, func(f *facts) {
 			f.cgroups = cgroups{true, v1Controllers("3:cpu,cpuacct:/\n2:cpuset:/\n1:pids:/a:b\n0::/\n")}
 		}, "error cgroup-memory, warning cgroup-v1"},
+		"two firewalls": {worker, func(f *facts) {
+			f.obstacles = []firewall.Obstacle{{Firewall: "inet filter input", Manual: true}, {Firewall: "ufw"}}
+		}, "warning firewall, note firewall"},
 		"swap":                         {worker, func(f *facts) { f.swap = gib }, "warning swap"},
 		"a drifting clock":             {worker, func(f *facts) { f.clockAdrift = true }, "warning clock"},
 		"a clock before the CA":        {worker, func(f *facts) { f.now = time.Unix(0, 0) }, "error clock"},
@@ -111,11 +114,12 @@ func TestJudge(t *testing.T) {
 		"a disk that causes evictions": {worker, func(f *facts) { f.disks[0].free = 12 * gib }, "warning disk-thole-space"},
 		"noexec":                       {worker, func(f *facts) { f.disks[0].noExec = true }, "error disk-thole-kind"},
 		"overlayfs":                    {worker, func(f *facts) { f.disks[0].kind = "overlayfs" }, "error disk-thole-kind"},
-		"missing programs":             {worker, func(f *facts) { f.programs.missing = []string{"iptables", "mount", "bridge"} }, "error program-mount, error program-bridge, warning program-iptables"},
-		"no plugins, and another CNI":  {ownCNI, func(f *facts) { f.programs.missing = []string{"bridge"} }, ""},
+		"missing programs":             {worker, func(f *facts) { f.programs.missing = []string{"iptables", "mount"} }, "error program-mount, warning program-iptables"},
+		"no plugins, and another CNI":  {ownCNI, func(f *facts) { f.programs.plugins = "find bridge" }, ""},
+		"no plugins":                   {worker, func(f *facts) { f.programs.plugins = "find bridge" }, "error program-cni"},
 		"Debian 12's containerd": {worker, func(f *facts) {
-			f.programs.containerdSays = "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1"
-		}, "error program-containerd"},
+			f.programs.runtime = "use containerd: it is version 1.6.20; install containerd 2"
+		}, "error program-runtime"},
 		"musl": {worker, func(f *facts) { f.programs.missingLoader = glibcLoaders["amd64"] }, "error glibc"},
 		"k3s":  {worker, func(f *facts) { f.neighbours.processes = []process{{7, "k3s-agent"}} }, "error other-kubernetes"},
 		"etcd beside a worker": {worker, func(f *facts) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/paths"
 )
 
@@ -31,6 +32,7 @@ type facts struct {
 	programs    programs
 	neighbours  neighbours
 	listeners   []listener
+	obstacles   []firewall.Obstacle
 	network     network
 
 	// gaps say what could not be read.
@@ -48,7 +50,7 @@ func gather(ctx context.Context, subject Subject) facts {
 	}
 
 	var err error
-	host.programs = findPrograms(ctx, !subject.SharedKernel)
+	host.programs = findPrograms(ctx)
 	host.neighbours, err = findNeighbours()
 	note("processes", err)
 	host.listeners, err = findListeners(subject.ports())
@@ -59,6 +61,10 @@ func gather(ctx context.Context, subject Subject) facts {
 		return host
 	}
 
+	if host.root && !subject.OpensFirewall {
+		host.obstacles, err = subject.findObstacles()
+		note("the firewall", err)
+	}
 	host.kernel, err = readKernel(os.DirFS("/"))
 	note("kernel features", err)
 	host.cgroups, err = readCgroups()

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/render"
 )
 
 const agentName = "thole"
@@ -58,7 +59,7 @@ func (s Subject) ports() []port {
 		{tcp(constants.EtcdPeerPort), controlPlane, "a control plane's etcd", "etcd", ""},
 		{tcp(10257), controlPlane, "a control plane's controller manager", "kube-controller", ""},
 		{tcp(10259), controlPlane, "a control plane's scheduler", "kube-scheduler", ""},
-		{socket{"udp", 4789}, podNetwork, podNetwork.by, agentName, ""},
+		{socket{"udp", render.PodTunnelPort}, podNetwork, podNetwork.by, agentName, ""},
 		{socket{"udp", constants.KubeSpanDefaultPort}, kubeSpan, kubeSpan.by, agentName, ""},
 	}
 }

@@ -4,47 +4,24 @@ package doctor
 
 import (
 	"context"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
-	"time"
-
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
-	"github.com/tholepin/thole/internal/paths"
 )
 
-const fromRelease = "install Thole from its tarball or package, which has it, or install "
-
-// A program is one that the node runs.
-type program struct {
-	name string
-	use
-	purpose, remedy string
-	// optional means that a node gets by without it.
-	optional bool
-	// dirs are searched in place of the path.
-	dirs []string
-}
-
-func plugin(name string) program {
-	return program{
-		name: name, use: podNetwork, purpose: "it is a CNI plugin of the built-in pod network", remedy: fromRelease + "the CNI plugins",
-		dirs: []string{paths.CNIPlugins, "/usr/lib/cni", "/usr/libexec/cni"},
-	}
-}
-
-var neededPrograms = []program{
-	{name: "containerd", purpose: "it runs the pods", remedy: fromRelease + "containerd 2"},
-	{name: "containerd-shim-runc-v2", purpose: "containerd needs it", remedy: fromRelease + "containerd 2"},
-	{name: "runc", purpose: "containerd needs it", remedy: "install the package runc"},
-	{name: "mount", purpose: "the kubelet mounts volumes with it", remedy: "install the package mount, or util-linux"},
-	{name: "umount", purpose: "the kubelet unmounts volumes with it", remedy: "install the package mount, or util-linux"},
-	{name: "iptables", purpose: "the kubelet sets up its own rules with it", remedy: "install the package iptables", optional: true},
-	plugin("bridge"), plugin("host-local"), plugin("portmap"),
+// helpers are the host's programs that the kubelet runs.
+var helpers = []struct {
+	name     string
+	severity Severity
+	purpose  string
+	from     string
+}{
+	{"mount", Error, "mounts volumes", "mount, or util-linux"},
+	{"umount", Error, "unmounts volumes", "mount, or util-linux"},
+	{"iptables", Warning, "sets up its own rules", "iptables"},
 }
 
 // glibcLoaders are the ELF interpreters that the released kubelets name.
@@ -52,29 +29,32 @@ var glibcLoaders = map[string]string{"amd64": "/lib64/ld-linux-x86-64.so.2", "ar
 
 type programs struct {
 	missing []string
-	// containerd is where that is, and containerdSays its answer to --version.
-	containerd, containerdSays string
+	// runtime and plugins have a line for each problem, as "cause; remedy".
+	runtime, plugins string
 	// missingLoader is the path of glibc's loader, if nothing is there.
 	missingLoader string
 }
 
 func (p programs) lacks(name string) bool { return slices.Contains(p.missing, name) }
 
-func findPrograms(ctx context.Context, askVersion bool) programs {
+func findPrograms(ctx context.Context) programs {
 	var found programs
-	for _, p := range append([]program{{name: "modprobe"}}, neededPrograms...) {
-		if path, err := probe.Program(p.name, p.dirs...); err != nil {
-			found.missing = append(found.missing, p.name)
-		} else if p.name == "containerd" {
-			found.containerd = path
-		}
+	own, err := probe.OwnRuntime(ctx)
+	if err != nil {
+		found.runtime = err.Error()
 	}
-	if found.containerd != "" && askVersion {
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-		defer cancel()
-		answer, _ := exec.CommandContext(ctx, found.containerd, "--version").Output() // No answer is no verdict.
-		found.containerdSays = string(answer)
+	if _, err := own.CNIPlugins(); err != nil {
+		found.plugins = err.Error()
 	}
+
+	names := []string{"modprobe"}
+	for _, helper := range helpers {
+		names = append(names, helper.name)
+	}
+	found.missing = slices.DeleteFunc(names, func(name string) bool {
+		_, err := probe.Program(name)
+		return err == nil
+	})
 	if loader := glibcLoaders[runtime.GOARCH]; loader != "" && !files.Exists(loader) {
 		found.missingLoader = loader
 	}
@@ -83,21 +63,17 @@ func findPrograms(ctx context.Context, askVersion bool) programs {
 
 func (s Subject) judgePrograms(host facts) Findings {
 	var found Findings
-	for _, p := range neededPrograms {
-		severity, needed := s.weigh(p.use)
-		if p.optional {
-			severity = Warning
-		}
-		if needed && host.programs.lacks(p.name) {
-			found = append(found, Finding{ID: "program-" + p.name, Severity: severity, Message: p.name + " is missing: " + p.purpose, Remedy: p.remedy})
-		}
+	if problems := host.programs.runtime; problems != "" {
+		found = append(found, fromProblems("program-runtime", Error, problems))
 	}
-	// It says "containerd github.com/containerd/containerd 1.6.20~ds1 REVISION".
-	if words := strings.Fields(host.programs.containerdSays); len(words) > 2 {
-		if has, err := version.ParseGeneric(words[2]); err == nil && has.Major() < 2 {
+	if severity, needed := s.weigh(podNetwork); needed && host.programs.plugins != "" {
+		found = append(found, fromProblems("program-cni", severity, host.programs.plugins))
+	}
+	for _, helper := range helpers {
+		if host.programs.lacks(helper.name) {
 			found = append(found, Finding{
-				ID: "program-containerd", Severity: Error, Message: host.programs.containerd + " is version " + has.String() + ", and a node needs 2",
-				Remedy: fromRelease + "containerd 2",
+				ID: "program-" + helper.name, Severity: helper.severity,
+				Message: helper.name + " is missing, and the kubelet " + helper.purpose + " with it", Remedy: "install the package " + helper.from,
 			})
 		}
 	}
@@ -108,4 +84,16 @@ func (s Subject) judgePrograms(host facts) Findings {
 		})
 	}
 	return found
+}
+
+func fromProblems(id string, severity Severity, problems string) Finding {
+	var causes, remedies []string
+	for problem := range strings.SplitSeq(problems, "\n") {
+		cause, remedy, said := strings.Cut(problem, "; ")
+		if !said {
+			remedy = "install it again"
+		}
+		causes, remedies = append(causes, "cannot "+cause), append(remedies, remedy)
+	}
+	return Finding{ID: id, Severity: severity, Message: strings.Join(causes, "; "), Remedy: strings.Join(slices.Compact(remedies), "; ")}
 }
