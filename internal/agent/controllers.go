@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tholepin/thole/internal/api"
+	"github.com/tholepin/thole/internal/doctor"
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
@@ -108,7 +109,7 @@ func (n *node) controllers() []reconcile.Controller {
 		n.availabilityControllers(),
 		[]reconcile.Controller{
 			staticpods.Statuses(),
-			checkup.Controller(n.options.SharedKernel),
+			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			status.Controller(),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),

@@ -22,16 +22,17 @@ import (
 const recheckPeriod = 15 * time.Second
 
 // Controller examines the host at start, when the config changes, and for as
-// long as there is an error.
-func Controller(sharedKernel bool) reconcile.Controller {
+// long as there is an error. It fills in the subject's config.
+func Controller(subject doctor.Subject) reconcile.Controller {
 	var logged map[string]doctor.Severity
 	return reconcile.Controller{
 		Name:    "doctor",
 		Inputs:  []resources.Ref{resources.Model},
 		Outputs: []resources.Ref{resources.Diagnostics},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			subject.Model = resources.Model.Get(p)
 			seen := map[string]doctor.Severity{}
-			for _, finding := range doctor.Examine(ctx, doctor.Subject{Model: resources.Model.Get(p), SharedKernel: sharedKernel}) {
+			for _, finding := range doctor.Examine(ctx, subject) {
 				if seen[finding.ID] = finding.Severity; logged[finding.ID] != finding.Severity {
 					p.Log.Warn(finding.Message, zap.String("severity", string(finding.Severity)), zap.String("remedy", finding.Remedy), zap.Strings("commands", finding.Commands))
 				}
