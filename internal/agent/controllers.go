@@ -111,6 +111,7 @@ func (n *node) controllers() []reconcile.Controller {
 			staticpods.Statuses(),
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			status.Controller(),
+			status.Timeline(n.runtime),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),
 			notify.Controller(),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -108,6 +109,7 @@ func newClusterStopCommand() *cobra.Command {
 func newClusterStartCommand() *cobra.Command {
 	var nodes []string
 	var opts localcluster.StartOptions
+	var timings bool
 	cmd := &cobra.Command{
 		Use:   "start [NAME]",
 		Short: "Start stopped nodes and, once all run, wait until the cluster is back",
@@ -117,14 +119,18 @@ func newClusterStartCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			view := newProgressView(cmd.ErrOrStderr())
-			defer view.close()
+			started, view := time.Now(), newProgressView(cmd.ErrOrStderr())
 			opts.Nodes, opts.Progress = addresses, view.show
-			return cluster.Start(cmd.Context(), opts)
+			err = cluster.Start(cmd.Context(), opts)
+			if view.close(); timings {
+				showTimings(cmd, cluster, started)
+			}
+			return err
 		},
 	}
 	cmd.Flags().StringArrayVar(&nodes, "node", nil, "start only the node with this `IP` or name (repeatable)")
 	cmd.Flags().DurationVar(&opts.Timeout, "timeout", localcluster.DefaultTimeout, "give up waiting after this long")
+	cmd.Flags().BoolVar(&timings, "timings", false, timingsUsage)
 	return cmd
 }
 

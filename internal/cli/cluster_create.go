@@ -19,13 +19,14 @@ import (
 
 func newClusterCreateCommand() *cobra.Command {
 	var opts localcluster.Options
+	var timings bool
 	cmd := &cobra.Command{
 		Use:   "create [NAME]",
 		Short: "Create a cluster and wait until it is ready",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Name = clusterName(args)
-			return createCluster(cmd, opts)
+			return createCluster(cmd, opts, timings)
 		},
 	}
 	f := cmd.Flags()
@@ -42,10 +43,11 @@ func newClusterCreateCommand() *cobra.Command {
 	f.BoolVar(&opts.NoConfig, "no-config", false, "leave the nodes in maintenance mode")
 	f.DurationVar(&opts.Timeout, "timeout", localcluster.DefaultTimeout, "give up after this long")
 	f.BoolVar(&opts.Keep, "keep", false, "keep a cluster that does not come up, to look into it")
+	f.BoolVar(&timings, "timings", false, timingsUsage)
 	return cmd
 }
 
-func createCluster(cmd *cobra.Command, opts localcluster.Options) (err error) {
+func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) (err error) {
 	if opts.ControlPlanes < 1 {
 		return errors.New("--controlplanes: a cluster needs at least one")
 	}
@@ -61,6 +63,9 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options) (err error) {
 	opts.Progress = view.show
 	cluster, err := localcluster.Create(cmd.Context(), opts)
 	view.close()
+	if timings && cluster != nil {
+		showTimings(cmd, cluster, started)
+	}
 
 	switch {
 	case err == nil:

@@ -35,8 +35,10 @@ const (
 	KubeletCA         = KubeletConfig + "/ca.crt"
 	KubeletPKI        = KubeletData + "/pki"
 	KubeletClientCert = KubeletPKI + "/kubelet-client-current.pem"
-	EtcdCA            = EtcdSecrets + "/ca.crt"
-	EtcdClientCert    = EtcdSecrets + "/agent.pem"
+	// ImportedBundle lives with containerd's data, so that the two go together.
+	ImportedBundle = ContainerdRoot + "/thole-bundle"
+	EtcdCA         = EtcdSecrets + "/ca.crt"
+	EtcdClientCert = EtcdSecrets + "/agent.pem"
 )
 
 // Folders that other software looks for.

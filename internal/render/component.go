@@ -114,6 +114,16 @@ func (b *componentBuilder) kubeconfig(keys Secrets) string {
 		b.certificate("client.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: user, Organizations: []string{user}, Client: true})))
 }
 
+// servingFlags spare a component the two RSA keys that it would make at each start.
+// The certificate has no name of the host, or it would pass for an API server's.
+func (b *componentBuilder) servingFlags(keys Secrets, extra config.Args) map[string]string {
+	if extra["tls-cert-file"] != nil || extra["tls-private-key-file"] != nil || extra["cert-dir"] != nil {
+		return nil
+	}
+	serving := b.certificate("server.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: b.name, Hosts: []string{b.name}, Server: true})
+	return map[string]string{"tls-cert-file": serving, "tls-private-key-file": serving}
+}
+
 // build makes the pod. Its container has what only this component needs.
 func (b *componentBuilder) build(flags []string, container corev1.Container, own ...k8s.ExtraVolume) (Component, config.Findings) {
 	files := fileset.Set{Owner: b.uid, Files: b.secrets, Certificates: b.certificates}

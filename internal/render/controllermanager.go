@@ -1,6 +1,7 @@
 package render
 
 import (
+	"maps"
 	"strings"
 	"time"
 
@@ -64,8 +65,11 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Comp
 		"configure-cloud-routes":    "false",
 		"controllers":               "*,tokencleaner",
 		"kubeconfig":                kubeconfig,
-		"leader-elect":              "true",
-		"profiling":                 "false",
+		// At the usual 20 a second, its controllers take six seconds to get their accounts.
+		"kube-api-qps":   "100",
+		"kube-api-burst": "200",
+		"leader-elect":   "true",
+		"profiling":      "false",
 		// Pods get every accepted CA, so that they keep working through a rotation.
 		"root-ca-file":                     b.secretsMount() + "/accepted-cas.crt",
 		"service-account-private-key-file": b.secret("service-account.key", keys.Kubernetes.ServiceAccount.Key),
@@ -77,6 +81,7 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Comp
 		defaults["cloud-provider"] = spec.CloudProvider
 	}
 	extra := plainArgs(spec.ExtraArgs)
+	maps.Copy(defaults, b.servingFlags(keys, extra))
 	if !setsLeaseTimes(extra) {
 		defaults["leader-elect-lease-duration"], defaults["leader-elect-renew-deadline"] = leaseDuration.String(), renewDeadline.String()
 	}

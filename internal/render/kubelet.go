@@ -167,6 +167,9 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
 }
 
+// staticPodPause is brief, as the server holds each request until it has news.
+const staticPodPause = 100 * time.Millisecond
+
 // fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
 var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver", "healthzPort", "healthzBindAddress"}
 
@@ -191,7 +194,7 @@ func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *c
 		StaticPodPath:                  StaticPodDir(spec.DisableManifestsDirectory),
 		StaticPodURL:                   spec.StaticPodListURL,
 		StaticPodURLHeader:             map[string][]string{"Authorization": {"Bearer " + facts.StaticPodToken}},
-		HTTPCheckFrequency:             metav1.Duration{Duration: 500 * time.Millisecond},
+		HTTPCheckFrequency:             metav1.Duration{Duration: staticPodPause},
 		ClusterDomain:                  spec.ClusterDomain,
 		ClusterDNS:                     slices.Clone(spec.ClusterDNS),
 		ResolverConfig:                 new(podResolvConf),

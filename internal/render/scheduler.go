@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"maps"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	scheduler "k8s.io/kube-scheduler/config/v1"
@@ -50,7 +51,7 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 		election.LeaseDuration.Duration, election.RenewDeadline.Duration = leaseDuration, renewDeadline
 	}
 
-	flags := schedulerFlags.merge(map[string]string{
+	defaults := map[string]string{
 		"authentication-kubeconfig":              kubeconfig,
 		"authentication-tolerate-lookup-failure": "false",
 		"authorization-kubeconfig":               kubeconfig,
@@ -59,7 +60,9 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 		"leader-elect":                           "true",
 		"profiling":                              "false",
 		"tls-min-version":                        "VersionTLS13",
-	}, extra, &b.findings)
+	}
+	maps.Copy(defaults, b.servingFlags(keys, extra))
+	flags := schedulerFlags.merge(defaults, extra, &b.findings)
 
 	live, ready := "/livez", "/readyz"
 	if !kubernetesAtLeast(spec.Image, 31) {

@@ -58,6 +58,15 @@ var (
 // PodDecided is reached once a component's StaticPod, or its absence, is final.
 func PodDecided(component string) Single[Milestone] { return milestones.ID(component + "-decided") }
 
+// Moments are the steps that the node has taken since the agent started, in order.
+var Moments = own[Moment]("Moments", meta.NonSensitive, [2]string{"Time", "time"}, [2]string{"Step", "step"})
+
+// Moment is when a step was first seen done.
+type Moment struct {
+	Time time.Time `yaml:"time"`
+	Step string    `yaml:"step"`
+}
+
 // Programs are the binaries that were taken out of images, by service.
 var Programs = own[Program]("Programs", meta.NonSensitive, [2]string{"Image", "image"})
 

@@ -137,6 +137,9 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 	if err := c.store.MakeClientDir(c.Name()); err != nil {
 		return err
 	}
+	if err := c.shareImages(ctx, p); err != nil {
+		return err
+	}
 	rec, err := c.powerOn(ctx, p, nil)
 	if err != nil {
 		return err

@@ -122,6 +122,7 @@ func (p *pool) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	server := p.connect(ctx)
 	if server == nil {
+		turnAway(client)
 		return
 	}
 	closeBoth := func() { _, _ = client.Close(), server.Close() }
@@ -137,6 +138,15 @@ func (p *pool) forward(ctx context.Context, client net.Conn) {
 	_, _ = io.Copy(&stallWatch{conn: server.Conn, stalled: func() { p.doubt(ctx, server.address) }}, client)
 	closeBoth()
 	directions.Wait()
+}
+
+// turnAway answers with TLS's fatal alert "internal error". Kubernetes's clients take a
+// connection that is merely closed for bad luck, and try again for ten seconds.
+func turnAway(client net.Conn) {
+	_ = client.SetDeadline(time.Now().Add(time.Second))
+	_, _ = client.Write([]byte{21, 3, 3, 0, 2, 2, 80})
+	// To close with the client's greeting unread would reset the connection.
+	_, _ = io.Copy(io.Discard, client)
 }
 
 // connect returns nil if no upstream accepts within the limit.

@@ -3,6 +3,7 @@ package balancer
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/testconfig"
@@ -126,6 +128,14 @@ func TestHoldsAConnectionUntilAServerComes(t *testing.T) {
 	_, err := conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 	expectAnswer(t, conn, startServer(t, gone.address()))
+}
+
+func TestTurnsAwayWithAnErrorThatClientsDoNotRetry(t *testing.T) {
+	p, connect := startPool(t)
+	p.impatient.Store(true)
+	err := tls.Client(connect(), &tls.Config{ServerName: "localhost"}).HandshakeContext(t.Context())
+	require.ErrorContains(t, err, "remote error")
+	assert.False(t, utilnet.IsProbableEOF(err) || utilnet.IsConnectionReset(err))
 }
 
 func TestLeavesAHostThatHasVanished(t *testing.T) {

@@ -29,11 +29,11 @@ const (
 // Readiness watches the node's own API server.
 func Readiness(containers *cri.Client) reconcile.Controller {
 	var poll reconcile.Poller
-	pod := resources.StaticPods.ID(k8s.APIServerID)
+	pod, started := resources.StaticPods.ID(k8s.APIServerID), time.Now()
 	return reconcile.Controller{
 		Name:    "api-server-readiness",
 		Service: render.KubeletService,
-		Inputs:  resources.NodeAnd(resources.KubeAccess, pod),
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.EtcdMembership, pod),
 		Outputs: []resources.Ref{resources.APIServerStatus},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node, access := resources.ControlPlane(p), resources.KubeAccess.Get(p)
@@ -50,6 +50,9 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 			if access != nil && pod.Get(p) != nil {
 				err := checkReady(ctx, node.LocalAPIServer(), *access)
 				if health.Ready = err == nil; health.Ready {
+					if !health.HasServed {
+						releaseDeadLeases(ctx, p, containers, started)
+					}
 					poll.Reset()
 					p.After(readyPeriod)
 					health.HasServed, health.Since = true, time.Now()

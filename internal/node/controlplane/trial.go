@@ -177,7 +177,7 @@ func (c *component) healthy(ctx context.Context, r resources.Reader, node *rende
 			host = node.NodeIPs()[0].String()
 		}
 	}
-	// These two sign their own certificates, and nothing is sent to them.
+	// Their certificates need not name the host, and nothing is sent to them.
 	endpoint := probe.NewEndpoint("https://"+net.JoinHostPort(host, check.HTTPGet.Port.String())+check.HTTPGet.Path, &tls.Config{InsecureSkipVerify: true})
 	defer endpoint.Close()
 	return endpoint.Check(ctx) == nil

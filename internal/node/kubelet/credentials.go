@@ -2,8 +2,8 @@ package kubelet
 
 import (
 	"errors"
+	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/tholepin/thole/internal/config"
@@ -13,6 +13,8 @@ import (
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
+
+var pkiAccess = files.Access{Mode: 0o700}
 
 // Conflict refuses a first config on a host whose kubelet belongs to another cluster.
 func Conflict(current *render.Node, next render.Node, findings *config.Findings) {
@@ -36,33 +38,54 @@ func BeforeStart(r resources.Reader) func(resources.ServiceSpec) error {
 		if node == nil {
 			return errors.New("the config is gone")
 		}
-		// The kubelet makes its serving pair again, with the node's current name.
-		if err := errors.Join(files.Remove(paths.KubeletPKI+"/kubelet.crt"), files.Remove(paths.KubeletPKI+"/kubelet.key")); err != nil {
-			return err
+		if !node.Kubelet.SkipRegistration {
+			if err := checkClientCertificate(node); err != nil {
+				return err
+			}
 		}
-		if node.Kubelet.SkipRegistration {
-			return nil
-		}
-
-		request := pki.Request{CommonName: "system:node:" + node.Name(), Organizations: []string{"system:nodes"}, Client: true, Lifetime: pki.Year}
-		text, _ := os.ReadFile(paths.KubeletClientCert)
-		if kept, err := pki.Verify(text, pki.Bundle(node.Cluster.AcceptedCAs), time.Now()); err == nil && kept.Subject.CommonName == request.CommonName {
-			return nil
-		}
-		if err := os.RemoveAll(paths.KubeletPKI); err != nil || node.ControlPlane == nil {
-			return err
-		}
-		return issue(pki.Certificate{Request: request, CA: node.Cluster.CA, Path: paths.KubeletPKI + "/kubelet-client-first.pem"})
+		return writeServingPair(node.Name())
 	}
 }
 
-// issue links to the certificate, as the kubelet does when it renews.
-func issue(certificate pki.Certificate) error {
-	if err := files.MakeDir(paths.KubeletPKI, files.Access{Mode: 0o700}); err != nil {
+func identity(node *render.Node) pki.Request {
+	return pki.Request{CommonName: "system:node:" + node.Name(), Organizations: []string{"system:nodes"}, Client: true, Lifetime: pki.Year}
+}
+
+func checkClientCertificate(node *render.Node) error {
+	text, _ := os.ReadFile(paths.KubeletClientCert)
+	if kept, err := pki.Verify(text, pki.Bundle(node.Cluster.AcceptedCAs), time.Now()); err == nil && kept.Subject.CommonName == identity(node).CommonName {
+		return nil
+	}
+	if err := os.RemoveAll(paths.KubeletPKI); err != nil || node.ControlPlane == nil {
 		return err
 	}
-	if _, _, err := certificate.Keep(files.Private, time.Now()); err != nil {
+	ca, err := pki.ParseCA(node.Cluster.CA)
+	if err == nil {
+		text, err = ca.Issue(identity(node), time.Now())
+	}
+	if err != nil {
+		return fmt.Errorf("issue the kubelet's certificate: %w", err)
+	}
+	return writeClientCertificate(text)
+}
+
+// writeClientCertificate links to the certificate, as the kubelet does when it renews.
+func writeClientCertificate(text []byte) error {
+	const name = "kubelet-client-first.pem"
+	if err := errors.Join(files.MakeDir(paths.KubeletPKI, pkiAccess), files.Write(paths.KubeletPKI+"/"+name, text, files.Private)); err != nil {
 		return err
 	}
-	return os.Symlink(filepath.Base(certificate.Path), paths.KubeletClientCert)
+	return errors.Join(files.Remove(paths.KubeletClientCert), os.Symlink(name, paths.KubeletClientCert))
+}
+
+// writeServingPair makes the self-signed pair that the kubelet would, but with the
+// node's current name, and without the wait for two RSA keys.
+func writeServingPair(name string) error {
+	text, err := pki.SelfSigned(pki.Request{CommonName: name, Hosts: []string{name}, Server: true, Lifetime: pki.Year}, time.Now())
+	if err != nil {
+		return err
+	}
+	pair := pki.Split(text)
+	return errors.Join(files.MakeDir(paths.KubeletPKI, pkiAccess),
+		files.Write(paths.KubeletPKI+"/kubelet.key", pair.Key, files.Private), files.Write(paths.KubeletPKI+"/kubelet.crt", pair.Crt, files.Private))
 }

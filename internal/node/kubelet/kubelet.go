@@ -1,11 +1,12 @@
 // Package kubelet decides how the kubelet runs, and looks after its credentials.
 //
-// A worker's kubelet gets its certificate from the cluster, with the bootstrap
-// token. A control plane holds the CA and signs the first one itself, so that it
-// need not wait for the components that its own kubelet is about to start.
+// A worker gets its kubelet's first certificate from the cluster, with the bootstrap
+// token. A control plane holds the CA and signs it itself, so that it need not wait
+// for the components that its own kubelet is about to start.
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"time"
@@ -33,7 +34,7 @@ func Service(token string) reconcile.Controller {
 		Name:    "kubelet-spec",
 		Service: render.KubeletService,
 		Inputs: resources.NodeAnd(program, containerd, resources.StaticPodServerStatus,
-			resources.HostPrepared, resources.BundleTried, resources.MachinePodsWritten),
+			resources.HostPrepared, resources.BundleTried, resources.MachinePodsWritten, resources.EtcdMembership),
 		Outputs: []resources.Ref{resources.KubeletConfig, resources.KubeletSpec, serviceSpec},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
@@ -42,7 +43,11 @@ func Service(token string) reconcile.Controller {
 				p.Unfinished(os.RemoveAll(paths.KubeletConfig))
 				return nil
 			}
-			if err := startCondition(p, node); err != nil {
+			if err := cmp.Or(startCondition(p, node), awaitCluster(p, node)); err != nil {
+				// Until it has a spec, the service shows what it waits for.
+				if last := serviceSpec.Get(p); last != nil && last.Want == resources.Absent {
+					serviceSpec.Remove(p)
+				}
 				return err
 			}
 

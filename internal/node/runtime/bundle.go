@@ -14,9 +14,6 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// importedMark lives with containerd's data, so that the two go together.
-const importedMark = paths.ContainerdRoot + "/thole-bundle"
-
 // Bundle imports a bundle of images, once. The path may be empty.
 func Bundle(path string) reconcile.Controller {
 	return reconcile.Controller{
@@ -58,7 +55,7 @@ func importBundle(ctx context.Context, path string) error {
 		return fmt.Errorf("read the bundle: %w", err)
 	}
 	mark := fmt.Sprintln(info.Size(), info.ModTime().UnixNano())
-	if last, _ := os.ReadFile(importedMark); string(last) == mark {
+	if last, _ := os.ReadFile(paths.ImportedBundle); string(last) == mark {
 		return nil
 	}
 
@@ -66,7 +63,7 @@ func importBundle(ctx context.Context, path string) error {
 		if _, err := store.ImportPinned(ctx, file); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		return files.Write(importedMark, []byte(mark), files.Private)
+		return files.Write(paths.ImportedBundle, []byte(mark), files.Private)
 	})
 }
 

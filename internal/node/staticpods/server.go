@@ -12,14 +12,10 @@ package staticpods
 import (
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
@@ -42,10 +38,7 @@ type Endpoint struct {
 // down can run any pod.
 const firstPort, lastPort = 1001, 1020
 
-const (
-	endpointEntry   store.Entry[Endpoint] = "static-pod-server"
-	shutdownTimeout                       = 2 * time.Second
-)
+const endpointEntry store.Entry[Endpoint] = "static-pod-server"
 
 // ChooseEndpoint returns the stored endpoint, or stores a free one.
 func ChooseEndpoint(ctx context.Context, disk *store.Store) (Endpoint, error) {
@@ -68,8 +61,7 @@ func listen(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
 
 type server struct {
 	Endpoint
-	// list is nil until it is complete.
-	list    atomic.Pointer[[]byte]
+	feed    *feed
 	journal journal
 
 	predecessor func(context.Context, string) Predecessor
@@ -78,7 +70,7 @@ type server struct {
 
 // Server serves the control plane's pods.
 func Server(endpoint Endpoint, predecessor func(ctx context.Context, component string) Predecessor) reconcile.Controller {
-	s := &server{Endpoint: endpoint, predecessor: predecessor, handovers: map[string]*handover{}}
+	s := &server{Endpoint: endpoint, feed: newFeed(endpoint.Token), predecessor: predecessor, handovers: map[string]*handover{}}
 	inputs := []resources.Ref{resources.StaticPods}
 	for _, name := range render.Components {
 		inputs = append(inputs, resources.PodDecided(name))
@@ -111,7 +103,7 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	if err != nil {
 		return fmt.Errorf("encode the list of static pods: %w", err)
 	}
-	s.list.Store(&list)
+	s.feed.publish(list)
 	s.journal.log(p.Log, versions)
 	return nil
 }
@@ -139,31 +131,6 @@ func (s *server) serve(ctx context.Context, working func()) error {
 	if err != nil {
 		return err
 	}
-	web := &http.Server{Handler: s, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	failed := make(chan error, 1)
-	go func() { failed <- web.Serve(listener) }()
 	working()
-
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-		defer cancel()
-		err := errors.Join(web.Shutdown(ctx), web.Close())
-		<-failed
-		return err
-	}
-}
-
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch list := s.list.Load(); {
-	case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.Token)) != 1:
-		http.Error(w, "this list is for the kubelet", http.StatusUnauthorized)
-	case list == nil:
-		http.Error(w, "the list of static pods is not complete yet", http.StatusInternalServerError)
-	default:
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(*list) // A kubelet that has hung up asks again.
-	}
+	return s.feed.serve(ctx, listener)
 }

@@ -32,6 +32,7 @@ func TestServer(t *testing.T) {
 		request, err := http.NewRequest(http.MethodGet, url, nil)
 		require.NoError(t, err)
 		request.Header.Set("Authorization", "Bearer "+token)
+		request.Close = true // A connection that has had the list would wait for the next.
 		response, err := http.DefaultClient.Do(request)
 		require.NoError(t, err)
 		body, err := io.ReadAll(response.Body)

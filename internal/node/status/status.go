@@ -1,4 +1,5 @@
-// Package status sums the node up in Talos's terms: its stage, and whether it is ready.
+// Package status sums the node up: its stage and whether it is ready, in Talos's
+// terms, and when it took each step of its start.
 package status
 
 import (

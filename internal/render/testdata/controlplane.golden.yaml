@@ -188,7 +188,7 @@ content: |
   evictionPressureTransitionPeriod: 0s
   failSwapOn: false
   fileCheckFrequency: 0s
-  httpCheckFrequency: 500ms
+  httpCheckFrequency: 100ms
   imageMaximumGCAge: 0s
   imageMinimumGCAge: 0s
   kind: KubeletConfiguration
@@ -560,6 +560,8 @@ spec:
     - --cluster-signing-key-file=/system/secrets/kubernetes/kube-controller-manager/ca.key
     - --configure-cloud-routes=false
     - --controllers=*,tokencleaner
+    - --kube-api-burst=200
+    - --kube-api-qps=100
     - --kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
     - --leader-elect=true
     - --leader-elect-lease-duration=25s
@@ -568,7 +570,9 @@ spec:
     - --root-ca-file=/system/secrets/kubernetes/kube-controller-manager/accepted-cas.crt
     - --service-account-private-key-file=/system/secrets/kubernetes/kube-controller-manager/service-account.key
     - --service-cluster-ip-range=10.96.0.0/12
+    - --tls-cert-file=/system/secrets/kubernetes/kube-controller-manager/server.pem
     - --tls-min-version=VersionTLS13
+    - --tls-private-key-file=/system/secrets/kubernetes/kube-controller-manager/server.pem
     - --use-service-account-credentials=true
     env:
     - name: POD_IP
@@ -659,6 +663,15 @@ organizations:
 - system:kube-controller-manager
 path: /var/lib/thole/controlplane/kube-controller-manager/secrets/client.pem
 ---
+# Certificate /var/lib/thole/controlplane/kube-controller-manager/secrets/server.pem
+apiVersion: thole.dev/v1
+commonName: kube-controller-manager
+hosts:
+- kube-controller-manager
+kind: Certificate
+organizations: null
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/server.pem
+---
 # Static pod kube-scheduler
 apiVersion: v1
 kind: Pod
@@ -686,7 +699,9 @@ spec:
     - --config=/system/config/kubernetes/kube-scheduler/scheduler-config.yaml
     - --leader-elect=true
     - --profiling=false
+    - --tls-cert-file=/system/secrets/kubernetes/kube-scheduler/server.pem
     - --tls-min-version=VersionTLS13
+    - --tls-private-key-file=/system/secrets/kubernetes/kube-scheduler/server.pem
     env:
     - name: POD_IP
       valueFrom:
@@ -793,6 +808,15 @@ kind: Certificate
 organizations:
 - system:kube-scheduler
 path: /var/lib/thole/controlplane/kube-scheduler/secrets/client.pem
+---
+# Certificate /var/lib/thole/controlplane/kube-scheduler/secrets/server.pem
+apiVersion: thole.dev/v1
+commonName: kube-scheduler
+hosts:
+- kube-scheduler
+kind: Certificate
+organizations: null
+path: /var/lib/thole/controlplane/kube-scheduler/secrets/server.pem
 ---
 # NodeMetadata of this node
 annotations: null

@@ -270,7 +270,7 @@ content: |
   evictionPressureTransitionPeriod: 0s
   failSwapOn: false
   fileCheckFrequency: 0s
-  httpCheckFrequency: 500ms
+  httpCheckFrequency: 100ms
   imageMaximumGCAge: 0s
   imageMinimumGCAge: 0s
   kind: KubeletConfiguration
@@ -685,6 +685,8 @@ spec:
     - --cluster-signing-key-file=/system/secrets/kubernetes/kube-controller-manager/ca.key
     - --configure-cloud-routes=false
     - --controllers=*,-tokencleaner
+    - --kube-api-burst=200
+    - --kube-api-qps=100
     - --kubeconfig=/system/secrets/kubernetes/kube-controller-manager/kubeconfig
     - --leader-elect=true
     - --leader-elect-lease-duration=25s
@@ -693,7 +695,9 @@ spec:
     - --root-ca-file=/system/secrets/kubernetes/kube-controller-manager/accepted-cas.crt
     - --service-account-private-key-file=/system/secrets/kubernetes/kube-controller-manager/service-account.key
     - --service-cluster-ip-range=fd00:96::/112,10.96.0.0/12
+    - --tls-cert-file=/system/secrets/kubernetes/kube-controller-manager/server.pem
     - --tls-min-version=VersionTLS13
+    - --tls-private-key-file=/system/secrets/kubernetes/kube-controller-manager/server.pem
     - --use-service-account-credentials=true
     env:
     - name: POD_IP
@@ -783,6 +787,15 @@ kind: Certificate
 organizations:
 - system:kube-controller-manager
 path: /var/lib/thole/controlplane/kube-controller-manager/secrets/client.pem
+---
+# Certificate /var/lib/thole/controlplane/kube-controller-manager/secrets/server.pem
+apiVersion: thole.dev/v1
+commonName: kube-controller-manager
+hosts:
+- kube-controller-manager
+kind: Certificate
+organizations: null
+path: /var/lib/thole/controlplane/kube-controller-manager/secrets/server.pem
 ---
 # Static pod default-web
 apiVersion: v1

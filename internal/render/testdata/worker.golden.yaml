@@ -120,7 +120,7 @@ content: |
   evictionPressureTransitionPeriod: 0s
   failSwapOn: false
   fileCheckFrequency: 0s
-  httpCheckFrequency: 500ms
+  httpCheckFrequency: 100ms
   imageMaximumGCAge: 0s
   imageMinimumGCAge: 0s
   kind: KubeletConfiguration

@@ -91,21 +91,31 @@ func (n Node) Kubeconfig(ctx context.Context) (kubeconfig []byte, err error) {
 
 // Waits returns what the node is waiting for, root cause first.
 func (n Node) Waits(ctx context.Context) ([]resources.Wait, error) {
-	var waits []resources.Wait
-	list := func(ctx context.Context, c *client.Client) error {
-		found, err := c.COSI.List(ctx, resources.Waits.Pointer())
+	return list(ctx, n, resources.Waits)
+}
+
+// Moments returns the steps of the node's start.
+func (n Node) Moments(ctx context.Context) ([]resources.Moment, error) {
+	return list(ctx, n, resources.Moments)
+}
+
+// list works on a node in maintenance mode too.
+func list[S any](ctx context.Context, n Node, kind resources.Kind[S]) ([]S, error) {
+	var specs []S
+	read := func(ctx context.Context, c *client.Client) error {
+		found, err := c.COSI.List(ctx, kind.Pointer())
 		for _, res := range found.Items {
-			if wait := resources.SpecOf[resources.Wait](res); wait != nil {
-				waits = append(waits, *wait)
+			if spec := resources.SpecOf[S](res); spec != nil {
+				specs = append(specs, *spec)
 			}
 		}
 		return err
 	}
-	if n.Talosconfig != nil && n.call(ctx, true, list) == nil {
-		return waits, nil
+	if n.Talosconfig != nil && n.call(ctx, true, read) == nil {
+		return specs, nil
 	}
-	err := n.call(ctx, false, list)
-	return waits, err
+	err := n.call(ctx, false, read)
+	return specs, err
 }
 
 func (n Node) call(ctx context.Context, authenticated bool, f func(context.Context, *client.Client) error) error {

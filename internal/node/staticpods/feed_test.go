@@ -1,0 +1,46 @@
+package staticpods
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestFeedHoldsARequestUntilThereIsNews(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFeed("token")
+		connect := func() context.Context {
+			return context.WithValue(t.Context(), lastSent{}, new(atomic.Pointer[edition]))
+		}
+		expect := func(connection context.Context, list string, after time.Duration) {
+			t.Helper()
+			request, answer, began := httptest.NewRequestWithContext(connection, http.MethodGet, "/", nil), httptest.NewRecorder(), time.Now()
+			request.Header.Set("Authorization", "Bearer token")
+			f.ServeHTTP(answer, request)
+			body, _ := io.ReadAll(answer.Body)
+			assert.Equal(t, list, string(body))
+			assert.Equal(t, after, time.Since(began), "on the test's own clock")
+		}
+
+		kubelet := connect()
+		f.publish([]byte("first"))
+		expect(kubelet, "first", 0)
+
+		time.AfterFunc(time.Second, func() { f.publish([]byte("first")) })
+		expect(kubelet, "first", holdLimit)
+		expect(connect(), "first", 0)
+
+		time.AfterFunc(time.Second, func() { f.publish([]byte("second")) })
+		expect(kubelet, "second", time.Second)
+
+		f.publish([]byte("third"))
+		expect(kubelet, "third", 0)
+	})
+}
