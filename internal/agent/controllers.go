@@ -10,6 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/api"
 	"github.com/tholepin/thole/internal/doctor"
 	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/balancer"
@@ -111,7 +112,7 @@ func (n *node) controllers() []reconcile.Controller {
 			staticpods.Statuses(),
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			status.Controller(),
-			status.Timeline(n.runtime),
+			status.Timeline(n.runtime, footprint.Shrink),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),
 			notify.Controller(),

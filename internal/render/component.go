@@ -236,6 +236,10 @@ func (b *componentBuilder) quantities(kind string, given map[string]string) core
 	return list
 }
 
+// heapGrowth is the percentage of garbage at which Go collects, and half its usual one.
+// Being a share of what is in use, it holds for a cluster of any size.
+const heapGrowth = "50"
+
 func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvVar {
 	env := []corev1.EnvVar{fieldEnv("POD_IP", "status.podIP")}
 	for _, name := range slices.Sorted(maps.Keys(b.env)) {
@@ -244,6 +248,9 @@ func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvV
 		}
 		// The kubelet would expand $(NAME).
 		env = append(env, corev1.EnvVar{Name: name, Value: strings.ReplaceAll(b.env[name], "$", "$$")})
+	}
+	if _, given := b.env["GOGC"]; !given {
+		env = append(env, corev1.EnvVar{Name: "GOGC", Value: heapGrowth})
 	}
 	if _, given := b.env["GOMEMLIMIT"]; !given && !limits.Memory().IsZero() {
 		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limits.Memory().Value()/100*95, 10)})

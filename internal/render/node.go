@@ -170,6 +170,9 @@ func (n Node) serviceIPs(nth int) []netip.Addr {
 	return addrs
 }
 
+// APIService returns where pods reach the API server.
+func (n Node) APIService() netip.AddrPort { return netip.AddrPortFrom(n.serviceIPs(1)[0], 443) }
+
 func (n Node) dnsIPs() []netip.Addr { return n.serviceIPs(10) }
 
 func loopbackURL(port uint16) string { return httpsURL("127.0.0.1", int(port)) }

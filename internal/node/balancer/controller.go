@@ -46,11 +46,6 @@ func Controller() reconcile.Controller {
 				wanted = append(wanted, upstream{address: address, local: endpoint.Host == loopback})
 			}
 			local := resources.APIServerStatus.Get(p)
-			if local != nil && !local.HasServed {
-				// A server that listens but is not ready refuses the kubelet's mirror pods,
-				// which it then tries again only after a minute.
-				wanted = slices.DeleteFunc(wanted, func(target upstream) bool { return target.local })
-			}
 			upstreams.set(slices.Clone(wanted))
 			// A kubelet calls the API before it starts a static pod. To hold that call
 			// would hold up the very server that it is waiting for.

@@ -30,13 +30,15 @@ func releaseDeadLeases(ctx context.Context, p *reconcile.Pass, containers *cri.C
 	}
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
-	client, err := kube.Client(*resources.KubeAccess.Get(p))
+	node, access := resources.Node(p), *resources.KubeAccess.Get(p)
+	access.Server = node.LocalAPIServer()
+	client, err := kube.Client(access)
 	if err != nil {
 		return
 	}
 	// A lease that stays runs out by itself.
 	for _, name := range render.Components[1:] {
-		if releaseLease(ctx, client, containers, resources.Node(p), name, agentStarted) {
+		if releaseLease(ctx, client, containers, node, name, agentStarted) {
 			p.Log.Info("released the lease of the last boot", zap.String("lease", name))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,6 +27,8 @@ const (
 	repairPeriod = 10 * time.Second
 )
 
+var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
+
 type network struct {
 	book    *ledger.Ledger
 	nodes   *kube.Nodes
@@ -34,6 +37,7 @@ type network struct {
 	flannel        *kube.Mirror[*corev1.Pod, bool]
 	flannelChanges *kube.Subscription[bool]
 	masqueraded    []netip.Prefix
+	standby        nft.Standby
 }
 
 // Controller runs the pod network while the config asks for flannel.
@@ -41,7 +45,7 @@ func Controller(book *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
 	n := &network{book: book, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
 	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
-	return reconcile.Controller{Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess), Reconcile: n.reconcile}
+	return reconcile.Controller{Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, apiServers), Reconcile: n.reconcile}
 }
 
 func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
@@ -68,7 +72,15 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 
 	p.After(repairPeriod)
-	return n.converge(node, self)
+	err := n.converge(node, self)
+	if standby, known := planStandby(node, apiServers.Get(p)); known && standby != n.standby && n.masqueraded != nil {
+		// It only saves time, so a kernel that lacks a part of it is no fault.
+		n.standby = standby
+		if err := standby.Write(tableName); err != nil {
+			p.Log.Warn(err.Error())
+		}
+	}
+	return err
 }
 
 func (n *network) converge(node *render.Node, self kube.Node) error {
@@ -95,7 +107,7 @@ func (n *network) converge(node *render.Node, self kube.Node) error {
 		if err := nft.Masquerade(tableName, subnets); err != nil {
 			problems = append(problems, err)
 		} else {
-			n.masqueraded = subnets
+			n.masqueraded, n.standby = subnets, nft.Standby{}
 		}
 	}
 	return errors.Join(append(problems, tunnel.Converge())...)

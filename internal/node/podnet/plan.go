@@ -13,7 +13,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
 	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
@@ -58,6 +61,23 @@ func planTunnel(self kube.Node, local netip.Addr, all []kube.Node, podSubnets []
 		}
 	}
 	return tunnel, problems
+}
+
+// planStandby leads the API's Service to an API server until kube-proxy does. CoreDNS
+// starts beside kube-proxy, and would lose its first connections and back off.
+func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, bool) {
+	var servers []netip.Addr
+	if node.ControlPlane != nil {
+		servers = node.NodeIPs()
+	} else if announced != nil {
+		servers = announced.Addresses
+	}
+	service := node.APIService()
+	i := slices.IndexFunc(servers, func(addr netip.Addr) bool { return addr.Is4() == service.Addr().Is4() })
+	if i < 0 {
+		return nft.Standby{}, false
+	}
+	return nft.Standby{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
 }
 
 func within(subnet netip.Prefix, all []netip.Prefix) bool {

@@ -44,7 +44,7 @@ func Bundle(path string) reconcile.Controller {
 func importBundle(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	// Once it is imported, its owner may tidy it away.
-	if os.IsNotExist(err) && files.Exists(importedMark) {
+	if os.IsNotExist(err) && files.Exists(paths.ImportedBundle) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("read the bundle: %w", err)

@@ -21,9 +21,10 @@ const (
 	maxMoments    = 99
 )
 
-// Timeline publishes when the node took each step of its start.
-func Timeline(containers *cri.Client) reconcile.Controller {
-	started := time.Now()
+// Timeline publishes when the node took each step of its start. It calls settled
+// when steps have stopped coming.
+func Timeline(containers *cri.Client, settled func()) reconcile.Controller {
+	started, busy := time.Now(), true
 	moments := []resources.Moment{{Time: started, Step: "agent started"}}
 	note := func(step string, at time.Time) {
 		if len(moments) < maxMoments && !slices.ContainsFunc(moments, func(known resources.Moment) bool { return known.Step == step }) {
@@ -39,9 +40,12 @@ func Timeline(containers *cri.Client) reconcile.Controller {
 			for _, step := range stepsDone(p) {
 				note(step, time.Now())
 			}
-			if time.Since(moments[len(moments)-1].Time) < settleTime {
+			wasBusy := busy
+			if busy = time.Since(moments[len(moments)-1].Time) < settleTime; busy {
 				p.After(containerPoll)
 				noteContainers(ctx, containers, started, note)
+			} else if wasBusy {
+				settled()
 			}
 			slices.SortStableFunc(moments, func(a, b resources.Moment) int { return a.Time.Compare(b.Time) })
 			for i, moment := range moments {

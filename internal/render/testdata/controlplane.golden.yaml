@@ -17,7 +17,8 @@ parameters:
 apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
-env: {}
+env:
+  GOGC: <secret>
 image: ""
 kind: Process
 name: containerd
@@ -154,7 +155,8 @@ args:
 - --hostname-override=node-1
 - --kubeconfig=/var/lib/thole/kubelet/kubeconfig
 - --node-ip=198.51.100.10
-env: {}
+env:
+  GOGC: <secret>
 image: ghcr.io/siderolabs/kubelet:v1.34.3
 kind: Process
 name: kubelet
@@ -345,6 +347,8 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: GOGC
+      value: "50"
     image: registry.k8s.io/kube-apiserver:v1.34.3
     name: kube-apiserver
     readinessProbe:
@@ -579,6 +583,8 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: GOGC
+      value: "50"
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     livenessProbe:
       httpGet:
@@ -707,6 +713,8 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: GOGC
+      value: "50"
     image: registry.k8s.io/kube-scheduler:v1.34.3
     livenessProbe:
       httpGet:

@@ -41,6 +41,7 @@ apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
 env:
+  GOGC: <secret>
   https_proxy: <secret>
 image: ""
 kind: Process
@@ -235,6 +236,7 @@ args:
 - --node-ip=2001:db8::10,198.51.100.10
 - --rotate-server-certificates=true
 env:
+  GOGC: <secret>
   https_proxy: <secret>
 image: ghcr.io/siderolabs/kubelet:v1.30.5
 kind: Process
@@ -445,6 +447,8 @@ spec:
       value: <secret>
     - name: PRICE
       value: $$(5)
+    - name: GOGC
+      value: "50"
     - name: GOMEMLIMIT
       value: "398458880"
     image: registry.k8s.io/kube-apiserver:v1.30.5
@@ -704,6 +708,8 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
+    - name: GOGC
+      value: "50"
     image: registry.k8s.io/kube-controller-manager:v1.30.5
     livenessProbe:
       httpGet:

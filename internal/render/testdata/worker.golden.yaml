@@ -17,7 +17,8 @@ parameters:
 apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
-env: {}
+env:
+  GOGC: <secret>
 image: ""
 kind: Process
 name: containerd
@@ -86,7 +87,8 @@ args:
 - --hostname-override=node-1
 - --kubeconfig=/var/lib/thole/kubelet/kubeconfig
 - --node-ip=198.51.100.10
-env: {}
+env:
+  GOGC: <secret>
 image: ghcr.io/siderolabs/kubelet:v1.34.3
 kind: Process
 name: kubelet

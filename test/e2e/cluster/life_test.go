@@ -75,7 +75,11 @@ func (s suite) serviceRestart(t *testing.T) {
 
 func (s suite) powerCut(t *testing.T) {
 	s.Command("thole", "cluster", "stop", s.Name(), "--kill").Run(t)
-	s.Command("thole", "cluster", "start", s.Name()).Run(t)
+	timeline := s.Command("thole", "cluster", "start", s.Name(), "--timings").Run(t)
+	assert.Regexp(t, `(?s)`+s.controlPlaneName+`.*etcd started.*kube-apiserver container created.*`+s.workerName+`.*kubelet started`, timeline)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Regexp(t, `released the lease.*kube-controller-manager`, s.Talosctl(s.controlPlane, "logs", "machined").Run(t))
+	})
 	assert.Equal(t, "c3RvcmVkLWVuY3J5cHRlZA==", s.Kubectl("get", "secret", "closed", "-o", "jsonpath={.data.text}").Run(t))
 	s.ExpectWeb(t, "client", "server", "server")
 }

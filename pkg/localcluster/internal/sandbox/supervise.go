@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/footprint"
 )
 
 const (
@@ -74,6 +76,7 @@ func supervise(program []string) error {
 		case <-s.steady:
 			s.exits, s.crashes = 0, 0
 			_ = os.Remove(crashMarker)
+			footprint.Shrink()
 		case <-stop:
 			s.shutDown()
 			return nil

@@ -1,0 +1,50 @@
+//go:build linux
+
+package nft
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// Standby is a TCP service's backend for as long as no one else gives it one.
+type Standby struct{ Service, Backend netip.AddrPort }
+
+// Write puts the rule in an existing table, in place of the last. It comes after other
+// programs' translations, of which only the first counts, and it leaves alone an
+// address that the host holds, as it does under IPVS.
+func (s Standby) Write(name string) error {
+	conn := new(nftables.Conn)
+	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
+	chain := conn.AddChain(&nftables.Chain{
+		Table: table, Name: "standby", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPrerouting,
+		Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest + 50),
+	})
+	conn.FlushChain(chain)
+
+	is4, family := s.Service.Addr().Is4(), uint32(unix.NFPROTO_IPV6)
+	if is4 {
+		family = unix.NFPROTO_IPV4
+	}
+	equals := func(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }
+	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(matchFamily(is4), []expr.Any{
+		loadAddress(destination, is4), equals(s.Service.Addr().AsSlice()),
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_TCP}),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(binaryutil.BigEndian.PutUint16(s.Service.Port())),
+		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.NativeEndian.PutUint32(unix.RTN_LOCAL)},
+		&expr.Immediate{Register: 1, Data: s.Backend.Addr().AsSlice()},
+		&expr.Immediate{Register: 2, Data: binaryutil.BigEndian.PutUint16(s.Backend.Port())},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: family, RegAddrMin: 1, RegProtoMin: 2, Specified: true},
+	})})
+	if err := conn.Flush(); err != nil {
+		return fmt.Errorf("write the standby for %s in nftables table %s: %w", s.Service, name, err)
+	}
+	return nil
+}

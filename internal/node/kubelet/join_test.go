@@ -1,0 +1,67 @@
+package kubelet
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certificates "k8s.io/client-go/kubernetes/typed/certificates/v1"
+
+	"github.com/tholepin/thole/internal/pki"
+)
+
+// signer holds the last request, until a test takes it away.
+type signer struct {
+	certificates.CertificateSigningRequestInterface
+	refusal error
+	verdict certificatesv1.CertificateSigningRequestStatus
+	made    int
+	last    *certificatesv1.CertificateSigningRequest
+}
+
+func (s *signer) Create(_ context.Context, request *certificatesv1.CertificateSigningRequest, _ metav1.CreateOptions) (*certificatesv1.CertificateSigningRequest, error) {
+	if s.refusal != nil {
+		return nil, s.refusal
+	}
+	s.made++
+	request.Name, request.Status, s.last = fmt.Sprint(request.GenerateName, s.made), s.verdict, request
+	return request, nil
+}
+
+func (s *signer) Get(_ context.Context, name string, _ metav1.GetOptions) (*certificatesv1.CertificateSigningRequest, error) {
+	if s.last == nil || s.last.Name != name {
+		return nil, apierrors.NewNotFound(certificatesv1.Resource("certificatesigningrequests"), name)
+	}
+	return s.last, nil
+}
+
+func TestApplicantSaysWhyAndLeavesOneRequest(t *testing.T) {
+	ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
+	require.NoError(t, err)
+	worker := &applicant{application: application{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}
+	cluster := &signer{refusal: apierrors.NewUnauthorized("Unauthorized")}
+
+	_, err = worker.obtain(t.Context(), cluster)
+	require.ErrorContains(t, err, "cluster.token")
+
+	cluster.refusal = nil
+	cluster.verdict.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied, Message: "unknown host"}}
+	for range 3 {
+		_, err = worker.obtain(t.Context(), cluster)
+		require.ErrorContains(t, err, "request csr-1 is Denied: unknown host")
+	}
+
+	cluster.last, cluster.verdict = nil, certificatesv1.CertificateSigningRequestStatus{Certificate: []byte("issued\n")}
+	_, err = worker.obtain(t.Context(), cluster)
+	require.ErrorContains(t, err, "not found")
+	text, err := worker.obtain(t.Context(), cluster)
+	require.NoError(t, err)
+	assert.Equal(t, "issued\n"+string(worker.key), string(text))
+	assert.Equal(t, 2, cluster.made)
+}
