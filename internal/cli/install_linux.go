@@ -43,13 +43,8 @@ Give the config with --config, or let the node wait for one with
 				}
 			}
 			request.Examine = func(model *config.Model, all settings.Settings) error {
-				findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model})
-				if all.OpenFirewall {
-					findings = findings.Without(doctor.FirewallID)
-				}
-				if len(findings) > 0 {
-					findings.Print(cmd.ErrOrStderr())
-				}
+				findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model, OpensFirewall: all.OpenFirewall})
+				findings.Print(cmd.ErrOrStderr())
 				if len(findings.Errors()) > 0 && !ignoreChecks {
 					return errors.New("this host cannot be a node yet, and nothing was changed; mend the errors above, or use --ignore-checks")
 				}

@@ -82,11 +82,6 @@ func (f Findings) Errors() Findings {
 	return slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return finding.Severity != Error })
 }
 
-// Without returns the findings that have another ID.
-func (f Findings) Without(id string) Findings {
-	return slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return finding.ID == id })
-}
-
 // Print writes the findings for a person to read.
 func (f Findings) Print(w io.Writer) {
 	var text strings.Builder
