@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -44,7 +45,7 @@ func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 		return nil, err
 	}
 	if err := poll(ctx, "the mesh", func(ctx context.Context) error {
-		_, err := transfer(ctx, from, to, constants.KubeSpanLinkName, tick)
+		_, err := transfer(ctx, from, to, constants.KubeSpanLinkName, transferTime/4)
 		return err
 	}); err != nil {
 		return nil, err
@@ -55,7 +56,6 @@ func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 
 // transfer returns the rate of one TCP stream, in Gbit/s. It fails unless the data came in by that link.
 func transfer(ctx context.Context, from, to localcluster.Node, link string, d time.Duration) (float64, error) {
-	const slack = 10 * time.Second
 	before, err := receivedBy(to, link)
 	if err != nil {
 		return 0, err
@@ -74,7 +74,7 @@ func transfer(ctx context.Context, from, to localcluster.Node, link string, d ti
 		return 0, err
 	}
 	defer sender.Close()
-	if err := listener.SetDeadline(time.Now().Add(slack)); err != nil {
+	if err := listener.SetDeadline(time.Now().Add(time.Second)); err != nil {
 		return 0, err
 	}
 	receiver, err := listener.Accept()
@@ -84,22 +84,24 @@ func transfer(ctx context.Context, from, to localcluster.Node, link string, d ti
 	defer receiver.Close()
 
 	began := time.Now()
-	if err := errors.Join(sender.SetDeadline(began.Add(d)), receiver.SetDeadline(began.Add(d+slack))); err != nil {
+	if err := receiver.SetDeadline(began.Add(d)); err != nil {
 		return 0, err
 	}
 	go func() {
-		defer sender.Close()
 		for block := make([]byte, 128<<10); ; {
 			if _, err := sender.Write(block); err != nil {
-				return // The time is up.
+				return // It has been closed.
 			}
 		}
 	}()
 	// io.Discard alone would read in small blocks.
 	size, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{receiver}, make([]byte, 128<<10))
 	took := time.Since(began)
-	after, countErr := receivedBy(to, link)
-	if err := errors.Join(err, countErr); err != nil {
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return 0, errors.Join(errors.New("the stream ended early"), err)
+	}
+	after, err := receivedBy(to, link)
+	if err != nil {
 		return 0, err
 	}
 	if size == 0 || after-before < uint64(size) {
