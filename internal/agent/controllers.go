@@ -92,6 +92,7 @@ func (n *node) controllers() []reconcile.Controller {
 			services.Controller(n.store, services.Service{
 				ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
 			}),
+			runtime.FirstImages(),
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),
 			controlplane.Readiness(n.runtime),

@@ -30,7 +30,11 @@ func (p *Plan) Images() []Image {
 	if etcd, runs := p.Services[EtcdService]; runs {
 		images = append(images, Image{Name: etcd.Image})
 	}
-	images = append(images, Image{Name: sandboxImage(p.Services[ContainerdService])})
+	files := map[string]string{}
+	for _, file := range p.Services[ContainerdService].Files.Files {
+		files[file.Path] = string(file.Content)
+	}
+	images = append(images, Image{Name: SandboxImage(files)})
 	for _, component := range p.Components {
 		images = append(images, podImages(component.Pod.Spec)...)
 	}
@@ -52,14 +56,11 @@ func (m Manifest) Images() []Image {
 	return images
 }
 
-// sandboxImage reads the rendered file, as a drop-in may have changed it.
-func sandboxImage(containerd Service) string {
+// SandboxImage returns the image that holds a pod's namespaces. It reads
+// containerd's files, by path, as a drop-in may have changed it.
+func SandboxImage(files map[string]string) string {
 	var settings table
-	for _, file := range containerd.Files.Files {
-		if file.Path == containerdConfigFile {
-			_ = toml.Unmarshal(file.Content, &settings) // It has just come from TOML.
-		}
-	}
+	_ = toml.Unmarshal([]byte(files[containerdConfigFile]), &settings) // It has just come from TOML.
 	name, _, _ := unstructured.NestedString(settings, "plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox")
 	return name
 }
