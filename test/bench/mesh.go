@@ -33,7 +33,7 @@ func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 			if err != nil {
 				return err
 			}
-			figures = append(figures, figure{name, "Gbit/s", rate})
+			figures = append(figures, figure{name, "Mbit/s", rate})
 		}
 		return nil
 	}
@@ -54,7 +54,7 @@ func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 	return figures, err
 }
 
-// transfer returns the rate of one TCP stream, in Gbit/s. It fails unless the data came in by that link.
+// transfer returns the rate of one TCP stream, in Mbit/s. It fails unless the data came in by that link.
 func transfer(ctx context.Context, from, to localcluster.Node, link string, d time.Duration) (float64, error) {
 	before, err := receivedBy(to, link)
 	if err != nil {
@@ -107,7 +107,7 @@ func transfer(ctx context.Context, from, to localcluster.Node, link string, d ti
 	if size == 0 || after-before < uint64(size) {
 		return 0, fmt.Errorf("%d bytes arrived, and %s carried %d", size, link, after-before)
 	}
-	return 8 * float64(size) / took.Seconds() / 1e9, nil
+	return 8 * float64(size) / took.Seconds() / 1e6, nil
 }
 
 func receivedBy(node localcluster.Node, link string) (uint64, error) {
