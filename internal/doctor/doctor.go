@@ -13,8 +13,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/tholepin/thole/internal/config"
 )
@@ -29,6 +32,13 @@ type Subject struct {
 	// OpensFirewall is for a node that adds the rules it needs by itself.
 	OpensFirewall bool
 }
+
+// defaultWorker has the network of a config from "talosctl gen config".
+var defaultWorker = &config.Model{Network: config.Network{
+	CNI:            constants.FlannelCNI,
+	PodSubnets:     []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4PodNet)},
+	ServiceSubnets: []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4ServiceNet)},
+}}
 
 // Severity says how much a finding matters.
 type Severity string
@@ -103,7 +113,7 @@ type use struct {
 var (
 	anyNode      = use{by: "every node"}
 	controlPlane = use{"a control plane", func(m *config.Model) bool { return m.ControlPlane != nil }}
-	podNetwork   = use{"the built-in pod network", func(m *config.Model) bool { return m.Network.CNI == "flannel" }}
+	podNetwork   = use{"the built-in pod network", func(m *config.Model) bool { return m.Network.CNI == constants.FlannelCNI }}
 	kubeSpan     = use{"KubeSpan", func(m *config.Model) bool { return m.KubeSpan != nil }}
 )
 

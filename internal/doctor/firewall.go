@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -14,10 +15,7 @@ import (
 const FirewallID = "firewall"
 
 func (s Subject) findObstacles() ([]firewall.Obstacle, error) {
-	var node *render.Node
-	if s.Model != nil {
-		node = &render.Node{Model: s.Model}
-	}
+	node := &render.Node{Model: cmp.Or(s.Model, defaultWorker)}
 	return firewall.Obstacles(append(node.Openings(), node.PeerOpenings(firewall.Neighbours())...))
 }
 
@@ -38,7 +36,7 @@ func (s Subject) judgeFirewall(host facts) Findings {
 			finding.Message = fmt.Sprintf("%s drops by default, and must accept %s", obstacle.Firewall, strings.Join(blocked, ", "))
 		}
 		if s.Model == nil {
-			finding.Message += "; with --config the node's other ports and forwarding are checked too"
+			finding.Message += " (for a worker with the default subnets, as there is no config)"
 		}
 		found = append(found, finding)
 	}

@@ -3,13 +3,13 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
 
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
@@ -56,11 +56,10 @@ func readNetwork() (network, error) {
 }
 
 func (s Subject) judgeSubnets(host facts) Findings {
-	pods := []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4PodNet)}
-	services := []netip.Prefix{netip.MustParsePrefix(constants.DefaultIPv4ServiceNet)}
+	subnets := cmp.Or(s.Model, defaultWorker).Network
 	podSeverity, serviceSeverity, which := Warning, Warning, "the default "
 	if s.Model != nil {
-		pods, services, serviceSeverity, which = s.Model.Network.PodSubnets, s.Model.Network.ServiceSubnets, Error, "the "
+		serviceSeverity, which = Error, "the "
 		// Another CNI may well give pods addresses of the host's network.
 		if podNetwork.wanted(s.Model) {
 			podSeverity = Error
@@ -87,8 +86,8 @@ func (s Subject) judgeSubnets(host facts) Findings {
 			}
 		}
 	}
-	judge("pod", "podSubnets", pods, podSeverity)
-	judge("Service", "serviceSubnets", services, serviceSeverity)
+	judge("pod", "podSubnets", subnets.PodSubnets, podSeverity)
+	judge("Service", "serviceSubnets", subnets.ServiceSubnets, serviceSeverity)
 	return found
 }
 
