@@ -66,6 +66,9 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer n.runtime.Close()
+	if n.firewall, err = ledger.Firewall.Open(n.store); err != nil {
+		return err
+	}
 	if err := optionsEntry.Save(n.store, options); err != nil {
 		return err
 	}
@@ -154,9 +157,6 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	n.log.Info("starting", zap.String("version", release.Version()))
 
 	if n.ledger, err = ledger.Open(n.store); err != nil {
-		return nil, err
-	}
-	if n.firewall, err = ledger.Firewall.Open(n.store); err != nil {
 		return nil, err
 	}
 	if err := images.UseMountDir(paths.Run + "/mounts"); err != nil {

@@ -74,7 +74,9 @@ func (n *node) controllers() []reconcile.Controller {
 			machineconfig.Controller(n.level),
 			facts.Identity(),
 			hostsetup.Controller(n.ledger),
-			openfirewall.Controller(n.firewall, n.nodes, n.options.OpenFirewall, len(n.options.MaintenanceFrom) > 0),
+		},
+		n.firewallControllers(),
+		[]reconcile.Controller{
 			endpoints.FromConfig(),
 			credentials.Talos(n.store, n.now),
 		},
@@ -120,6 +122,14 @@ func (n *node) controllers() []reconcile.Controller {
 		},
 		n.metricsControllers(),
 	)
+}
+
+// firewallControllers is empty for a stand-in, which leaves the firewall as it is.
+func (n *node) firewallControllers() []reconcile.Controller {
+	if n.firewall == nil {
+		return nil
+	}
+	return []reconcile.Controller{openfirewall.Controller(n.firewall, n.nodes, n.options.OpenFirewall, len(n.options.MaintenanceFrom) > 0)}
 }
 
 func serviceLogs() map[string]string {

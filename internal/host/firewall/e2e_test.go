@@ -30,7 +30,7 @@ func ruleset(t *testing.T) string { return ownnet.Shell(t, "nft --stateless list
 func TestIptablesAndDockersChain(t *testing.T) {
 	ownnet.Shell(t, `nft flush ruleset; iptables -A INPUT -p tcp -m state --state NEW --dport 22 -j ACCEPT; iptables -A INPUT -j REJECT
 		iptables -N DOCKER-USER; iptables -A DOCKER-USER -j RETURN; iptables -A FORWARD -j DOCKER-USER; iptables -P FORWARD DROP`)
-	before, fingerprint := ruleset(t), firewall.Fingerprint()
+	before, state := ruleset(t), firewall.Filters()[2].State
 	obstacles, err := firewall.Obstacles(openings)
 	require.NoError(t, err)
 	require.Len(t, obstacles, 2)
@@ -39,7 +39,7 @@ func TestIptablesAndDockersChain(t *testing.T) {
 	assert.Equal(t, before, ruleset(t))
 
 	ownnet.Shell(t, strings.Join(append(obstacles[0].Commands, obstacles[1].Commands...), "\n"))
-	assert.NotEqual(t, fingerprint, firewall.Fingerprint())
+	assert.NotEqual(t, state, firewall.Filters()[2].State)
 	obstacles, err = firewall.Obstacles(openings)
 	require.NoError(t, err)
 	assert.Empty(t, obstacles)

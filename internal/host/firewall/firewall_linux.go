@@ -67,33 +67,49 @@ func (r Rule) Remove() error {
 	return r.dialect().remove(r)
 }
 
-// Rules returns the rules for the openings, in each firewall that drops such
-// traffic by default.
-func Rules(openings []Opening) ([]Rule, error) {
-	// Whoever runs ufw has left the chains of iptables to it.
-	if settings := readUFW(); settings.enabled {
-		return settings.rules(openings), nil
-	}
-	zoned, err1 := firewalldRules(openings)
-	chained, err2 := iptablesRules(openings)
-	return append(zoned, chained...), errors.Join(err1, err2)
+// Filter is one kind of firewall, whether or not the host runs it.
+type Filter struct {
+	Name string
+	// State changes when its rules, or whether they hold, may have.
+	State string
+
+	rules func([]Opening) ([]Rule, error)
 }
 
-// Fingerprint changes when Rules or Holds may. It is cheap enough to poll.
-func Fingerprint() string {
-	if settings := readUFW(); settings.enabled {
-		return fmt.Sprint(settings)
+// Filters is cheap enough to poll, which the firewalls' own tools are not.
+func Filters() []Filter {
+	settings := readUFW()
+	// Whoever runs ufw has left the chains of iptables to it.
+	if settings.enabled {
+		rules := func(openings []Opening) ([]Rule, error) { return settings.rules(openings), nil }
+		return []Filter{{Name: "ufw", State: fmt.Sprint(settings), rules: rules}, {Name: "firewalld"}, {Name: "iptables"}}
 	}
-	state := []string{strconv.FormatBool(nft.Exists(firewalldTable))}
-	for _, tool := range Backends() {
-		listing, _ := command.Run(tool, "-w", "-S") // Rules reports a failure.
-		for line := range strings.Lines(listing) {
-			if words := strings.Fields(line); len(words) > 1 && slices.Contains([]string{inputChain, forwardChain, dockerChain}, words[1]) {
-				state = append(state, line)
-			}
-		}
+	return []Filter{
+		{Name: "ufw"},
+		{Name: "firewalld", State: strconv.FormatBool(nft.Exists(firewalldTable)), rules: firewalldRules},
+		{Name: "iptables", State: "chains " + iptablesState(), rules: iptablesRules},
 	}
-	return strings.Join(state, "")
+}
+
+// Rules returns a rule for each of the openings that the firewall drops by default.
+func (f Filter) Rules(openings []Opening) ([]Rule, error) {
+	if f.rules == nil || len(openings) == 0 {
+		return nil, nil
+	}
+	return f.rules(openings)
+}
+
+// Rules returns those of every Filter.
+func Rules(openings []Opening) ([]Rule, error) {
+	var (
+		all  []Rule
+		errs []error
+	)
+	for _, filter := range Filters() {
+		rules, err := filter.Rules(openings)
+		all, errs = append(all, rules...), append(errs, err)
+	}
+	return all, errors.Join(errs...)
 }
 
 // Obstacle is a firewall that is in the node's way.

@@ -97,16 +97,24 @@ func (f firewalld) holds(r Rule) (bool, error) {
 }
 
 func (f firewalld) remove(r Rule) error {
-	open, err := f.holds(r)
+	_, failure := command.Run(firewalldTool, f.args("remove", r)...)
 	switch {
-	case open:
-		_, err = command.Run(firewalldTool, f.args("remove", r)...)
-	case err == nil || firewalldRuns():
+	case failure == nil:
+		return nil
+	case firewalldRuns():
+		// Its zone, too, may be gone.
+		if open, _ := f.holds(r); open {
+			return failure
+		}
+		return nil
 	case r.Permanent:
 		r.Permanent = false
-		_, err = command.Run("firewall-offline-cmd", f.args("remove", r)...)
+		if _, err := command.Run("firewall-offline-cmd", f.args("query", r)...); err != nil {
+			return nil
+		}
+		_, err := command.Run("firewall-offline-cmd", f.args("remove", r)...)
+		return err
 	default:
-		err = nil
+		return nil
 	}
-	return err
 }

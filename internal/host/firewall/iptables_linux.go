@@ -41,6 +41,19 @@ func Backends() []string {
 	return slices.Compact(tools)
 }
 
+func iptablesState() string {
+	var state strings.Builder
+	for _, tool := range Backends() {
+		listing, _ := command.Run(tool, "-w", "-S") // iptablesRules reports a failure.
+		for line := range strings.Lines(listing) {
+			if words := strings.Fields(line); len(words) > 1 && slices.Contains([]string{inputChain, forwardChain, dockerChain}, words[1]) {
+				state.WriteString(line)
+			}
+		}
+	}
+	return state.String()
+}
+
 func iptablesRules(openings []Opening) ([]Rule, error) {
 	var (
 		rules []Rule

@@ -18,10 +18,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-const (
-	portsOwner, peersOwner = "ports", "peers"
-	lookPeriod             = 15 * time.Second
-)
+const lookPeriod = 15 * time.Second
 
 type keeper struct {
 	book *ledger.Ledger
@@ -49,11 +46,12 @@ func Controller(book *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool
 			}
 
 			p.After(lookPeriod)
-			state := firewall.Fingerprint()
-			p.Unfinished(k.open(portsOwner, node.Openings(), state))
-			// Until the Nodes are known, the rules of an earlier agent stay.
-			if node == nil || nodes.Complete() {
-				p.Unfinished(k.open(peersOwner, node.PeerOpenings(peers(node, nodes.All())), state))
+			for _, filter := range firewall.Filters() {
+				p.Unfinished(k.open(filter, "ports", node.Openings()))
+				// Until the Nodes are known, the rules of an earlier agent stay.
+				if node == nil || nodes.Complete() {
+					p.Unfinished(k.open(filter, "peers", node.PeerOpenings(peers(node, nodes.All()))))
+				}
 			}
 			return nil
 		},
@@ -61,13 +59,13 @@ func Controller(book *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool
 }
 
 // open spares the firewall's slow tools while nothing has changed.
-func (k keeper) open(owner string, openings []firewall.Opening, state string) error {
-	key := fmt.Sprint(openings, state)
+func (k keeper) open(filter firewall.Filter, group string, openings []firewall.Opening) error {
+	owner, key := filter.Name+"-"+group, fmt.Sprint(openings, filter.State)
 	if k.settled[owner] == key {
 		return nil
 	}
 	delete(k.settled, owner)
-	rules, err := firewall.Rules(openings)
+	rules, err := filter.Rules(openings)
 	if err == nil {
 		var changes []ledger.Change
 		for _, rule := range rules {
