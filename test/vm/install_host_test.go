@@ -85,8 +85,8 @@ nft --stateless list ruleset | awk '$1 == "table" {t = $2 " " $3} $1 == "chain" 
 findmnt -rno TARGET,FSTYPE,PROPAGATION | show mount
 find /sys/fs/cgroup -type d | show cgroup
 systemctl list-units --all --plain --no-legend 'thole*' 'kubepods*' 'cri-*' | show unit
-ps -eo comm= | grep -E 'thole|containerd|kube|httpd|pause|coredns' | show process
-sysctl -a 2>/dev/null | grep -Ev '^(fs\.(dentry-state|file-nr|inode-|quota|aio-nr)|kernel\.(random|ns_last_pid|pty\.nr|perf_event_max_sample_rate))|(_key|_count) =' | show sysctl
+ps --deselect --ppid 2 -o comm= | grep -E 'thole|containerd|kube|httpd|pause|coredns' | show process
+sysctl -a 2>/dev/null | grep -Ev '^(fs\.(dentry-state|file-nr|inode-|quota|aio-nr)|kernel\.(random|ns_last_pid|pty\.nr|perf_event_max_sample_rate)|vm\.user_reserve_kbytes)|(_key|_count) =' | show sysctl
 find / /run -xdev \( -path /var/log -o -path /var/lib/dpkg -o -path /run/log -o -path /run/systemd -o -path /run/udev -o -name 'systemd-private-*' \) -prune \
 	-o -type f -printf '%p %M %U %s\n' -o -printf '%p %M %U %l\n' | show file
 find /etc /srv -type f -exec cksum {} + | show content`

@@ -20,7 +20,10 @@ import (
 // it, and stand-ins for what a GPU's vendor installs.
 const ownersHost = makeVolume + `
 ufw allow 22/tcp; ufw --force enable
-mkdir -p /srv/volume/inner /etc/cdi; echo 'tmpfs /srv/volume/inner tmpfs defaults 0 0' >>/etc/fstab; mount /srv/volume/inner
+# ufw would set this at the next boot.
+sysctl -q net.ipv4.conf.eth0.accept_redirects=0
+mkdir -p /srv/volume/inner /etc/cdi; echo 'tmpfs /srv/volume/inner tmpfs defaults 0 0' >>/etc/fstab
+systemctl daemon-reload; systemctl start srv-volume-inner.mount
 printf '#!/bin/sh\necho "$@" >>/var/log/nvidia-calls\nexec runc "$@"\n' >/usr/local/bin/nvidia-container-runtime
 chmod +x /usr/local/bin/nvidia-container-runtime
 echo '{"cdiVersion": "0.6.0", "kind": "example.com/gpu", "devices": [{"name": "0", "containerEdits":
@@ -139,6 +142,7 @@ func (h host) installAgain(t *testing.T) {
 	assert.Contains(t, h.thole(t, installation...), "nothing was changed")
 	assert.Equal(t, agent, h.agent(t))
 	assert.Equal(t, files, written.Run(t))
+	assert.Contains(t, h.cluster.Talosctl(h.ip, "get", "mc", "-o", "yaml").Run(t), "example.com/patched")
 }
 
 func (h host) restartAndUpgrade(t *testing.T) {
@@ -161,7 +165,6 @@ func (h host) restartAndUpgrade(t *testing.T) {
 		assert.Equal(t, before, processes.Run(t))
 	}
 	assert.Contains(t, h.cluster.Talosctl(h.ip, "version").Run(t), "v1.13.")
-	assert.Contains(t, h.cluster.Talosctl(h.ip, "get", "mc", "-o", "yaml").Run(t), "example.com/patched")
 	assert.Contains(t, h.Command("dpkg", "--remove", "thole").Fail(t), "thole uninstall")
 	h.expectTraffic(t)
 }
@@ -172,7 +175,7 @@ func (h host) reboot(t *testing.T) {
 	h.expectTraffic(t)
 	log := h.Command("cat", "/var/log/thole/machined.log").Run(t)
 	assert.Equal(t, 1, strings.Count(log, "the host is going down"))
-	assert.Contains(t, h.Command("cat", "/var/log/thole/kubelet.log").Run(t), "Shutdown manager processing shutdown event")
+	assert.Contains(t, h.cluster.Kubectl("-n", "kube-system", "get", "pods", "-l", "app=server", "-o", "jsonpath={..message}").Run(t), "node shutdown")
 }
 
 // addOns leaves what a CSI driver and a CNI might, and ways into the volume.

@@ -144,6 +144,8 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 	if err != nil {
 		return err
 	}
+	// The kernel's WireGuard turns this off for the whole host.
+	p.Unfinished(t.book.Foresee(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
 	link, err := wireguard.EnsureLink(linkName)
 	if err != nil {
 		return err
