@@ -119,7 +119,7 @@ unit:
 	@tools/install-packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go test -race -vet=off ./...
 
-e2e: setup build bundle
+e2e: setup build bundle .cache/docker-registry
 	tools/e2e.sh ./test/e2e/... ./pkg/... ./internal/...
 
 # Go knows best whether this is up to date.
@@ -157,6 +157,9 @@ PREVIOUS_SOURCES := $(subst $(KUBERNETES_VERSION),$(PREVIOUS_KUBERNETES),$(BUNDL
 bin/bundle-$(PREVIOUS_KUBERNETES).tar: $(BUNDLE_INPUTS) $(PREVIOUS_SOURCES)
 	@$(MAKE) bin/thole
 	@tools/build-bundle.sh $@ $(PREVIOUS_KUBERNETES) $(PREVIOUS_SOURCES)
+
+.cache/docker-registry:
+	@tools/fetch-registry.sh $@
 
 bin/talosctl: .cache/talosctl-$(TALOSCTL_VERSION) $(RELEASE)
 	install -D $</bin/talosctl $@

@@ -27,6 +27,8 @@ import (
 const (
 	// Patience is how long anything may take before a test gives up on it.
 	Patience = 3 * time.Minute
+	// NoBundle, as a cluster's bundle, leaves its nodes with no image.
+	NoBundle = "-"
 	tick     = 200 * time.Millisecond
 )
 
@@ -56,8 +58,11 @@ type Cluster struct {
 func Create(t *testing.T, options localcluster.Options) *Cluster {
 	t.Helper()
 	options.Name, options.Binary, options.Offline, options.Timeout = "e2e-"+options.Name, Root("bin/thole"), true, 2*Patience
-	if options.Bundle == "" {
+	switch options.Bundle {
+	case "":
 		options.Bundle = Root("bin/bundle.tar")
+	case NoBundle:
+		options.Bundle = ""
 	}
 	// An earlier run may have been killed.
 	if stale, err := localcluster.Open(options.Name); err == nil {
