@@ -154,7 +154,7 @@ type faultReader struct {
 
 func (r faultReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
+	if err != nil && err != io.EOF {
 		err = &pullfault.Error{Image: r.image, Err: err}
 	}
 	return n, err

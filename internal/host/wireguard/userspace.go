@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"syscall"
 
 	"golang.zx2c4.com/wireguard/conn"
 	"golang.zx2c4.com/wireguard/device"
@@ -42,7 +43,7 @@ func serve(ctx context.Context, name string, ready func()) error {
 	if err != nil {
 		return err
 	}
-	dev := device.NewDevice(tunnel, conn.NewDefaultBind(), device.NewLogger(device.LogLevelSilent, ""))
+	dev := device.NewDevice(tunnel, fragmenting{conn.NewDefaultBind()}, device.NewLogger(device.LogLevelSilent, ""))
 	defer dev.Close()
 	// The link's own event would come later, and a port in use then fail unseen.
 	if err := dev.Up(); err != nil {
@@ -80,4 +81,23 @@ func serve(ctx context.Context, name string, ready func()) error {
 	case <-dev.Wait():
 		return errors.New("it was deleted")
 	}
+}
+
+// fragmenting sends packets one by one when the kernel refuses them as a batch, which
+// it does if they exceed the path's MTU. A single one it fragments. That MTU falls to
+// the tunnel's own when a connection from before the mesh sends a full packet.
+type fragmenting struct{ conn.Bind }
+
+func (f fragmenting) Send(packets [][]byte, to conn.Endpoint) error {
+	err := f.Bind.Send(packets, to)
+	if !errors.Is(err, syscall.EMSGSIZE) && !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	// The peer drops those that it gets twice.
+	for i := range packets {
+		if err := f.Bind.Send(packets[i:i+1], to); err != nil {
+			return err
+		}
+	}
+	return nil
 }

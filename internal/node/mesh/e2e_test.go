@@ -104,7 +104,12 @@ func TestTunnel(t *testing.T) {
 		return link.Attrs().Statistics.RxBytes
 	}
 	payload := bytes.Repeat([]byte("thole"), 100_000)
-	for _, host := range []string{"192.0.2.2", peer.Address.Addr().String()} {
+	for i, host := range []string{"192.0.2.2", peer.Address.Addr().String(), "192.0.2.2"} {
+		// The last goes over a path that is too narrow for the tunnel's packets.
+		if i == 2 {
+			ownnet.Shell(t, "ip route add 192.0.2.2 dev wire mtu 1420")
+			payload = bytes.Repeat(payload, 40)
+		}
 		before := received()
 		conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", net.JoinHostPort(host, "7"))
 		require.NoError(t, err)
