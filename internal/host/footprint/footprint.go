@@ -1,12 +1,13 @@
 //go:build linux
 
-// Package footprint gives back the memory that this process needed only to start.
+// Package footprint keeps small a process that mostly waits.
 //
 // It discards nothing that cannot be had again: free heap, and the mappings of the
 // program's own read-only pages, which the kernel maps again when they are next used.
 package footprint
 
 import (
+	"os"
 	"runtime/debug"
 	"strconv"
 
@@ -14,7 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Shrink does its best; a process works as well without it.
+// CollectOften halves the garbage that may gather, unless GOGC says how much may.
+func CollectOften() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+}
+
+// Shrink gives back what the process needed only to start, as far as it can.
 func Shrink() {
 	self, err := procfs.Self()
 	if err != nil {
