@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"context"
 	"time"
 )
 
@@ -35,3 +36,13 @@ func (p *Poller) Next() time.Duration {
 
 // Reset ends the wait.
 func (p *Poller) Reset() { p.since = time.Time{} }
+
+// Pause waits for a time, and returns an error if the context ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -101,10 +101,8 @@ func (a *applicant) obtain(ctx context.Context, requests certificates.Certificat
 		if issued := request.Status.Certificate; len(issued) > 0 {
 			return append(issued, a.key...), nil
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(poll.Next()):
+		if err := reconcile.Pause(ctx, poll.Next()); err != nil {
+			return nil, err
 		}
 	}
 }

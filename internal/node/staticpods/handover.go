@@ -15,8 +15,8 @@ import (
 
 const (
 	handoverPoll = 100 * time.Millisecond
-	// cleanUpTime is how long the kubelet takes over a pod that has stopped.
-	cleanUpTime = 3 * time.Second
+	// cleanUpTime is how long a busy kubelet takes over a pod that has stopped.
+	cleanUpTime = 6 * time.Second
 	// handoverLimit is more than a pod may take to stop.
 	handoverLimit = 40 * time.Second
 )
