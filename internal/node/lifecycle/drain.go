@@ -38,7 +38,7 @@ func drain(ctx context.Context, n *Node, _ resources.Lifecycle) error {
 	// After a restart of the agent, it takes a moment to know its Node.
 	own := resources.NodeStatuses.ID(node.Name())
 	for deadline := time.Now().Add(requestTimeout); own.Get(view) == nil || resources.KubeAccess.Get(view) == nil; {
-		if time.Now().After(deadline) || pause(ctx, 100*time.Millisecond) != nil {
+		if time.Now().After(deadline) || reconcile.Pause(ctx, 100*time.Millisecond) != nil {
 			return errors.New("the Kubernetes API does not know this node, or cannot be reached")
 		}
 	}
@@ -59,7 +59,7 @@ func drain(ctx context.Context, n *Node, _ resources.Lifecycle) error {
 		if left == 0 && err == nil {
 			return nil
 		}
-		if pause(ctx, time.Second) != nil {
+		if reconcile.Pause(ctx, time.Second) != nil {
 			return errors.Join(fmt.Errorf("%d pods are left after %s", left, drainLimit), err)
 		}
 	}

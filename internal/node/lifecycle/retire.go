@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -31,11 +32,11 @@ func (n *Node) Retire(ctx context.Context, graceful bool, progress func(step str
 		if err == nil {
 			break
 		}
-		if unsafe, _ := errors.AsType[Unsafe](err); errors.Is(unsafe.Cause, resources.ErrSoleMember) || time.Now().After(deadline) || pause(ctx, 250*time.Millisecond) != nil {
+		if unsafe, _ := errors.AsType[Unsafe](err); errors.Is(unsafe.Cause, resources.ErrSoleMember) || time.Now().After(deadline) || reconcile.Pause(ctx, 250*time.Millisecond) != nil {
 			return err
 		}
 	}
-	for told := ""; pause(ctx, 50*time.Millisecond) == nil; {
+	for told := ""; reconcile.Pause(ctx, 50*time.Millisecond) == nil; {
 		intent := resources.Intent.Get(view)
 		if intent == nil && ctx.Err() == nil {
 			return ErrGivenUp

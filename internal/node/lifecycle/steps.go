@@ -11,6 +11,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -66,7 +67,7 @@ func (s step) take(ctx context.Context, n *Node, intent resources.Lifecycle, log
 func leaveEtcd(ctx context.Context, n *Node, _ resources.Lifecycle) error {
 	view := resources.View{Source: n.state}
 	for resources.ControlPlane(view) != nil && resources.EtcdMembership.Get(view) == nil {
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
+		if err := reconcile.Pause(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -84,7 +85,7 @@ func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	defer cancel()
 	for {
 		err := n.Runtime.StopPods(ctx, nil, podGrace, intent.Action == resources.Reset)
-		if err == nil || pause(ctx, 500*time.Millisecond) != nil {
+		if err == nil || reconcile.Pause(ctx, 500*time.Millisecond) != nil {
 			return err
 		}
 	}
@@ -102,7 +103,7 @@ func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 			return err
 		}
 	}
-	if err := pause(ctx, delay); err != nil {
+	if err := reconcile.Pause(ctx, delay); err != nil {
 		return err
 	}
 	if intent.Powercycle && !resources.HostFacts.Get(resources.View{Source: n.state}).SharedKernel {
@@ -124,13 +125,4 @@ func rebootHost(ctx context.Context) error {
 		return fmt.Errorf("reboot the host: %w: %s", err, output)
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
