@@ -124,6 +124,7 @@ func (s suite) expectUnconfigured(t *testing.T) {
 	assert.Equal(t, "true", s.unschedulable(t))
 	s.OnNode(s.worker, "busybox", "pidof", "kubelet", "httpd", "kube-proxy").Fail(t)
 	assert.NotContains(t, s.OnNode(s.worker, "sh", "-c", "ip link; nft list tables; ls /etc/cni/net.d; cat /proc/mounts").Run(t), "thole-pods")
+	assert.Empty(t, s.OnNode(s.worker, "sh", "-c", "nft list tables; find /sys/fs/cgroup -name 'kubepods*'").Run(t))
 	leftovers := "find /var/lib/kubelet /etc/cni/net.d -type f 2>/dev/null; grep -rl -e 'PRIVATE KEY' -e machine: /var/lib/thole/state; true"
 	assert.Empty(t, s.OnNode(s.worker, "sh", "-c", leftovers).Run(t))
 }
