@@ -41,7 +41,7 @@ ifneq ($(shell command -v micromamba),)
 BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
 endif
 
-.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit e2e FORCE
+.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit race e2e FORCE
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -90,7 +90,7 @@ down: bin/thole
 
 test: setup build bundle lint unit e2e
 
-test-long: setup build bundle bin/bundle-$(PREVIOUS_KUBERNETES).tar
+test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h ./test/e2e/upgrade ./test/e2e/faults
 
 test-vm: setup deb bundle vm-image
@@ -116,6 +116,10 @@ cross: .cache/programs/typecheck
 
 # lint has run vet, which here would analyse every dependency once more.
 unit:
+	go test -vet=off ./...
+
+# This compiles every dependency again, for which "make test" has no time.
+race:
 	@tools/install-packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go test -race -vet=off ./...
 
