@@ -120,7 +120,11 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	p.Unfinished(err)
 
 	var pod *corev1.Pod
-	if wait := c.startCondition(p, node, *membership, *server); wait != nil {
+	wait := c.startCondition(*membership, *server)
+	if wait == nil && c.isFirstOfAJoiner(*membership) {
+		wait = awaitFounder(p, node, *membership)
+	}
+	if wait != nil {
 		p.Unfinished(wait)
 	} else if err == nil {
 		pod = c.choose(ctx, p, node, rendered)
@@ -150,16 +154,14 @@ func (c *component) remove(p *reconcile.Pass) error {
 const stopGrace = 10 * time.Second
 
 // startCondition holds a pod back while it could only crash, because the kubelet
-// would then wait ten seconds or more before it tried again. No condition
+// would then wait ten seconds or more before it tried again. Neither condition
 // is lost again when etcd or the API server is merely down.
-func (c *component) startCondition(p *reconcile.Pass, node *render.Node, membership resources.Membership, server resources.APIServerHealth) error {
-	switch ran, _ := c.guard.InUse(); {
+func (c *component) startCondition(membership resources.Membership, server resources.APIServerHealth) error {
+	switch {
 	case !membership.Voting:
 		return reconcile.Waiting("this node to be a voting member of etcd")
 	case c.name != k8s.APIServerID && !server.HasServed:
 		return reconcile.Waiting("the API server")
-	case c.name == k8s.APIServerID && len(ran) == 0 && len(membership.Peers) > 0 && membership.Origin != nil && membership.Origin.Token == "":
-		return awaitFounder(p, node, membership)
 	default:
 		return nil
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -16,6 +18,12 @@ const (
 	founderLimit = 20 * time.Second
 	founderPoll  = 100 * time.Millisecond
 )
+
+func (c *component) isFirstOfAJoiner(membership resources.Membership) bool {
+	ran, _ := c.guard.InUse() // Choosing the pod reports it.
+	joined := membership.Origin != nil && membership.Origin.Token == "" && len(membership.Peers) > 0
+	return c.name == k8s.APIServerID && joined && len(ran) == 0
+}
 
 // awaitFounder holds a joining node's first API server until another is ready. Servers
 // that fill an empty etcd side by side get in each other's way.
