@@ -27,7 +27,7 @@ import (
 const (
 	// Patience is how long anything may take before a test gives up on it.
 	Patience = 3 * time.Minute
-	// NoBundle, as a cluster's bundle, leaves its nodes with no image.
+	// NoBundle is the bundle of a cluster whose nodes start with no image.
 	NoBundle = "-"
 	tick     = 200 * time.Millisecond
 )
