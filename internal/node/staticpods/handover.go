@@ -15,6 +15,9 @@ import (
 
 const (
 	handoverPoll = 100 * time.Millisecond
+	// noticeTime covers the kubelet's next look at its pods, and the unmounting after it.
+	// The pod's folder can be gone before then.
+	noticeTime = 2500 * time.Millisecond
 	// cleanUpTime is how long a busy kubelet takes over a pod that has stopped.
 	cleanUpTime = 6 * time.Second
 	// handoverLimit is more than a pod may take to stop.
@@ -52,5 +55,6 @@ func (h *handover) over(old Predecessor, now time.Time) bool {
 	if old.Running {
 		h.lastRunning = now
 	}
-	return !old.Running && (!old.Remains || now.Sub(h.lastRunning) > cleanUpTime) || now.Sub(h.began) > handoverLimit
+	stopped := now.Sub(h.lastRunning)
+	return stopped > noticeTime && !old.Remains || stopped > cleanUpTime || now.Sub(h.began) > handoverLimit
 }

@@ -111,6 +111,8 @@ func TestHandoverNeverLastsLong(t *testing.T) {
 	assert.True(t, stuck.over(Predecessor{Running: true}, start.Add(handoverLimit+time.Second)))
 
 	assert.False(t, untidy.over(Predecessor{Running: true, Remains: true}, start))
+	assert.False(t, untidy.over(Predecessor{}, start.Add(noticeTime)), "the folder goes before the kubelet is done")
+	assert.True(t, untidy.over(Predecessor{}, start.Add(noticeTime+time.Second)))
 	assert.False(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime)))
 	assert.True(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime+time.Second)))
 }
