@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
@@ -47,7 +50,7 @@ func stepsOf(intent resources.Lifecycle) []step {
 	}
 	return append(steps,
 		step{name: "stopAllPods", halts: []string{render.KubeletService}, work: stopPods, mayFail: true},
-		step{name: "stopRuntime", halts: []string{render.EtcdService, render.ContainerdService}},
+		step{name: "stopRuntime", halts: []string{render.EtcdService, render.ContainerdService}, work: dropProxyRules, mayFail: true},
 		step{name: lastStep, work: finish})
 }
 
@@ -89,6 +92,18 @@ func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 			return err
 		}
 	}
+}
+
+// dropProxyRules does what a boot of the host would. A new kube-proxy trusts the
+// chains that it finds, also one that the last had emptied in order to delete it.
+func dropProxyRules(_ context.Context, n *Node, _ resources.Lifecycle) error {
+	var errs []error
+	for _, record := range n.Ledger.Records() {
+		if record.Kind == ledger.ForeignTable {
+			errs = append(errs, nft.Foreign(record.Name).Remove())
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {

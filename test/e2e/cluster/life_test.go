@@ -96,6 +96,7 @@ func (s suite) shutdownAndReboot(t *testing.T) {
 	s.Talosctl(s.worker, "shutdown", "--wait", "--timeout", harness.Patience.String()).Run(t)
 	s.OnNode(s.worker, "busybox", "pidof", "containerd", "kubelet", "httpd", "kube-proxy", "coredns").Fail(t)
 	assert.Equal(t, "true", s.unschedulable(t))
+	assert.NotContains(t, s.OnNode(s.worker, "nft", "list", "tables").Run(t), "kube-proxy")
 
 	s.Talosctl(s.worker, "reboot", "--wait", "--timeout", harness.Patience.String()).Run(t)
 	assert.Contains(t, s.config(t, s.worker), "example.com/staged")
