@@ -62,7 +62,7 @@ func kubeProxy(bootstrap BootstrapConfig) Manifest {
 			Name:            name,
 			Image:           bootstrap.ProxyImage,
 			Command:         append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
-			Env:             []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP")},
+			Env:             []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: heapGrowth}},
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			VolumeMounts: []corev1.VolumeMount{
 				{Name: "kubeconfig", MountPath: "/etc/kubernetes", ReadOnly: true},

@@ -101,7 +101,8 @@ args:
 - --peer-trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --watch-progress-notify-interval=5s
-env: {}
+env:
+  GOGC: <secret>
 image: registry.k8s.io/etcd:v3.6.17
 kind: Process
 name: etcd
@@ -982,6 +983,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
+        - name: GOGC
+          value: "50"
         image: registry.k8s.io/kube-proxy:v1.34.3
         name: kube-proxy
         resources: {}

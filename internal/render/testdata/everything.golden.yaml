@@ -177,7 +177,8 @@ args:
 - --peer-key-file=/var/lib/thole/etcd/peer.pem
 - --peer-trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --trusted-ca-file=/var/lib/thole/etcd/ca.crt
-env: {}
+env:
+  GOGC: <secret>
 image: registry.k8s.io/etcd:v3.5.21
 kind: Process
 name: etcd
