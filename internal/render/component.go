@@ -236,9 +236,9 @@ func (b *componentBuilder) quantities(kind string, given map[string]string) core
 	return list
 }
 
-// heapGrowth is the percentage of garbage at which Go collects, and half its usual one.
+// heapGrowth is the percentage of garbage at which Go collects; its usual one is 100.
 // Being a share of what is in use, it holds for a cluster of any size.
-const heapGrowth = "50"
+const heapGrowth = "40"
 
 func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvVar {
 	env := []corev1.EnvVar{fieldEnv("POD_IP", "status.podIP")}

@@ -349,7 +349,7 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: GOGC
-      value: "50"
+      value: "40"
     image: registry.k8s.io/kube-apiserver:v1.34.3
     name: kube-apiserver
     readinessProbe:
@@ -585,7 +585,7 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: GOGC
-      value: "50"
+      value: "40"
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     livenessProbe:
       httpGet:
@@ -715,7 +715,7 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: GOGC
-      value: "50"
+      value: "40"
     image: registry.k8s.io/kube-scheduler:v1.34.3
     livenessProbe:
       httpGet:
@@ -984,7 +984,7 @@ spec:
             fieldRef:
               fieldPath: status.podIP
         - name: GOGC
-          value: "50"
+          value: "40"
         image: registry.k8s.io/kube-proxy:v1.34.3
         name: kube-proxy
         resources: {}

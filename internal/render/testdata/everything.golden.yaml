@@ -449,7 +449,7 @@ spec:
     - name: PRICE
       value: $$(5)
     - name: GOGC
-      value: "50"
+      value: "40"
     - name: GOMEMLIMIT
       value: "398458880"
     image: registry.k8s.io/kube-apiserver:v1.30.5
@@ -710,7 +710,7 @@ spec:
         fieldRef:
           fieldPath: status.podIP
     - name: GOGC
-      value: "50"
+      value: "40"
     image: registry.k8s.io/kube-controller-manager:v1.30.5
     livenessProbe:
       httpGet:
