@@ -32,13 +32,11 @@ func (s Standby) Write(name string) error {
 	if is4 {
 		family = unix.NFPROTO_IPV4
 	}
-	equals := func(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }
-	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(matchFamily(is4), []expr.Any{
-		loadAddress(destination, is4), equals(s.Service.Addr().AsSlice()),
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_TCP}),
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(binaryutil.BigEndian.PutUint16(s.Service.Port())),
+	toService := slices.Concat(matchFamily(is4),
+		[]expr.Any{loadAddress(destination, is4), equals(s.Service.Addr().AsSlice())}, matchPort(destination, s.Service.Port()))
+	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(toService, []expr.Any{
 		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.NativeEndian.PutUint32(unix.RTN_LOCAL)},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: word(unix.RTN_LOCAL)},
 		&expr.Immediate{Register: 1, Data: s.Backend.Addr().AsSlice()},
 		&expr.Immediate{Register: 2, Data: binaryutil.BigEndian.PutUint16(s.Backend.Port())},
 		&expr.NAT{Type: expr.NATTypeDestNAT, Family: family, RegAddrMin: 1, RegProtoMin: 2, Specified: true},
