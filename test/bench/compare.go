@@ -130,7 +130,7 @@ func (c contender) idleMemory(ctx context.Context, nodes *cluster) ([]figure, er
 	}
 	figures := []figure{{memory, mebibytes, programs.pss()}}
 	for name, use := range programs {
-		figures = append(figures, figure{programPrefix + name, mebibytes, use.pss})
+		figures = append(figures, figure{memoryPrefix + name, mebibytes, use.pss})
 	}
 	return figures, nil
 }
@@ -171,20 +171,30 @@ func (c contender) fiveNodes(ctx context.Context, s *session) error {
 		if err != nil {
 			return err
 		}
-		var nodesReady time.Duration
-		took, err := timed(ctx, give, func(ctx context.Context) error {
-			began := time.Now()
+		before, err := nodes.programs()
+		if err != nil {
+			return err
+		}
+		var figures []figure
+		began := time.Now()
+		_, err = timed(ctx, give, func(ctx context.Context) error {
 			if err := nodes.nodesReady(ctx); err != nil {
 				return err
 			}
-			nodesReady = time.Since(began)
+			figures = append(figures, seconds("ha_nodes_ready", time.Since(began)))
 			// A control plane's Node can be Ready before its etcd has joined.
-			return nodes.apiServersReady(ctx)
+			if err := nodes.apiServersReady(ctx); err != nil {
+				return err
+			}
+			figures = append(figures, seconds(haReady, time.Since(began)))
+			after, err := nodes.programs()
+			figures = append(figures, cpuBetween(before, after)...)
+			return err
 		})
 		if err != nil {
 			return err
 		}
-		return s.finish(haReady, seconds(haReady, took), seconds("ha_nodes_ready", nodesReady))
+		return s.finish(haReady, figures...)
 	})
 }
 

@@ -16,8 +16,8 @@ import (
 
 const (
 	mebibytes = "MiB"
-	// programPrefix starts the name of one program's share of memory_controlplane.
-	programPrefix = "pss_"
+	// These start the name of one program's share of memory_controlplane, and of ha_cpu.
+	memoryPrefix, cpuPrefix = "pss_", "ha_cpu_"
 
 	initProgram  = "init"
 	agentProgram = "agent"
@@ -112,4 +112,21 @@ func (c *cluster) programs() ([]programs, error) {
 		all = append(all, found)
 	}
 	return all, nil
+}
+
+// cpuBetween returns the processor time that all nodes used between two measurements, and each program's share.
+func cpuBetween(before, after []programs) []figure {
+	shares, total := map[string]float64{}, 0.0
+	for i, node := range after {
+		for name, use := range node {
+			used := use.cpu - before[i][name].cpu
+			shares[name] += used
+			total += used
+		}
+	}
+	figures := []figure{{"ha_cpu", "s", total}}
+	for name, used := range shares {
+		figures = append(figures, figure{cpuPrefix + name, "s", used})
+	}
+	return figures
 }

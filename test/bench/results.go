@@ -104,19 +104,22 @@ func (r *results) load() error {
 
 // tables returns the results as Markdown.
 func (r *results) tables() string {
-	var headline, programs, rest []string
+	var headline, memories, times, rest []string
 	for _, s := range r.Series {
-		switch program, isProgram := strings.CutPrefix(s.Name, programPrefix); {
+		switch {
 		case slices.Contains(compared, s.Name):
 			headline = append(headline, s.row(s.Name))
-		case isProgram:
-			programs = append(programs, s.row(program))
+		case strings.HasPrefix(s.Name, memoryPrefix):
+			memories = append(memories, s.row(s.Name[len(memoryPrefix):]))
+		case strings.HasPrefix(s.Name, cpuPrefix):
+			times = append(times, s.row(s.Name[len(cpuPrefix):]))
 		default:
 			rest = append(rest, s.row(s.Name))
 		}
 	}
-	slices.Sort(programs)
-	text := table("Scenario", headline) + table("PSS of", programs) + table("Figure", rest)
+	slices.Sort(memories)
+	slices.Sort(times)
+	text := table("Scenario", headline) + table("PSS of", memories) + table("`ha_cpu` of", times) + table("Figure", rest)
 	for _, failure := range r.Failures {
 		text += "\nA run failed: " + failure + "\n"
 	}
