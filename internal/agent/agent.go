@@ -21,7 +21,6 @@ import (
 	"github.com/tholepin/thole/internal/api"
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
-	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/systemd"
@@ -61,7 +60,6 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	defer lock.Close()
-	footprint.CollectOften()
 
 	n, err := open(ctx, options, !options.SharedKernel)
 	if err != nil {

@@ -60,6 +60,13 @@ func (c Component) Stamp(version string) {
 // ComponentDir returns the folder on the host with all of a component's files.
 func ComponentDir(name string) string { return paths.ControlPlane + "/" + name }
 
+// ComponentKubeconfig returns the host's path to the credentials of the controller manager or the scheduler.
+func ComponentKubeconfig(name string) string { return secretsDir(name) + "/" + kubeconfigName }
+
+const kubeconfigName = "kubeconfig"
+
+func secretsDir(component string) string { return ComponentDir(component) + "/secrets" }
+
 // ComponentSelector returns the labels by which the container runtime finds a component's pod.
 func ComponentSelector(name string) map[string]string {
 	return map[string]string{"io.kubernetes.pod.namespace": metav1.NamespaceSystem, "tier": "control-plane", "k8s-app": name}
@@ -84,19 +91,18 @@ type componentBuilder struct {
 // extraArgs may name them.
 func (b *componentBuilder) secretsMount() string { return "/system/secrets/kubernetes/" + b.name }
 func (b *componentBuilder) configMount() string  { return "/system/config/kubernetes/" + b.name }
-func (b *componentBuilder) secretsDir() string   { return ComponentDir(b.name) + "/secrets" }
 
 // secret adds a file that is made from the config's keys, and returns its path
 // in the pod.
 func (b *componentBuilder) secret(name string, content []byte) string {
-	b.secrets = append(b.secrets, fileset.File{Path: b.secretsDir() + "/" + name, Content: content, Secret: true})
+	b.secrets = append(b.secrets, fileset.File{Path: secretsDir(b.name) + "/" + name, Content: content, Secret: true})
 	return b.secretsMount() + "/" + name
 }
 
 // certificate adds a certificate with its key, and returns its path in the pod.
 func (b *componentBuilder) certificate(name string, ca *x509.PEMEncodedCertificateAndKey, request pki.Request) string {
 	request.Lifetime = pki.Year
-	b.certificates = append(b.certificates, pki.Certificate{Request: request, Path: b.secretsDir() + "/" + name, CA: ca})
+	b.certificates = append(b.certificates, pki.Certificate{Request: request, Path: secretsDir(b.name) + "/" + name, CA: ca})
 	return b.secretsMount() + "/" + name
 }
 
@@ -109,7 +115,7 @@ func (b *componentBuilder) config(name string, content []byte) string {
 // kubeconfig adds credentials for the local API server, and returns their path.
 func (b *componentBuilder) kubeconfig(keys Secrets) string {
 	user := "system:" + b.name
-	return b.secret("kubeconfig", fileKubeconfig(user, keys.Kubernetes.LocalEndpoint.String(),
+	return b.secret(kubeconfigName, fileKubeconfig(user, keys.Kubernetes.LocalEndpoint.String(),
 		b.secret("accepted-cas.crt", pki.Bundle(keys.Kubernetes.AcceptedCAs)),
 		b.certificate("client.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: user, Organizations: []string{user}, Client: true})))
 }
@@ -130,7 +136,7 @@ func (b *componentBuilder) build(flags []string, container corev1.Container, own
 	for _, volume := range own {
 		files.Dirs = append(files.Dirs, volume.HostPath)
 	}
-	own = append(own, k8s.ExtraVolume{Name: "secrets", HostPath: b.secretsDir(), MountPath: b.secretsMount(), ReadOnly: true})
+	own = append(own, k8s.ExtraVolume{Name: "secrets", HostPath: secretsDir(b.name), MountPath: b.secretsMount(), ReadOnly: true})
 	if len(b.configs) > 0 {
 		// Named by content, so that a running pod keeps the files it started with.
 		dir := ComponentDir(b.name) + "/config-" + fileset.Hash(b.configs)

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
 
@@ -38,6 +39,10 @@ func (n Node) proxyArgs(findings *config.Findings) []string {
 		"kubeconfig":             "/etc/kubernetes/kubeconfig",
 		"proxy-mode":             mode,
 	}
+	if mode == "nftables" {
+		// The flag is for this mode too, which writes only what has changed. The usual second would delay a Service.
+		defaults["iptables-min-sync-period"] = "200ms"
+	}
 	if !n.Host.CanLowerOOMScore {
 		defaults["oom-score-adj"] = "0"
 	}
@@ -59,10 +64,12 @@ func kubeProxy(bootstrap BootstrapConfig) Manifest {
 			{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
 		},
 		Containers: []corev1.Container{{
-			Name:            name,
-			Image:           bootstrap.ProxyImage,
-			Command:         append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
-			Env:             []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: heapGrowth}},
+			Name:    name,
+			Image:   bootstrap.ProxyImage,
+			Command: append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
+			Env:     []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: heapGrowth}},
+			// Without a request, any busy pod would keep it from the processor.
+			Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}},
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			VolumeMounts: []corev1.VolumeMount{
 				{Name: "kubeconfig", MountPath: "/etc/kubernetes", ReadOnly: true},

@@ -82,6 +82,8 @@ var APIServerStatus = own[APIServerHealth]("APIServerStatuses", meta.NonSensitiv
 // APIServerHealth is the state of the node's own API server.
 type APIServerHealth struct {
 	Ready bool `yaml:"ready"`
+	// Answers is true if it answers at all, if only to say that it is not ready.
+	Answers bool `yaml:"answers,omitempty"`
 	// Starting is true while it runs for the first time in this boot, and is not ready yet.
 	Starting bool `yaml:"starting,omitempty"`
 	// Since is when it last became ready.

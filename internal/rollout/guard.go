@@ -143,13 +143,22 @@ func (g *Guard[T]) observe(p *reconcile.Pass, next record[T], context string, ch
 	switch {
 	case !evidence.Healthy:
 		g.healthySince = time.Time{}
-		p.After(max(g.poll.Next(), 200*time.Millisecond))
+		p.After(max(g.poll.Next(), shortestLook(next.Good != nil)))
 		return next.judge(evidence, 0, context)
 	case g.healthySince.IsZero():
 		g.healthySince = now
 	}
 	p.After(2 * time.Second)
 	return next.judge(evidence, now.Sub(g.healthySince), context)
+}
+
+// shortestLook is the least time between two looks at a spec that is not healthy yet.
+// With nothing to go back to there is no hurry, and a starting node needs its processor.
+func shortestLook(canRollBack bool) time.Duration {
+	if canRollBack {
+		return 200 * time.Millisecond
+	}
+	return time.Second
 }
 
 func (g *Guard[T]) diagnose(p *reconcile.Pass, wanted Version[T]) {

@@ -130,3 +130,19 @@ func cpuBetween(before, after []programs) []figure {
 	}
 	return figures
 }
+
+// watchSteal returns a function that tells how much of the processor time that this
+// machine has wanted since was kept from it by its hypervisor.
+func watchSteal() func() figure {
+	read := func() (stolen, wanted float64) {
+		proc, _ := procfs.NewDefaultFS() // Without it no node could have been measured.
+		stat, _ := proc.Stat()
+		cpu := stat.CPUTotal
+		return cpu.Steal, cpu.Steal + cpu.User + cpu.Nice + cpu.System + cpu.IRQ + cpu.SoftIRQ
+	}
+	stolenBefore, wantedBefore := read()
+	return func() figure {
+		stolen, wanted := read()
+		return figure{"stolen", "%", 100 * (stolen - stolenBefore) / max(wanted-wantedBefore, 1)}
+	}
+}

@@ -69,8 +69,13 @@ func (b *bench) attempt(ctx context.Context, system string, scenarios []string, 
 	for try := 1; len(s.todo) > 0 && ctx.Err() == nil; try++ {
 		what := system + ": " + strings.Join(s.todo, ", ")
 		log.Print(what)
+		stolen := watchSteal()
 		err := run(ctx, s)
-		if err == nil || ctx.Err() != nil {
+		if err == nil {
+			b.results.add(system, stolen())
+			return b.results.save()
+		}
+		if ctx.Err() != nil {
 			break
 		}
 		err = fmt.Errorf("%s: %w", what, err)

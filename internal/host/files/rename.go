@@ -1,6 +1,7 @@
 package files
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 )
@@ -8,6 +9,22 @@ import (
 // Rename moves a file or folder within its file system, durably.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(to))
+}
+
+// Link gives a file a second name in its file system. After a power cut that name
+// has all of the content, or does not exist.
+func Link(from, to string) error {
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(from, to); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(to))

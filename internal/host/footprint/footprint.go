@@ -15,15 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CollectOften halves the garbage that may gather, unless GOGC says how much may.
-func CollectOften() {
+// Shrink gives back what the process needed only to start, as far as it can. From
+// then on half as much garbage may gather, unless GOGC says how much may.
+func Shrink() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}
-}
-
-// Shrink gives back what the process needed only to start, as far as it can.
-func Shrink() {
 	self, err := procfs.Self()
 	if err != nil {
 		return

@@ -7,18 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/containerd/v2/core/mount"
-	"github.com/containerd/continuity/fs"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
-	"github.com/opencontainers/image-spec/identity"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -103,53 +98,6 @@ func (s *Store) List(ctx context.Context) ([]Image, error) {
 	}
 	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
 	return list, nil
-}
-
-// ReadFile hands one file of an image to use. Links are followed inside the image.
-func (s *Store) ReadFile(ctx context.Context, name, path string, use func(io.Reader) error) error {
-	err := s.withRoot(ctx, name, func(root string) error {
-		resolved, err := fs.RootPath(root, path)
-		if err != nil {
-			return err
-		}
-		file, err := os.Open(resolved)
-		if err != nil {
-			return errors.Unwrap(err)
-		}
-		return errors.Join(use(file), file.Close())
-	})
-	if err != nil {
-		return fmt.Errorf("take %s out of image %s: %w", path, name, err)
-	}
-	return nil
-}
-
-// withRoot mounts an image, read-only, for the length of a call.
-func (s *Store) withRoot(ctx context.Context, name string, use func(root string) error) error {
-	// The lease owns the view, so containerd removes it even if we are killed.
-	ctx, release, err := s.client.WithLease(ctx)
-	if err != nil {
-		return err
-	}
-	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // It also expires.
-
-	image, err := s.image(ctx, name)
-	if err != nil {
-		return err
-	}
-	if err := image.Unpack(ctx, snapshotter); err != nil {
-		return err
-	}
-	layers, err := image.RootFS(ctx)
-	if err != nil {
-		return err
-	}
-	lease, _ := leases.FromContext(ctx)
-	mounts, err := s.client.SnapshotService(snapshotter).View(ctx, "thole-"+lease, identity.ChainID(layers).String())
-	if err != nil {
-		return err
-	}
-	return mount.WithReadonlyTempMount(ctx, mounts, use)
 }
 
 func (s *Store) image(ctx context.Context, name string) (containerd.Image, error) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -45,8 +44,13 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if response.StatusCode == http.StatusOK {
 		return nil
 	}
-	return fmt.Errorf("%s: %s", response.Status, summarize(string(body)))
+	return StatusError(response.Status + ": " + summarize(string(body)))
 }
+
+// StatusError is an answer other than 200.
+type StatusError string
+
+func (e StatusError) Error() string { return string(e) }
 
 // summarize keeps the failed checks of a Kubernetes health report.
 func summarize(body string) string {

@@ -36,6 +36,7 @@ type component struct {
 
 	runtime *cri.Client
 	guard   *rollout.Guard[corev1.Pod]
+	early   headStart
 	// trialID is the pod that was last rendered, and unwellSince when it was last healthy, or new.
 	trialID     string
 	unwellSince time.Time
@@ -103,13 +104,17 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	if node != nil {
 		rendered, findings = c.render(p, node)
 	}
+	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
+	if c.early.goesOn(p, rendered != nil && server != nil && !server.HasServed) {
+		// To write the files would be to wait for the hold.
+		return reconcile.Waiting("the API server")
+	}
 	if rendered == nil {
 		c.publish(p, nil)
 		p.Unfinished(c.remove(p))
 		return nil
 	}
 
-	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
 	if membership == nil || server == nil || resources.HostPrepared.Get(p) == nil {
 		return reconcile.Waiting("the state of the host, of etcd and of the API server")
 	}
@@ -121,8 +126,11 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 
 	var pod *corev1.Pod
 	wait := c.startCondition(*membership, *server)
-	if wait == nil && c.isFirstOfAJoiner(*membership) {
+	switch {
+	case wait == nil && c.name == k8s.APIServerID && c.isFirstOfAJoiner(*membership):
 		wait = awaitFounder(p, node, *membership)
+	case err == nil && c.wantsHeadStart(*membership, *server) && c.early.begin(p, render.ComponentKubeconfig(c.name), headStartLimit):
+		wait = nil
 	}
 	if wait != nil {
 		p.Unfinished(wait)

@@ -2,12 +2,14 @@ package controlplane
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"strconv"
+	"sync"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
-
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -17,35 +19,54 @@ const (
 	// founderLimit ends the wait, as this node may have come to replace a broken server.
 	founderLimit = 20 * time.Second
 	founderPoll  = 100 * time.Millisecond
+	// allocatorsMade passes once a server has stored the first records of Service
+	// addresses and node ports. One that loses the race for those exits a minute later.
+	allocatorsMade = "/readyz/poststarthook/start-service-ip-repair-controllers"
 )
 
 func (c *component) isFirstOfAJoiner(membership resources.Membership) bool {
 	ran, _ := c.guard.InUse() // Choosing the pod reports it.
 	joined := membership.Origin != nil && membership.Origin.Token == "" && len(membership.Peers) > 0
-	return c.name == k8s.APIServerID && joined && len(ran) == 0
+	return joined && len(ran) == 0
 }
 
-// awaitFounder holds a joining node's first API server until another is ready. Servers
-// that fill an empty etcd side by side get in each other's way.
+// awaitFounder holds a joining node's first API server until another is far enough
+// along for the two not to get in each other's way.
 func awaitFounder(p *reconcile.Pass, node *render.Node, membership resources.Membership) error {
 	access := resources.KubeAccess.Get(p)
 	if access == nil {
 		return reconcile.Waiting("this node's Kubernetes credentials")
 	}
-	port := strconv.Itoa(int(node.Cluster.LocalAPIServerPort))
+	var checks []string
+	for _, host := range membership.Peers {
+		checks = append(checks, "https://"+net.JoinHostPort(host, strconv.Itoa(int(node.Cluster.LocalAPIServerPort)))+allocatorsMade)
+	}
 	over, err := p.Go(reconcile.Task{Name: "founder", Work: func(ctx context.Context, _ func()) error {
-		ctx, cancel := context.WithTimeout(ctx, founderLimit)
-		defer cancel()
-		for {
-			for _, host := range membership.Peers {
-				if checkReady(ctx, "https://"+net.JoinHostPort(host, port), *access) == nil {
-					return nil
+		security, err := kube.TLS(*access)
+		if err == nil {
+			awaitAny(ctx, checks, security)
+		}
+		return err
+	}})
+	return reconcile.Until(over, err, "another control plane's API server to start")
+}
+
+// awaitAny asks all at once, as a server that is starting takes a connection and says nothing.
+func awaitAny(ctx context.Context, urls []string, security *tls.Config) {
+	ctx, end := context.WithTimeout(ctx, founderLimit)
+	defer end()
+	var group sync.WaitGroup
+	for _, url := range urls {
+		group.Go(func() {
+			defer end()
+			endpoint := probe.NewEndpoint(url, security)
+			defer endpoint.Close()
+			for endpoint.Check(ctx) != nil {
+				if reconcile.Pause(ctx, founderPoll) != nil {
+					return
 				}
 			}
-			if reconcile.Pause(ctx, founderPoll) != nil {
-				return nil
-			}
-		}
-	}})
-	return reconcile.Until(over, err, "another control plane's API server to be ready")
+		})
+	}
+	group.Wait()
 }

@@ -28,7 +28,10 @@ const (
 
 // Readiness watches the node's own API server.
 func Readiness(containers *cri.Client) reconcile.Controller {
-	var poll reconcile.Poller
+	var (
+		poll  reconcile.Poller
+		check readyCheck
+	)
 	pod, started := resources.StaticPods.ID(k8s.APIServerID), time.Now()
 	return reconcile.Controller{
 		Name:    "api-server-readiness",
@@ -48,7 +51,8 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 			}
 
 			if access != nil && pod.Get(p) != nil {
-				err := checkReady(ctx, node.LocalAPIServer(), *access)
+				err := check.run(ctx, node.LocalAPIServer(), *access)
+				health.Answers = err == nil || errors.As(err, new(probe.StatusError))
 				if health.Ready = err == nil; health.Ready {
 					if !health.HasServed {
 						releaseDeadLeases(ctx, p, containers, started)
@@ -60,7 +64,7 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 				} else {
 					p.After(poll.Next())
 					p.Unfinished(notReady(err))
-					health.Starting = !health.HasServed && isRunning(ctx, containers, node)
+					health.Starting = !health.HasServed && (health.Answers || isRunning(ctx, containers, node))
 				}
 			}
 			if health.Ready && previous != nil && previous.Ready {
@@ -77,14 +81,29 @@ func isRunning(ctx context.Context, containers *cri.Client, node *render.Node) b
 	return err == nil && run.Running
 }
 
-func checkReady(ctx context.Context, server string, access resources.Access) error {
-	security, err := kube.TLS(access)
-	if err != nil {
-		return err
+// readyCheck asks an API server whether it is ready. It keeps its connection, as a
+// handshake costs both ends more than the question does.
+type readyCheck struct {
+	access   resources.Access
+	endpoint *probe.Endpoint
+}
+
+func (c *readyCheck) run(ctx context.Context, server string, access resources.Access) error {
+	if access.Server = server; c.endpoint == nil || c.access != access {
+		security, err := kube.TLS(access)
+		if err != nil {
+			return err
+		}
+		c.close()
+		c.access, c.endpoint = access, probe.NewEndpoint(server+"/readyz", security)
 	}
-	endpoint := probe.NewEndpoint(server+"/readyz", security)
-	defer endpoint.Close()
-	return endpoint.Check(ctx)
+	return c.endpoint.Check(ctx)
+}
+
+func (c *readyCheck) close() {
+	if c.endpoint != nil {
+		c.endpoint.Close()
+	}
 }
 
 func notReady(cause error) error {

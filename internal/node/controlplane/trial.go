@@ -167,8 +167,11 @@ func (c *component) clearSince(r resources.Reader) time.Time {
 func (c *component) healthy(ctx context.Context, r resources.Reader, node *render.Node, pod *corev1.Pod) bool {
 	check := pod.Spec.Containers[0].LivenessProbe
 	if check == nil {
+		// A connection that was kept could be to the server before this one.
+		var fresh readyCheck
+		defer fresh.close()
 		access := resources.KubeAccess.Get(r)
-		return access != nil && checkReady(ctx, node.LocalAPIServer(), *access) == nil
+		return access != nil && fresh.run(ctx, node.LocalAPIServer(), *access) == nil
 	}
 	host := check.HTTPGet.Host
 	if host == "" {

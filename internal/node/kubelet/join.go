@@ -9,6 +9,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	certificates "k8s.io/client-go/kubernetes/typed/certificates/v1"
 
 	"github.com/tholepin/thole/internal/host/files"
@@ -101,10 +102,21 @@ func (a *applicant) obtain(ctx context.Context, requests certificates.Certificat
 		if issued := request.Status.Certificate; len(issued) > 0 {
 			return append(issued, a.key...), nil
 		}
-		if err := reconcile.Pause(ctx, poll.Next()); err != nil {
+		if err := awaitChange(ctx, requests, request, poll.Next()); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// awaitChange returns when a request may have changed. If a watch cannot tell, that is after a pause.
+func awaitChange(ctx context.Context, requests certificates.CertificateSigningRequestInterface, request *certificatesv1.CertificateSigningRequest, pause time.Duration) error {
+	if events, err := requests.Watch(ctx, metav1.SingleObject(request.ObjectMeta)); err == nil {
+		defer events.Stop()
+		if event := <-events.ResultChan(); event.Type == watch.Modified {
+			return nil
+		}
+	}
+	return reconcile.Pause(ctx, pause)
 }
 
 func (a *applicant) submit(ctx context.Context, requests certificates.CertificateSigningRequestInterface) error {

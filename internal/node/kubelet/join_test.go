@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +12,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	certificates "k8s.io/client-go/kubernetes/typed/certificates/v1"
 
 	"github.com/tholepin/thole/internal/pki"
@@ -20,6 +22,7 @@ import (
 type signer struct {
 	certificates.CertificateSigningRequestInterface
 	refusal error
+	noWatch error
 	verdict certificatesv1.CertificateSigningRequestStatus
 	made    int
 	last    *certificatesv1.CertificateSigningRequest
@@ -39,6 +42,31 @@ func (s *signer) Get(_ context.Context, name string, _ metav1.GetOptions) (*cert
 		return nil, apierrors.NewNotFound(certificatesv1.Resource("certificatesigningrequests"), name)
 	}
 	return s.last, nil
+}
+
+// Watch signs the request, and tells of it unless watches are refused.
+func (s *signer) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
+	s.last.Status.Certificate = []byte("issued later\n")
+	if s.noWatch != nil {
+		return nil, s.noWatch
+	}
+	events := watch.NewRaceFreeFake()
+	events.Modify(s.last)
+	return events, nil
+}
+
+func TestApplicantPollsOnlyIfItCannotWatch(t *testing.T) {
+	for _, noWatch := range []error{nil, apierrors.NewBadRequest("no watches")} {
+		synctest.Test(t, func(t *testing.T) {
+			ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
+			require.NoError(t, err)
+			worker, began := &applicant{application: application{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}, time.Now()
+			text, err := worker.obtain(t.Context(), &signer{noWatch: noWatch})
+			require.NoError(t, err)
+			assert.Equal(t, "issued later\n"+string(worker.key), string(text))
+			assert.Equal(t, noWatch != nil, time.Since(began) > 0, "whether it paused, on the test's own clock")
+		})
+	}
 }
 
 func TestApplicantSaysWhyAndLeavesOneRequest(t *testing.T) {

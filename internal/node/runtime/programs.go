@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 
@@ -15,8 +14,6 @@ import (
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
-
-var runnable = files.Access{Mode: 0o755}
 
 // Program provides the binary of the kubelet or etcd, from the image that the
 // config names. Once taken out it is kept, so a restart needs no image.
@@ -65,12 +62,10 @@ func imageOf(service string, node *render.Node) string {
 }
 
 func extract(ctx context.Context, store *images.Store, image, path string) error {
-	return store.ReadFile(ctx, image, "/usr/local/bin/"+filepath.Base(path), func(content io.Reader) error {
-		if err := files.MakeDir(filepath.Dir(path), runnable); err != nil {
-			return err
-		}
-		return files.WriteFrom(path, content, runnable)
-	})
+	if err := files.MakeDir(filepath.Dir(path), files.Access{Mode: 0o755}); err != nil {
+		return err
+	}
+	return store.TakeProgram(ctx, image, "/usr/local/bin/"+filepath.Base(path), path)
 }
 
 // pruneExcept removes a program's other versions.

@@ -13,7 +13,9 @@ import (
 
 const (
 	// holdLimit is well within the ten seconds after which the kubelet gives up.
-	holdLimit       = 5 * time.Second
+	holdLimit = 5 * time.Second
+	// gatherTime lets pods that change together arrive together. The kubelet pauses between two requests.
+	gatherTime      = 15 * time.Millisecond
 	shutdownTimeout = 2 * time.Second
 )
 
@@ -79,6 +81,7 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if last := sent.Load(); last != nil {
 		select {
 		case <-last.outdated:
+			time.Sleep(gatherTime)
 		case <-r.Context().Done():
 		case <-time.After(f.hold):
 		}

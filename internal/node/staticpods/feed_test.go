@@ -38,9 +38,10 @@ func TestFeedHoldsARequestUntilThereIsNews(t *testing.T) {
 		expect(connect(), "first", 0)
 
 		time.AfterFunc(time.Second, func() { f.publish([]byte("second")) })
-		expect(kubelet, "second", time.Second)
+		time.AfterFunc(time.Second+time.Millisecond, func() { f.publish([]byte("second, and more")) })
+		expect(kubelet, "second, and more", time.Second+gatherTime)
 
 		f.publish([]byte("third"))
-		expect(kubelet, "third", 0)
+		expect(kubelet, "third", gatherTime)
 	})
 }

@@ -972,6 +972,7 @@ spec:
         - --cluster-cidr=10.244.0.0/16
         - --conntrack-max-per-core=0
         - --hostname-override=$(NODE_NAME)
+        - --iptables-min-sync-period=200ms
         - --kubeconfig=/etc/kubernetes/kubeconfig
         - --proxy-mode=nftables
         env:
@@ -987,7 +988,9 @@ spec:
           value: "40"
         image: registry.k8s.io/kube-proxy:v1.34.3
         name: kube-proxy
-        resources: {}
+        resources:
+          requests:
+            cpu: 100m
         securityContext:
           privileged: true
         volumeMounts:

@@ -1,0 +1,66 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/containerd/continuity/fs"
+	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+// TakeProgram makes target a program of an image, which anyone may run and which
+// outlasts the image. Links are followed inside the image.
+func (s *Store) TakeProgram(ctx context.Context, name, path, target string) error {
+	err := s.withRoot(ctx, name, func(root string, layers []string) error {
+		resolved, err := fs.RootPath(root, path)
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(resolved)
+		if err != nil {
+			return errors.Unwrap(err)
+		}
+		defer file.Close()
+		// An unpacked layer never changes, so its file can be shared, where the disk allows.
+		if source := topmost(layers, strings.TrimPrefix(resolved, root)); isPlainProgram(source) && files.Link(source, target) == nil {
+			return nil
+		}
+		return files.WriteFrom(target, file, files.Access{Mode: 0o755})
+	})
+	if err != nil {
+		return fmt.Errorf("take %s out of image %s: %w", path, name, err)
+	}
+	return nil
+}
+
+// topmost returns the file that the layers show at a path, which has no links and
+// exists in the image. It is empty if that cannot be told.
+func topmost(layers []string, path string) string {
+	for _, layer := range layers {
+		candidate := filepath.Join(layer, path)
+		if resolved, err := fs.RootPath(layer, path); err != nil || resolved != candidate {
+			return ""
+		}
+		if files.Exists(candidate) {
+			return candidate
+		}
+	}
+	return ""
+}
+
+// isPlainProgram reports whether a file is as a copy of it would be: root's, for
+// all to run, and with no privileges of its own.
+func isPlainProgram(path string) bool {
+	var stat unix.Stat_t
+	if unix.Lstat(path, &stat) != nil || stat.Uid != 0 || stat.Mode|unix.S_IWUSR != unix.S_IFREG|0o755 {
+		return false
+	}
+	_, err := unix.Lgetxattr(path, "security.capability", nil)
+	return err != nil
+}
