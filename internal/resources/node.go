@@ -92,6 +92,13 @@ type APIServerHealth struct {
 	HasServed bool `yaml:"hasServed"`
 }
 
+// AwaitsAPIServer reports whether this is a control plane whose own API server has
+// yet to come up. Until then, a call that fails is no fault.
+func AwaitsAPIServer(r Reader) bool {
+	server := APIServerStatus.Get(r)
+	return server != nil && !server.HasServed
+}
+
 // KubeAccess is how the agent reaches Kubernetes: as an administrator on a
 // control plane, and as the kubelet on a worker.
 var KubeAccess = own[Access]("KubernetesCredentials", meta.Sensitive).ID("agent")

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
@@ -77,7 +78,7 @@ func watch(ctx context.Context, c *cluster, d time.Duration) (before, after []pr
 	if before, err = c.programs(); err != nil {
 		return nil, nil, err
 	}
-	if err := pause(ctx, d); err != nil {
+	if err := reconcile.Pause(ctx, d); err != nil {
 		return nil, nil, err
 	}
 	after, err = c.programs()
@@ -90,7 +91,7 @@ func cpuShare(name string, before, after usage, d time.Duration) figure {
 
 func (b *bench) idleAgents(ctx context.Context, c *cluster) ([]figure, error) {
 	// The end of the start-up is not idling.
-	if err := pause(ctx, b.idle/2); err != nil {
+	if err := reconcile.Pause(ctx, b.idle/2); err != nil {
 		return nil, err
 	}
 	before, after, err := watch(ctx, c, b.idle)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
@@ -116,7 +117,7 @@ func (c contender) oneNode(ctx context.Context, s *session) error {
 }
 
 func (c contender) idleMemory(ctx context.Context, nodes *cluster) ([]figure, error) {
-	if err := pause(ctx, c.idle); err != nil {
+	if err := reconcile.Pause(ctx, c.idle); err != nil {
 		return nil, err
 	}
 	programs, err := programsOf(nodes.Nodes()[0])

@@ -45,15 +45,6 @@ var (
 
 func apiServer(node localcluster.Node) string { return netip.AddrPortFrom(node.Address, 6443).String() }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
-}
-
 // poll waits until a check passes.
 func poll(ctx context.Context, what string, check action) error {
 	return pollOverlapping(ctx, what, 1, check)

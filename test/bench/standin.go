@@ -22,6 +22,8 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
+
+	"github.com/tholepin/thole/internal/reconcile"
 )
 
 const (
@@ -119,7 +121,7 @@ func supervise(name, script string) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for ok := true; ok; ok = pause(ctx, restartDelay) == nil {
+		for ok := true; ok; ok = reconcile.Pause(ctx, restartDelay) == nil {
 			cmd := exec.CommandContext(ctx, "sh", "-c", "exec >>/var/log/"+name+".log 2>&1\n"+script)
 			cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 			log.Printf("%s ended: %v", name, cmd.Run())

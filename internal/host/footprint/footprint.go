@@ -33,9 +33,24 @@ func Shrink() {
 	}
 	for _, mapping := range mappings {
 		if mapping.Inode == program.Ino && !mapping.Perms.Write && pristine(mapping) {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, mapping.StartAddr, mapping.EndAddr-mapping.StartAddr, unix.MADV_DONTNEED)
+			unmap(mapping.StartAddr, mapping.EndAddr)
 		}
 	}
+}
+
+// unmap first breaks up the blocks of up to 2 MiB in which the kernel may cache a file.
+// One function in use would bring back its whole block, and keep it from being reclaimed.
+func unmap(start, end uintptr) {
+	const stride = 64 << 10
+	for at := start; at < end; at += stride {
+		// Advice about a part of a block splits it.
+		advise(at, uintptr(os.Getpagesize()), unix.MADV_COLD)
+	}
+	advise(start, end-start, unix.MADV_DONTNEED)
+}
+
+func advise(start, length, advice uintptr) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, length, advice)
 }
 
 // pristine tells code and constants from what the loader of a position-independent

@@ -41,6 +41,7 @@ func (h *headStart) begin(p *reconcile.Pass, kubeconfig string, limit time.Durat
 		p.Log.Info("starting only once the API server is ready", zap.Error(err))
 		return false
 	}
+	p.Log.Info("starting ahead of the API server")
 	p.At(h.ends)
 	return true
 }

@@ -62,7 +62,7 @@ func FromKubernetes() reconcile.Controller {
 	changes := servers.Subscribe(func(addrs []netip.Addr) any { return addrs })
 	return reconcile.Controller{
 		Name:    "api-server-endpoints",
-		Inputs:  []resources.Ref{resources.KubeAccess},
+		Inputs:  []resources.Ref{resources.KubeAccess, resources.APIServerStatus},
 		Outputs: []resources.Ref{output},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			access := resources.KubeAccess.Get(p)
@@ -78,6 +78,9 @@ func FromKubernetes() reconcile.Controller {
 				return kube.Follow(ctx, client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault),
 					metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}, servers, working)
 			}})
+			if resources.AwaitsAPIServer(p) {
+				err = nil
+			}
 			if err := reconcile.Until(watching, err, "the list of API servers"); err != nil {
 				return err
 			}

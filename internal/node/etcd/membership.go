@@ -19,7 +19,8 @@ import (
 // learner that is just starting blocks it too.
 const standingAfter = 5 * time.Second
 
-var joinRetry = reconcile.Backoff{First: 100 * time.Millisecond, Longest: time.Second}
+// joinRetry stays brief, as each join waits for the one before it.
+var joinRetry = reconcile.Backoff{First: 100 * time.Millisecond, Longest: 400 * time.Millisecond}
 
 // Controller carries out what the record says: it joins a running cluster, sees
 // the member through to a vote, and takes it out again.

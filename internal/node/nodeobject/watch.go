@@ -24,7 +24,7 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "nodes",
 		Service: render.KubeletService,
-		Inputs:  resources.NodeAnd(resources.KubeAccess),
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
 		Outputs: []resources.Ref{resources.NodeStatuses},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			changes.Take(p.Wake)
@@ -38,6 +38,9 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 			watching, err := p.Go(reconcile.Task{Name: "watch", Key: []any{*access, name, all}, Work: func(ctx context.Context, working func()) error {
 				return follow(ctx, *access, nodes, name, all, working)
 			}})
+			if resources.AwaitsAPIServer(p) {
+				err = nil
+			}
 			p.Unfinished(reconcile.Until(watching, err, "the list of Nodes"))
 
 			if own, exists := nodes.Get(name); exists {

@@ -23,6 +23,7 @@ func TestCluster(t *testing.T) {
 	}})
 	s := suite{Cluster: c, controlPlane: c.IPs[0], worker: c.IPs[1], controlPlaneName: c.Nodes()[0].Name, workerName: c.Nodes()[1].Name}
 
+	t.Run("first start", s.firstStart)
 	t.Run("workloads", s.workloads)
 	t.Run("loaded image", s.loadedImage)
 	t.Run("talosctl", s.talosctl)

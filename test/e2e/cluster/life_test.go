@@ -5,6 +5,8 @@ package cluster
 import (
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +16,24 @@ import (
 )
 
 var services = []string{"containerd", "etcd", "kubelet"}
+
+func (s suite) firstStart(t *testing.T) {
+	s.Settled(t, s.controlPlane)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Equal(t, "0 0 0", s.Kubectl("-n", "kube-system", "get", "pods", "-l", "tier=control-plane", "-o",
+			"jsonpath={.items[*].status.containerStatuses[0].restartCount}").Run(t), "nothing was let go too early")
+	})
+	log := s.Talosctl(s.controlPlane, "logs", "machined").Run(t)
+	assert.Regexp(t, `starting ahead of the API server.*kube-controller-manager`, log)
+	assert.NotRegexp(t, `WARN.*the list of (Nodes|API servers)`, log[:strings.Index(log, "starting ahead")+1])
+
+	kubelets, err := filepath.Glob(s.ProcPath(s.worker, "root/var/lib/thole/programs/kubelet/*/kubelet"))
+	require.NoError(t, err)
+	require.Len(t, kubelets, 1)
+	var stat syscall.Stat_t
+	require.NoError(t, syscall.Stat(kubelets[0], &stat))
+	assert.Greater(t, int(stat.Nlink), 1, "the kubelet is the image's own file")
+}
 
 func (s suite) flagChange(t *testing.T) {
 	s.Settled(t, s.controlPlane)
