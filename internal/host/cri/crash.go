@@ -15,8 +15,6 @@ type Run struct {
 	// Annotations are those of the pod, and nil if it has no live sandbox.
 	Annotations map[string]string
 	Running     bool
-	// Created is when the container that runs was made.
-	Created time.Time
 	// Crash is the container's last failure in this sandbox, if it has had one.
 	Crash *Crash
 }
@@ -42,9 +40,6 @@ func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error
 	}
 	containers := pods[0].Containers
 	run := Run{Annotations: pods[0].Annotations, Running: len(containers) > 0 && containers[0].State == runtime.ContainerState_CONTAINER_RUNNING}
-	if run.Running {
-		run.Created = time.Unix(0, containers[0].CreatedAt)
-	}
 
 	i := slices.IndexFunc(containers, func(container *runtime.Container) bool {
 		return container.State == runtime.ContainerState_CONTAINER_EXITED

@@ -127,7 +127,7 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	var pod *corev1.Pod
 	wait := c.startCondition(*membership, *server)
 	switch {
-	case wait == nil && c.name == k8s.APIServerID && c.isFirstOfAJoiner(*membership):
+	case wait == nil && c.name == k8s.APIServerID && !c.hasRun() && hasJoined(*membership):
 		wait = awaitFounder(p, node, *membership)
 	case err == nil && c.wantsHeadStart(*membership, *server) && c.early.begin(p, render.ComponentKubeconfig(c.name), headStartLimit):
 		wait = nil
@@ -142,6 +142,11 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 	c.publish(p, pod)
 	return nil
+}
+
+func (c *component) hasRun() bool {
+	ran, _ := c.guard.InUse() // Choosing the pod reports it.
+	return len(ran) > 0
 }
 
 // remove stops the pod itself, as a kubelet that has just restarted stops none

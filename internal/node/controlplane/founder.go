@@ -24,10 +24,9 @@ const (
 	allocatorsMade = "/readyz/poststarthook/start-service-ip-repair-controllers"
 )
 
-func (c *component) isFirstOfAJoiner(membership resources.Membership) bool {
-	ran, _ := c.guard.InUse() // Choosing the pod reports it.
-	joined := membership.Origin != nil && membership.Origin.Token == "" && len(membership.Peers) > 0
-	return joined && len(ran) == 0
+// hasJoined tells a member that came to others from the one that founded the cluster.
+func hasJoined(membership resources.Membership) bool {
+	return membership.Origin != nil && membership.Origin.Token == "" && len(membership.Peers) > 0
 }
 
 // awaitFounder holds a joining node's first API server until another is far enough

@@ -25,9 +25,10 @@ type headStart struct {
 	release func() error
 }
 
-// wantsHeadStart leaves out a node that has just joined: others hold the leases.
+// wantsHeadStart is for a new cluster, in which all else waits for these two. A joiner's
+// would only stand by, and after a boot the node's other pods need the processor more.
 func (c *component) wantsHeadStart(membership resources.Membership, server resources.APIServerHealth) bool {
-	return c.name != k8s.APIServerID && membership.Voting && server.Answers && !server.HasServed && !c.isFirstOfAJoiner(membership)
+	return c.name != k8s.APIServerID && membership.Voting && server.Answers && !server.HasServed && !c.hasRun() && !hasJoined(membership)
 }
 
 // begin reports whether the component is now held.

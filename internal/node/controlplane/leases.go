@@ -50,8 +50,7 @@ func releaseLease(ctx context.Context, client kubernetes.Interface, containers *
 	if hostname, _ := os.Hostname(); err != nil || !heldBefore(lease.Spec, hostname, agentStarted) {
 		return false
 	}
-	// One that is younger than the lease's last renewal has never held it.
-	if run, err := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+node.Name()); err != nil || run.Running && run.Created.Before(agentStarted) {
+	if run, err := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+node.Name()); err != nil || run.Running {
 		return false
 	}
 	// This fails if the lease has been renewed since it was read.
