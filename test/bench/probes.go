@@ -17,6 +17,7 @@ import (
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/net/dns/dnsmessage"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -235,14 +236,14 @@ func (c *cluster) podsReady(ctx context.Context) error {
 }
 
 func (c *cluster) apiServersReady(ctx context.Context) error {
+	// All at once: on a busy machine each look takes tenths of a second.
+	group, ctx := errgroup.WithContext(ctx)
 	for _, node := range c.Nodes() {
 		if node.ControlPlane {
-			if err := c.readyz(ctx, node, ""); err != nil {
-				return err
-			}
+			group.Go(func() error { return c.readyz(ctx, node, "") })
 		}
 	}
-	return nil
+	return group.Wait()
 }
 
 func (c *cluster) newAPIServerReady(ctx context.Context) error {
