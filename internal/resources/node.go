@@ -96,7 +96,7 @@ type APIServerHealth struct {
 // yet to come up. Until then, a call that fails is no fault.
 func AwaitsAPIServer(r Reader) bool {
 	server := APIServerStatus.Get(r)
-	return server != nil && !server.HasServed
+	return ControlPlane(r) != nil && (server == nil || !server.HasServed)
 }
 
 // KubeAccess is how the agent reaches Kubernetes: as an administrator on a

@@ -62,7 +62,7 @@ func FromKubernetes() reconcile.Controller {
 	changes := servers.Subscribe(func(addrs []netip.Addr) any { return addrs })
 	return reconcile.Controller{
 		Name:    "api-server-endpoints",
-		Inputs:  []resources.Ref{resources.KubeAccess, resources.APIServerStatus},
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
 		Outputs: []resources.Ref{output},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			access := resources.KubeAccess.Get(p)
