@@ -38,7 +38,9 @@ func TestUpgrade(t *testing.T) {
 	c.ExpectPodNetwork(t, c.Nodes()[1].Name, c.Nodes()[2].Name)
 
 	t.Run("upgrade-k8s", func(t *testing.T) { upgrade(t, c) })
-	t.Run("rotate-ca", func(t *testing.T) { rotate(t, c) })
+	if !t.Run("rotate-ca", func(t *testing.T) { rotate(t, c) }) {
+		return // The reset would bury the logs.
+	}
 	t.Run("reset of a control plane", func(t *testing.T) {
 		c.ResetWithKills(t, c.IPs[2])
 		members := c.Talosctl(c.IPs[0], "--endpoints", c.IPs[0], "etcd", "members").Run(t)
