@@ -21,9 +21,8 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
-	"github.com/tholepin/thole/internal/release"
-
 	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/release"
 )
 
 const (

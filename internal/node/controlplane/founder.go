@@ -20,7 +20,7 @@ const (
 	founderLimit = 20 * time.Second
 	founderPoll  = 100 * time.Millisecond
 	// allocatorsMade passes once a server has stored the first records of Service
-	// addresses and node ports. One that loses the race for those exits a minute later.
+	// addresses and node ports. One that loses the race for those may exit a minute later.
 	allocatorsMade = "/readyz/poststarthook/start-service-ip-repair-controllers"
 )
 
