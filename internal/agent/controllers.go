@@ -93,6 +93,7 @@ func (n *node) controllers() []reconcile.Controller {
 			kubelet.Service(n.podServer.Token),
 			services.Controller(n.store, services.Service{
 				ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
+				RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart},
 			}),
 			runtime.FirstImages(),
 			credentials.Kubernetes(n.store, n.now),
@@ -101,7 +102,7 @@ func (n *node) controllers() []reconcile.Controller {
 		},
 		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{
-			staticpods.Server(n.podServer, staticpods.FindPredecessor(n.runtime)),
+			staticpods.Server(n.podServer, n.runtime),
 		},
 		n.clusterObjectControllers(),
 		[]reconcile.Controller{

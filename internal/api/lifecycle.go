@@ -58,7 +58,8 @@ func (m machineService) ServiceRestart(ctx context.Context, request *machine.Ser
 	if id != render.KubeletService && id != render.ContainerdService {
 		return nil, status.Errorf(codes.InvalidArgument, "service %q cannot be restarted through the API; kubelet and containerd can", request.GetId())
 	}
-	if err := resources.Replace(ctx, m.node.State, resources.RestartRequests.ID(id).New(resources.RestartRequest{ID: uuid.NewString()})); err != nil {
+	restart := resources.RestartRequests.ID(id).New(resources.RestartRequest{ID: uuid.NewString(), Reason: "a restart was asked for"})
+	if err := resources.Replace(ctx, m.node.State, restart); err != nil {
 		return nil, status.Errorf(codes.Aborted, "ask for the restart: %v", err)
 	}
 	return &machine.ServiceRestartResponse{Messages: []*machine.ServiceRestart{{Resp: "Service \"" + request.GetId() + "\" is restarting"}}}, nil

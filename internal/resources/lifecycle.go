@@ -49,9 +49,13 @@ func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Conta
 // RestartRequests ask for a service to be restarted: it is, whenever its request changes.
 var RestartRequests = own[RestartRequest]("RestartRequests", meta.NonSensitive)
 
+// PodHandoverRestart is the node's own request for the kubelet. A client's has the service's name.
+var PodHandoverRestart = RestartRequests.ID("static-pods")
+
 // RestartRequest is one such request.
 type RestartRequest struct {
-	ID string `yaml:"id"`
+	ID     string `yaml:"id"`
+	Reason string `yaml:"reason"`
 }
 
 // Replace creates or replaces a resource that no controller owns.

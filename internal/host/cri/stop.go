@@ -20,15 +20,8 @@ func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace t
 	var group errgroup.Group
 	for _, pod := range pods {
 		group.Go(func() error {
-			var containers errgroup.Group
-			for _, container := range pod.Containers {
-				containers.Go(func() error {
-					_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: graceOf(container, grace)})
-					return err
-				})
-			}
 			// Stopping the sandbox kills what is left.
-			_ = containers.Wait()
+			_ = c.StopContainers(ctx, pod, grace)
 			_, err := c.service.StopPodSandbox(ctx, &runtime.StopPodSandboxRequest{PodSandboxId: pod.Id})
 			if err == nil && remove {
 				_, err = c.service.RemovePodSandbox(ctx, &runtime.RemovePodSandboxRequest{PodSandboxId: pod.Id})
@@ -40,6 +33,22 @@ func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace t
 		})
 	}
 	return group.Wait()
+}
+
+// StopContainers stops a pod's containers and leaves its sandbox. One that is being
+// stopped already gets no second signal from containerd.
+func (c *Client) StopContainers(ctx context.Context, pod Pod, grace time.Duration) error {
+	var group errgroup.Group
+	for _, container := range pod.Containers {
+		group.Go(func() error {
+			_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: graceOf(container, grace)})
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("stop the containers of pod %s: %w", pod.Path(), err)
+	}
+	return nil
 }
 
 func graceOf(container *runtime.Container, limit time.Duration) int64 {

@@ -29,9 +29,7 @@ import (
 const (
 	// specAnnotation tells which of a component's pods a sandbox belongs to.
 	specAnnotation = "thole.dev/spec-hash"
-	// unhealthyLimit outlasts the 123 s for which a kubelet can wait for the volumes of
-	// the pod before this one, through no fault of this one.
-	unhealthyLimit = 3 * time.Minute
+	unhealthyLimit = 2 * time.Minute
 )
 
 // choose returns the rendered pod, or the last good one with the current secrets.

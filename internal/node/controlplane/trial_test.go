@@ -27,8 +27,7 @@ func TestOnlyItsOwnFaultsCountAgainstAPod(t *testing.T) {
 		"crashes without a quorum":         {sighting{run: crash(5), unwellSince: ago(9)}, ""},
 		"crashed before quorum came back":  {sighting{run: crash(5), clearSince: now, unwellSince: ago(9)}, ""},
 		"is slow":                          {sighting{clearSince: ago(9), unwellSince: ago(1)}, ""},
-		"held up by the pod before it":     {sighting{clearSince: ago(9), unwellSince: now.Add(-150 * time.Second)}, ""},
-		"never comes up although it could": {sighting{clearSince: ago(9), unwellSince: ago(4)}, "it was not healthy after 3m0s; see 'talosctl logs kubelet'"},
+		"never comes up although it could": {sighting{clearSince: ago(9), unwellSince: ago(3)}, "it was not healthy after 2m0s; see 'talosctl logs kubelet'"},
 	} {
 		assert.Equal(t, test.fault, test.seen.evidence(2, now).Fault, name)
 	}

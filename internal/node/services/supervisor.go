@@ -43,6 +43,8 @@ type Service struct {
 	Needs string
 	// HealthNeedsPeers means that only a crash counts against a new spec.
 	HealthNeedsPeers bool
+	// RestartedBy are the requests that it obeys, besides a client's.
+	RestartedBy []resources.Single[resources.RestartRequest]
 	// Log is its log file, if not the usual one.
 	Log string
 }
@@ -51,7 +53,7 @@ type supervisor struct {
 	Service
 	guard    *rollout.Guard[resources.ServiceSpec]
 	process  *process.Process
-	restarts string
+	obeyed   map[resources.RestartRequest]bool
 	searched bool
 	status   resources.ServiceStatus
 
@@ -74,7 +76,8 @@ func Controller(disk *store.Store, service Service) reconcile.Controller {
 		service.Log = paths.ServiceLog(service.ID)
 	}
 	s := &supervisor{Service: service, guard: rollout.New[resources.ServiceSpec](disk, service.ID), backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
-	inputs := []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests.ID(service.ID), resources.Model, resources.Intent, resources.Waits}
+	s.RestartedBy, s.obeyed = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[resources.RestartRequest]bool{}
+	inputs := []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests, resources.Model, resources.Intent, resources.Waits}
 	if service.Needs != "" {
 		inputs = append(inputs, resources.ServiceStatuses.ID(service.Needs))
 	}
@@ -146,9 +149,11 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 }
 
 func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
-	if request := resources.RestartRequests.ID(s.ID).Get(p); request != nil && request.ID != s.restarts {
-		s.restarts, s.startAt = request.ID, time.Time{}
-		s.stop(p, "Stopping, as a restart was asked for")
+	for _, source := range s.RestartedBy {
+		if request := source.Get(p); request != nil && !s.obeyed[*request] {
+			s.obeyed[*request], s.startAt = true, time.Time{}
+			s.stop(p, "Stopping, as "+request.Reason)
+		}
 	}
 	wanted := s.processSpec(spec)
 	fingerprint := wanted.Fingerprint()

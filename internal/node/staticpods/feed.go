@@ -26,6 +26,8 @@ type feed struct {
 	token   string
 	hold    time.Duration
 	current atomic.Pointer[edition]
+	// fetched is the last complete list that the kubelet was sent, on any connection.
+	fetched atomic.Pointer[edition]
 }
 
 type edition struct {
@@ -49,6 +51,9 @@ func (f *feed) publish(list []byte) {
 		close(f.current.Swap(&edition{list: list, outdated: make(chan struct{})}).outdated)
 	}
 }
+
+// delivered reports whether the kubelet has been sent the current list.
+func (f *feed) delivered() bool { return f.fetched.Load() == f.current.Load() }
 
 func (f *feed) serve(ctx context.Context, listener net.Listener) error {
 	web := &http.Server{
@@ -92,6 +97,7 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the list of static pods is not complete yet", http.StatusInternalServerError)
 		return
 	}
+	f.fetched.Store(current)
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(current.list) // A kubelet that has hung up asks again.
 }

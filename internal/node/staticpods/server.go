@@ -64,18 +64,21 @@ type server struct {
 	feed    *feed
 	journal journal
 
-	predecessor func(context.Context, string) Predecessor
-	handovers   map[string]*handover
+	runtime   Runtime
+	handovers map[string]*handover
+	// restarted is when the kubelet was last asked to restart.
+	restarted time.Time
 }
 
 // Server serves the control plane's pods.
-func Server(endpoint Endpoint, predecessor func(ctx context.Context, component string) Predecessor) reconcile.Controller {
-	s := &server{Endpoint: endpoint, feed: newFeed(endpoint.Token), predecessor: predecessor, handovers: map[string]*handover{}}
+func Server(endpoint Endpoint, runtime Runtime) reconcile.Controller {
+	s := &server{Endpoint: endpoint, feed: newFeed(endpoint.Token), runtime: runtime, handovers: map[string]*handover{}}
 	inputs := []resources.Ref{resources.StaticPods}
 	for _, name := range render.Components {
 		inputs = append(inputs, resources.PodDecided(name))
 	}
-	return reconcile.Controller{Name: "static-pod-server", Inputs: inputs, Outputs: []resources.Ref{resources.StaticPodServerStatus}, Reconcile: s.reconcile}
+	outputs := []resources.Ref{resources.StaticPodServerStatus, resources.PodHandoverRestart}
+	return reconcile.Controller{Name: "static-pod-server", Inputs: inputs, Outputs: outputs, Reconcile: s.reconcile}
 }
 
 func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
@@ -90,14 +93,29 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 			return reconcile.Waiting("the pod of %s to be decided", name)
 		}
 	}
+	if s.feed.delivered() {
+		for _, current := range s.handovers {
+			current.hear(time.Now())
+		}
+	}
 	items, versions := []config.Object{}, map[string]string{}
 	for _, name := range render.Components {
-		if pod, exists := p.Lookup(resources.StaticPods.ID(name).Pointer()); exists {
-			versions[name] = pod.Metadata().Version().String()
-			if s.mayList(ctx, p, name, versions[name]) {
-				items = append(items, resources.SpecOf[k8s.StaticPodSpec](pod).Pod)
-			}
+		res, exists := p.Lookup(resources.StaticPods.ID(name).Pointer())
+		if !exists {
+			delete(s.handovers, name)
+			continue
 		}
+		pod := resources.SpecOf[k8s.StaticPodSpec](res).Pod
+		versions[name] = res.Metadata().Version().String()
+		if s.journal[name] != versions[name] {
+			s.beginHandover(ctx, name, pod)
+		}
+		if s.handOver(ctx, p, name, pod) {
+			items = append(items, pod)
+		}
+	}
+	if !s.restarted.IsZero() {
+		resources.PodHandoverRestart.Put(p, resources.RestartRequest{ID: s.restarted.String(), Reason: "it has not let go of a static pod"})
 	}
 	list, err := json.Marshal(config.Object{"apiVersion": "v1", "kind": "PodList", "items": items})
 	if err != nil {
@@ -106,24 +124,6 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	s.feed.publish(list)
 	s.journal.log(p.Log, versions)
 	return nil
-}
-
-// mayList holds a changed pod back until the one before it is gone.
-func (s *server) mayList(ctx context.Context, p *reconcile.Pass, name, version string) bool {
-	if previous, known := s.journal[name]; known && previous != version && s.handovers[name] == nil {
-		s.handovers[name] = &handover{began: time.Now()}
-	}
-	if current := s.handovers[name]; current != nil {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		if !current.over(s.predecessor(ctx, name), time.Now()) {
-			p.After(handoverPoll)
-			p.Unfinished(reconcile.Waiting("the last %s to stop", name))
-			return false
-		}
-		delete(s.handovers, name)
-	}
-	return true
 }
 
 func (s *server) serve(ctx context.Context, working func()) error {

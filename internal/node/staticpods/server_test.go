@@ -1,15 +1,12 @@
 package staticpods
 
 import (
-	"context"
 	"encoding/json"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/stretchr/testify/assert"
@@ -60,8 +57,8 @@ func TestServer(t *testing.T) {
 		resources.StaticPods.ID(id).Put(env, k8s.StaticPodSpec{Pod: config.Object{"metadata": config.Object{"name": name}}})
 	}
 
-	var running atomic.Bool
-	stop := env.Start(Server(endpoint, func(context.Context, string) Predecessor { return Predecessor{Running: running.Load()} }))
+	pods := &fakeRuntime{}
+	stop := env.Start(Server(endpoint, pods))
 	env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("static-pod-server").Reason, "in use") })
 	assert.Nil(t, resources.StaticPodServerStatus.Get(env), "the kubelet must not be sent to someone else's server")
 	require.NoError(t, taken.Close())
@@ -81,11 +78,12 @@ func TestServer(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, status)
 	assert.Empty(t, names)
 
-	running.Store(true)
+	pods.run("http", "1")
 	put(k8s.APIServerID, "second")
 	expect(http.StatusOK)
-	running.Store(false)
+	pods.clear()
 	expect(http.StatusOK, "second")
+	assert.Nil(t, resources.PodHandoverRestart.Get(env))
 
 	resources.PodDecided(k8s.SchedulerID).Remove(env)
 	env.Eventually(func(t *assert.CollectT) { assert.NotEmpty(t, env.Wait("static-pod-server")) })
@@ -102,17 +100,4 @@ func TestServer(t *testing.T) {
 	}
 	_, err = net.Dial("tcp", endpoint.Address.String())
 	assert.Error(t, err, "the port is closed when the controller has stopped")
-}
-
-func TestHandoverNeverLastsLong(t *testing.T) {
-	start := time.Now()
-	stuck, untidy := handover{began: start}, handover{began: start}
-	assert.False(t, stuck.over(Predecessor{Running: true}, start.Add(handoverLimit)))
-	assert.True(t, stuck.over(Predecessor{Running: true}, start.Add(handoverLimit+time.Second)))
-
-	assert.False(t, untidy.over(Predecessor{Running: true, Remains: true}, start))
-	assert.False(t, untidy.over(Predecessor{}, start.Add(noticeTime)), "the folder goes before the kubelet is done")
-	assert.True(t, untidy.over(Predecessor{}, start.Add(noticeTime+time.Second)))
-	assert.False(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime)))
-	assert.True(t, untidy.over(Predecessor{Remains: true}, start.Add(cleanUpTime+time.Second)))
 }

@@ -97,5 +97,5 @@ func staticPodsOf(ctx context.Context, access resources.Access) ([]corev1.Pod, e
 	if err := json.NewDecoder(response.Body).Decode(&list); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Annotations["kubernetes.io/config.source"] == "api" }), nil
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Annotations[sourceAnnotation] == "api" }), nil
 }

@@ -33,6 +33,7 @@ func TestConfig(t *testing.T) {
 	t.Run("unknown flag", s.unknownFlag)
 	t.Run("crashing flag", s.crashingFlag)
 	t.Run("crashing services", s.crashingServices)
+	t.Run("kubelet cut off", s.kubeletCutOff)
 	t.Run("edit with a reboot", s.editWithReboot)
 	t.Run("becoming a worker", s.becomingWorker)
 }

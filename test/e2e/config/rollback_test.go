@@ -74,6 +74,30 @@ func (s suite) crashingFlag(t *testing.T) {
 	health(harness.Patience.String()).Run(t)
 }
 
+// A kubelet that has reached no API server since it started stops no pod. That is
+// its state whenever a cluster's only API server is broken from the start.
+func (s suite) kubeletCutOff(t *testing.T) {
+	kubelet := s.PIDs(t, s.ip, "kubelet")
+	s.OnNode(s.ip, "nft", "add table inet cut; add chain inet cut out { type filter hook output priority 0; }; add rule inet cut out tcp dport 7445 reject").Run(t)
+	s.Talosctl(s.ip, "service", "kubelet", "restart").Run(t)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.NotEqual(t, kubelet, s.PIDs(t, s.ip, "kubelet"))
+		assert.Equal(t, "true", s.Spec(t, s.ip, "service", "kubelet", ".healthy"))
+	})
+
+	s.Patch(t, s.ip, "cluster: {apiServer: {extraArgs: {max-requests-inflight: '401'}}}")
+	harness.Eventually(t, func(t *assert.CollectT) {
+		pid := s.Containers(t, s.ip)["kube-system/kube-apiserver-"+s.name+":kube-apiserver"]
+		assert.Contains(t, s.OnNode(s.ip, "busybox", "cat", "/proc/"+pid+"/cmdline").Run(t), "--max-requests-inflight=401")
+		s.Kubectl("get", "--raw", "/readyz").Run(t)
+	})
+	assert.Contains(t, s.Talosctl(s.ip, "service", "kubelet").Run(t), "has not let go")
+
+	s.OnNode(s.ip, "nft", "delete table inet cut").Run(t)
+	s.Settled(t, s.ip)
+	assert.Empty(t, s.diagnostics(t))
+}
+
 func (s suite) crashingServices(t *testing.T) {
 	for _, test := range []struct{ patch, undo, diagnostic string }{
 		{
