@@ -111,6 +111,8 @@ func TestCause(t *testing.T) {
 		"the last words":                      "starting\nthe last words\n",
 		"Error: unknown flag: --x":            "2030-01-01T00:00:00Z stderr F Error: unknown flag: --x\n" + strings.Repeat("2030-01-01T00:00:00Z stderr F usage\n", 300),
 		"panic: second":                       "panic: first\npanic: second\n\tmain.go:1\n",
+		"fatal error: a race":                 "fatal error: a race\n" + strings.Repeat("\ngoroutine 7 [IO wait]:\nmain.main()\n\tmain.go:1\n", causeLines),
+		"this run's last words":               "panic: an earlier run\n" + strings.Repeat("this run's last words\n", causeLines),
 		`{"level":"fatal"}`:                   "{\"level\":\"fatal\"}\nbye\n",
 		fmt.Sprintf("%0*d", causeLength-1, 0): fmt.Sprintf("%0*dé\n", causeLength-1, 0),
 	} {
