@@ -53,9 +53,10 @@ type supervisor struct {
 	Service
 	guard    *rollout.Guard[resources.ServiceSpec]
 	process  *process.Process
-	obeyed   map[resources.RestartRequest]bool
 	searched bool
 	status   resources.ServiceStatus
+	// obeyed has the ID of the last request from each of RestartedBy.
+	obeyed map[int]string
 
 	backoff            reconcile.Backoff
 	startedAt, startAt time.Time
@@ -76,7 +77,7 @@ func Controller(disk *store.Store, service Service) reconcile.Controller {
 		service.Log = paths.ServiceLog(service.ID)
 	}
 	s := &supervisor{Service: service, guard: rollout.New[resources.ServiceSpec](disk, service.ID), backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
-	s.RestartedBy, s.obeyed = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[resources.RestartRequest]bool{}
+	s.RestartedBy, s.obeyed = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[int]string{}
 	inputs := []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests, resources.Model, resources.Intent, resources.Waits}
 	if service.Needs != "" {
 		inputs = append(inputs, resources.ServiceStatuses.ID(service.Needs))
@@ -149,9 +150,9 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 }
 
 func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
-	for _, source := range s.RestartedBy {
-		if request := source.Get(p); request != nil && !s.obeyed[*request] {
-			s.obeyed[*request], s.startAt = true, time.Time{}
+	for i, source := range s.RestartedBy {
+		if request := source.Get(p); request != nil && request.ID != s.obeyed[i] {
+			s.obeyed[i], s.startAt = request.ID, time.Time{}
 			s.stop(p, "Stopping, as "+request.Reason)
 		}
 	}
