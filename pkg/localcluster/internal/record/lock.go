@@ -17,7 +17,7 @@ import (
 // Whoever needs both locks takes the cluster's first.
 func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
 	for {
-		if err := makePublicDir(string(s)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := makePublicDir(string(s)); err != nil && !removedMeanwhile(err) {
 			return nil, err
 		}
 		release, err := lockDir(ctx, string(s))
@@ -32,6 +32,17 @@ func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
 			release()
 		}, nil
 	}
+}
+
+// removedMeanwhile reports whether making a folder failed because another command
+// removed it. If that command had also just made it, the error says that it exists.
+func removedMeanwhile(err error) bool {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrExist) {
+		// So it does for a link that leads nowhere, which no retry mends.
+		_, notALink := os.Readlink(failed.Path)
+		return notALink != nil
+	}
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // LockCluster guards one cluster's record and its changes to the host. The

@@ -71,6 +71,13 @@ func TestLockExcludesWhileTheStoreComesAndGoes(t *testing.T) {
 	assert.NoDirExists(t, string(s))
 }
 
+func TestLockRefusesALinkThatLeadsNowhere(t *testing.T) {
+	s := newStore(t)
+	require.NoError(t, os.Symlink("nowhere", string(s)))
+	_, err := s.Lock(t.Context())
+	assert.ErrorIs(t, err, fs.ErrExist)
+}
+
 func TestLockGivesUpWithItsContext(t *testing.T) {
 	s := newStore(t)
 	unlock, err := s.Lock(t.Context())
