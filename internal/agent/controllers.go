@@ -85,7 +85,10 @@ func (n *node) controllers() []reconcile.Controller {
 			runtime.Program(render.EtcdService),
 			n.etcd.Controller(),
 			etcd.Service(),
-			services.Controller(n.store, services.Service{ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe, HealthNeedsPeers: true}),
+			services.Controller(n.store, services.Service{
+				ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe, HealthNeedsPeers: true,
+				RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
+			}),
 
 			balancer.Controller(),
 			runtime.Program(render.KubeletService),

@@ -49,8 +49,11 @@ func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Conta
 // RestartRequests ask for a service to be restarted: it is, whenever its request changes.
 var RestartRequests = own[RestartRequest]("RestartRequests", meta.NonSensitive)
 
-// PodHandoverRestart is the node's own request for the kubelet. A client's has the service's name.
-var PodHandoverRestart = RestartRequests.ID("static-pods")
+// The node's own requests, for the kubelet and for etcd. A client's has the service's name.
+var (
+	PodHandoverRestart = RestartRequests.ID("static-pods")
+	EtcdLearnerRestart = RestartRequests.ID("etcd-learner")
+)
 
 // RestartRequest is one such request.
 type RestartRequest struct {

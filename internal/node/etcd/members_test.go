@@ -23,6 +23,22 @@ func voters(count int) (members []*etcdserverpb.Member) {
 
 func peerURLs(host int) []string { return []string{fmt.Sprintf("https://192.0.2.%d:2380", host)} }
 
+func TestOnlyAnAnnouncedLearnerCanBeHurried(t *testing.T) {
+	members := voters(3)
+	own := members[2]
+	self := member{ID: idOf(own), PeerURLs: own.PeerURLs}
+	members[0].ClientURLs = []string{"https://192.0.2.1:2379"}
+
+	assert.Equal(t, unlistedOrVoting, self.arrivalAmong(nil))
+	assert.Equal(t, unannounced, self.arrivalAmong(members), "its flags give it a name from the start")
+	own.IsLearner = true
+	assert.Equal(t, unannounced, self.arrivalAmong(members), "it may be loading a large snapshot")
+	own.ClientURLs = []string{"https://192.0.2.3:2379"}
+	assert.Equal(t, announcedLearner, self.arrivalAmong(members))
+	own.IsLearner = false
+	assert.Equal(t, unlistedOrVoting, self.arrivalAmong(members))
+}
+
 func TestCheckRemoval(t *testing.T) {
 	// The first member leaves, and the last ones are silent.
 	for _, test := range []struct {

@@ -29,7 +29,7 @@ func (m *Membership) Controller() reconcile.Controller {
 		Name:      "etcd-membership",
 		Service:   render.EtcdService,
 		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, program, serviceSpec, serviceStatus),
-		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.Diagnostics},
+		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.EtcdLearnerRestart, resources.Diagnostics},
 		Reconcile: m.reconcile,
 	}
 }
@@ -117,6 +117,11 @@ func (m *Membership) join(p *reconcile.Pass, self member, record resources.Membe
 
 func (m *Membership) settle(p *reconcile.Pass, self member, record resources.Membership) error {
 	done, err := p.Go(reconcile.Task{Name: "settle", Key: []any{self.PeerURLs, record.Origin, record.Peers}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
+		if !record.Voting {
+			if err := m.hurryLearner(ctx, self); err != nil {
+				return err
+			}
+		}
 		who, err := self.settle(ctx)
 		if err != nil {
 			return err
@@ -125,6 +130,9 @@ func (m *Membership) settle(p *reconcile.Pass, self member, record resources.Mem
 			record.Voting, record.ID, record.Cluster = true, talosetcd.FormatMemberID(who.MemberId), talosetcd.FormatMemberID(who.ClusterId)
 		})
 	}})
+	if !record.Voting && record.ID != "" && m.restartedLearner() == record.ID {
+		resources.EtcdLearnerRestart.Put(p, resources.RestartRequest{ID: record.ID, Reason: "the new member has missed its own announcement"})
+	}
 	switch {
 	case done:
 		return nil

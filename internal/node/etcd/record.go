@@ -35,6 +35,8 @@ type Membership struct {
 	intents int
 	refusal error
 	faults  faults
+	// restarted is the ID of the learner that hurryLearner has had restarted.
+	restarted string
 }
 
 // NewMembership returns the keeper of the record in a store.

@@ -25,7 +25,10 @@ import (
 
 const (
 	probePeriod = 5 * time.Second
-	stopGrace   = 20 * time.Second
+	// startingProbe bounds the probe of a starting process, whose port may be open and
+	// silent: no request is heard meanwhile.
+	startingProbe = time.Second
+	stopGrace     = 20 * time.Second
 	// steadyAfter is how long a process must have run for its end to be news, and
 	// not part of a crash loop.
 	steadyAfter = 30 * time.Second
@@ -232,12 +235,16 @@ func (s *supervisor) stop(p *reconcile.Pass, message string) {
 // check probes often while the service is coming up, and seldom once it is well.
 func (s *supervisor) check(ctx context.Context, p *reconcile.Pass) {
 	if time.Now().After(s.probeAt) {
-		ctx, cancel := context.WithTimeout(ctx, probePeriod)
+		// Until it has answered once, a young process is starting and not unhealthy.
+		starting, limit := s.status.Healthy == nil && time.Since(s.startedAt) <= probePeriod, probePeriod
+		if starting {
+			limit = startingProbe
+		}
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		err := s.Probe(ctx)
 		cancel()
 		now := time.Now()
-		// Until it has answered once, a young process is starting and not unhealthy.
-		if err == nil || s.status.Healthy != nil || now.Sub(s.startedAt) > probePeriod {
+		if err == nil || !starting {
 			s.status = s.status.WithHealth(err, now)
 		}
 		if err == nil {
