@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	cosiapi "github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
@@ -72,7 +73,8 @@ func TestStreamsThatAreNotReadHoldUpNothing(t *testing.T) {
 	idle := runtime.NumGoroutine()
 	// The clients are in this process, and their own buffers must stay small.
 	conn := n.dial(n.server.address, clientCertificate(t, role.Reader), grpc.WithStaticStreamWindowSize(64<<10))
-	ctx, hangUp := context.WithCancel(callContext(t))
+	// Under the race detector the rounds take two minutes, which is all that a call gets.
+	ctx, hangUp := context.WithTimeout(t.Context(), 6*time.Minute)
 	defer hangUp()
 	var readers []follower
 	for i := range streams {
