@@ -13,7 +13,6 @@ import (
 	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
-	"github.com/tholepin/thole/internal/node/balancer"
 	"github.com/tholepin/thole/internal/node/checkup"
 	"github.com/tholepin/thole/internal/node/controlplane"
 	"github.com/tholepin/thole/internal/node/credentials"
@@ -21,7 +20,6 @@ import (
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/hostsetup"
-	"github.com/tholepin/thole/internal/node/kubelet"
 	"github.com/tholepin/thole/internal/node/lifecycle"
 	"github.com/tholepin/thole/internal/node/logship"
 	"github.com/tholepin/thole/internal/node/machineconfig"
@@ -81,23 +79,10 @@ func (n *node) controllers() []reconcile.Controller {
 			credentials.Talos(n.store, n.now),
 		},
 		n.api.Controllers(),
+		n.etcdControllers(),
+		n.kubePrismControllers(),
+		n.kubeletControllers(),
 		[]reconcile.Controller{
-			runtime.Program(render.EtcdService),
-			n.etcd.Controller(),
-			etcd.Service(),
-			services.Controller(n.store, services.Service{
-				ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe, HealthNeedsPeers: true,
-				RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
-			}),
-
-			balancer.Controller(),
-			runtime.Program(render.KubeletService),
-			staticpods.MachinePods(n.ledger),
-			kubelet.Service(n.podServer.Token),
-			services.Controller(n.store, services.Service{
-				ID: render.KubeletService, Needs: render.ContainerdService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
-				RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart},
-			}),
 			runtime.FirstImages(),
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),

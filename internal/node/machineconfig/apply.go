@@ -1,17 +1,13 @@
 package machineconfig
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/preview"
-	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/rollout"
 )
 
 // Apply takes a new config. A refusal is a config.Refused.
@@ -42,42 +38,6 @@ func (h *Holder) Apply(ctx context.Context, request resources.ApplyRequest) (res
 		err = h.commit(context.WithoutCancel(ctx), cfg, request)
 	}
 	return result, err
-}
-
-func (h *Holder) check(request resources.ApplyRequest) (*config.Config, *render.Plan, config.Findings) {
-	current, host := resources.Node(h.view), *resources.HostFacts.Get(h.view)
-	cfg, plan, findings := render.Load(request.Text, host)
-	if cfg == nil {
-		return nil, nil, findings
-	}
-
-	next := render.Node{Model: cfg.Model, Host: host}
-	for _, conflict := range h.conflicts {
-		conflict(current, next, &findings)
-	}
-	if current != nil {
-		render.CheckTransition(*current, next, &findings)
-		if served := rollout.LastGood[resources.ServiceSpec](h.store, render.EtcdService); served != nil {
-			render.CheckData(*current, next, served.Image, &findings)
-		}
-	}
-	if request.When == resources.OnTrial {
-		render.CheckReversible(render.Node{Model: h.stored.Model, Host: host}, next, &findings)
-	}
-	return cfg, plan, cfg.Locate(findings)
-}
-
-func (h *Holder) describe(cfg *config.Config, plan *render.Plan) (string, error) {
-	if h.active == nil {
-		return "The config is valid.", nil
-	}
-	diff, err := preview.ConfigDiff(h.active.Text, cfg.Text)
-	if err != nil {
-		return "", fmt.Errorf("compare the configs: %w", err)
-	}
-	before, _ := resources.Node(h.view).Plan()
-	changes, err := preview.Compare(before, plan)
-	return changes.Summary() + "\nConfig diff:\n\n" + cmp.Or(diff, "No changes."), err
 }
 
 func (h *Holder) commit(ctx context.Context, cfg *config.Config, request resources.ApplyRequest) error {

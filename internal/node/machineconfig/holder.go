@@ -22,6 +22,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/rollout"
 	"github.com/tholepin/thole/internal/store"
 )
 
@@ -173,4 +174,15 @@ func (h *Holder) showPersistent(ctx context.Context, cfg *config.Config) error {
 		return resources.Delete(ctx, h.state, res.Metadata())
 	}
 	return resources.Replace(ctx, h.state, res)
+}
+
+// current returns the active config on this host, or nil if there is none.
+func (h *Holder) current() *render.Node { return resources.Node(h.view) }
+
+// servedEtcdImage returns the image of the etcd that last served on this node, or "".
+func (h *Holder) servedEtcdImage() string {
+	if served := rollout.LastGood[resources.ServiceSpec](h.store, render.EtcdService); served != nil {
+		return served.Image
+	}
+	return ""
 }

@@ -1,0 +1,23 @@
+package agent
+
+import (
+	"github.com/tholepin/thole/internal/node/etcd"
+	"github.com/tholepin/thole/internal/node/runtime"
+	"github.com/tholepin/thole/internal/node/services"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+func (n *node) etcdControllers() []reconcile.Controller {
+	return []reconcile.Controller{
+		runtime.Program(render.EtcdService),
+		n.etcd.Controller(),
+		etcd.Service(),
+		services.Controller(n.store, services.Service{
+			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
+			RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
+		}),
+
+	}
+}

@@ -1,0 +1,23 @@
+package agent
+
+import (
+	"github.com/tholepin/thole/internal/node/kubelet"
+	"github.com/tholepin/thole/internal/node/runtime"
+	"github.com/tholepin/thole/internal/node/services"
+	"github.com/tholepin/thole/internal/node/staticpods"
+	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+func (n *node) kubeletControllers() []reconcile.Controller {
+	return []reconcile.Controller{
+		runtime.Program(render.KubeletService),
+		staticpods.MachinePods(n.ledger),
+		kubelet.Service(n.podServer.Token),
+		services.Controller(n.store, services.Service{
+			ID: render.KubeletService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
+			RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart},
+		}),
+	}
+}
