@@ -18,6 +18,5 @@ func (n *node) etcdControllers() []reconcile.Controller {
 			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
 			RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
 		}),
-
 	}
 }
