@@ -25,6 +25,7 @@ import (
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/systemd"
 	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/node/checkup"
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/hostsetup"
@@ -104,7 +105,7 @@ func (n *node) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if controllers, err = reconcile.NewRuntime(n.state, n.log, n.controllers()...); err != nil {
+	if controllers, err = reconcile.NewRuntime(n.state, n.log, append(n.controllers(), checkup.DamagedState(n.store))...); err != nil {
 		return err
 	}
 	if err := controllers.Run(ctx); ctx.Err() == nil {

@@ -26,3 +26,14 @@ func Diagnose(w Writer, id, message string, cause error) {
 	details := strings.Split(cause.Error(), "\n")
 	Diagnostics.ID(id).Put(w, runtime.DiagnosticSpec{Message: message + ": " + details[0], Details: details[1:]})
 }
+
+// The endings of IDs that the health checks know.
+const (
+	// ConfigChangeSuffix marks the Wait of a node while a change of its config is pending or on trial.
+	ConfigChangeSuffix = "-config-change"
+	// ChangeRejectedSuffix marks the Diagnostic of a change that was refused or rolled back.
+	ChangeRejectedSuffix = "-change-rejected"
+	// DamagedStateSuffix marks the Diagnostic of a state file that was set aside. It
+	// does not fail the health checks, as it tells of the past.
+	DamagedStateSuffix = "-state-damaged"
+)

@@ -25,16 +25,19 @@ type backing struct{ store *Store }
 
 func (b backing) Load(_ context.Context, add inmem.LoadHandler) error {
 	for typ, name := range durable {
-		data, err := b.store.Read(name)
+		var res resource.Resource
+		data, err := b.store.ReadValid(name, func(data []byte) (err error) {
+			res, err = cosistore.ProtobufMarshaler{}.UnmarshalResource(data)
+			if err == nil && res.Metadata().Type() != typ {
+				return fmt.Errorf("it holds a %s", res.Metadata().Type())
+			}
+			return err
+		})
 		if err != nil {
 			return err
 		}
 		if data == nil {
 			continue
-		}
-		res, err := cosistore.ProtobufMarshaler{}.UnmarshalResource(data)
-		if err != nil {
-			return fmt.Errorf("read %s: %w", b.store.Path(name), err)
 		}
 		if err := add(typ, res); err != nil {
 			return err

@@ -53,25 +53,16 @@ func TestOnce(t *testing.T) {
 		assert.NoError(t, err)
 		assert.Equal(t, 2, value)
 	}
-
-	// To choose again would silently give the node a new identity.
-	for _, damage := range []string{"{", ""} {
-		require.NoError(t, s.Write(entry.File(), []byte(damage)))
-		_, err = entry.Once(s, func() (int, error) { return 4, nil })
-		assert.ErrorContains(t, err, s.Path(entry.File()))
-	}
 }
 
-func TestAnUnknownFormatIsLeftAlone(t *testing.T) {
-	for text, want := range map[string]string{"999\n": "install a newer one", "one": "holds no number", "": "holds no number"} {
-		s := open(t)
-		require.NoError(t, s.Write(formatEntry, []byte(text)))
-		_, err := Open(s.dir)
-		assert.ErrorContains(t, err, want)
-		after, err := s.Read(formatEntry)
-		require.NoError(t, err)
-		assert.Equal(t, text, string(after))
-	}
+func TestANewerFormatIsLeftAlone(t *testing.T) {
+	s := open(t)
+	require.NoError(t, s.Write(formatEntry, []byte("999\n")))
+	_, err := Open(s.dir)
+	assert.ErrorContains(t, err, "install a newer one")
+	after, err := s.Read(formatEntry)
+	require.NoError(t, err)
+	assert.Equal(t, "999\n", string(after))
 }
 
 func TestVersionsOfComponentConfigsOutlastTheAgent(t *testing.T) {
