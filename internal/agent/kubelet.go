@@ -11,12 +11,13 @@ import (
 )
 
 func (n *node) kubeletControllers() []reconcile.Controller {
+	view := resources.View{Source: n.state}
 	return []reconcile.Controller{
 		runtime.Program(render.KubeletService),
 		staticpods.MachinePods(n.ledger),
 		kubelet.Service(n.podServer.Token),
 		services.Controller(n.store, services.Service{
-			ID: render.KubeletService, Probe: kubelet.Probe, BeforeStart: kubelet.BeforeStart(resources.View{Source: n.state}),
+			ID: render.KubeletService, Probe: kubelet.Probe(view), BeforeStart: kubelet.BeforeStart(view),
 			RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart},
 		}),
 	}

@@ -37,9 +37,10 @@ type port struct {
 }
 
 func (s Subject) ports() []port {
-	apiServer, prism := uint16(constants.DefaultControlPlanePort), uint16(constants.DefaultKubePrismPort)
-	if s.Model != nil {
-		apiServer, prism = s.Model.Cluster.LocalAPIServerPort, s.Model.KubePrismPort
+	node := render.Node{Model: s.Model}
+	if s.Model == nil {
+		node.Model = &config.Model{KubePrismPort: constants.DefaultKubePrismPort}
+		node.Cluster.LocalAPIServerPort = constants.DefaultControlPlanePort
 	}
 	kubePrism := use{"KubePrism", func(m *config.Model) bool { return m.KubePrismPort != 0 }}
 	// A worker's config does not say whether the cluster has one.
@@ -48,17 +49,17 @@ func (s Subject) ports() []port {
 
 	return []port{
 		{tcp(constants.ApidPort), anyNode, "the Talos API", agentName, ""},
-		{tcp(constants.KubeletPort), anyNode, "the kubelet", "kubelet", ""},
-		{tcp(10248), anyNode, "the kubelet's health check", "kubelet", ""},
-		{tcp(prism), kubePrism, "KubePrism", agentName, "machine.features.kubePrism.port"},
+		{tcp(node.KubeletAPI().Port()), anyNode, "the kubelet", "kubelet", ""},
+		{tcp(node.KubeletHealth().Port()), anyNode, "the kubelet's health check", "kubelet", ""},
+		{tcp(node.KubePrismPort), kubePrism, "KubePrism", agentName, "machine.features.kubePrism.port"},
 		{tcp(10249), kubeProxy, "kube-proxy's metrics", "kube-proxy", ""},
 		{tcp(10256), kubeProxy, "kube-proxy's health check", "kube-proxy", ""},
 		{tcp(constants.TrustdPort), controlPlane, "a control plane's trustd", agentName, ""},
-		{tcp(apiServer), controlPlane, "a control plane's API server", "kube-apiserver", "cluster.controlPlane.localAPIServerPort"},
+		{tcp(node.Cluster.LocalAPIServerPort), controlPlane, "a control plane's API server", "kube-apiserver", "cluster.controlPlane.localAPIServerPort"},
 		{tcp(constants.EtcdClientPort), controlPlane, "a control plane's etcd", "etcd", ""},
 		{tcp(constants.EtcdPeerPort), controlPlane, "a control plane's etcd", "etcd", ""},
-		{tcp(10257), controlPlane, "a control plane's controller manager", "kube-controller", ""},
-		{tcp(10259), controlPlane, "a control plane's scheduler", "kube-scheduler", ""},
+		{tcp(node.ControllerManagerPort()), controlPlane, "a control plane's controller manager", "kube-controller", ""},
+		{tcp(node.SchedulerPort()), controlPlane, "a control plane's scheduler", "kube-scheduler", ""},
 		{socket{"udp", render.PodTunnelPort}, podNetwork, podNetwork.by, agentName, ""},
 		{socket{"udp", constants.KubeSpanDefaultPort}, kubeSpan, kubeSpan.by, agentName, ""},
 	}

@@ -48,7 +48,11 @@ func (n Node) APIServerConfigs() APIServerConfigs {
 		Authorization: k8s.AuthorizationConfigSpec{Image: server.Image, Config: withDefaultAuthorizers(n.ControlPlane.Authorizers)},
 	}
 	if !n.Kubelet.SkipRegistration {
-		configs.Server.AdvertisedAddress = "$(POD_IP)"
+		configs.Server.AdvertisedAddress = podIP
+	}
+	// Pods and the other nodes dial the advertised address, so the server must listen there.
+	if bound, ok := singleAddress(lastArg(server.ExtraArgs, "bind-address")); ok && !bound.IsLoopback() {
+		configs.Server.AdvertisedAddress = bound.String()
 	}
 	if _, given := server.ExtraArgs["anonymous-auth"]; !given && n.authenticationFileCoversAnonymous() {
 		configs.Server.ExtraArgs["anonymous-auth"] = k8s.ArgValues{}
@@ -127,7 +131,7 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		"admission-control-config-file":      b.config("admission-control-config.yaml", admissionFile(configs.Admission, extra, &b.findings)),
 		"allow-privileged":                   "true",
 		"anonymous-auth":                     "false",
-		"api-audiences":                      spec.ControlPlaneEndpoint,
+		"api-audiences":                      audiences(spec.ControlPlaneEndpoint, extra),
 		"audit-log-maxage":                   "30",
 		"audit-log-maxbackup":                "10",
 		"audit-log-maxsize":                  "100",
@@ -169,7 +173,16 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	}
 
 	command := apiServerFlags.merge(flags, extra, &b.findings)
+	if bound, ok := singleAddress(FlagValue(command, "bind-address")); ok && bound.IsLoopback() && lastArg(extra, "advertise-address") == "" {
+		b.findings.Refuse(apiServerFlags.field+".bind-address", "pods and the other nodes cannot reach %s; give an address of this node, or set advertise-address to that of a proxy in front of it", bound)
+	}
 	return b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+}
+
+// audiences returns what a token may be meant for. With the user's issuers among them, a
+// config that keeps its issuer through a change of endpoint keeps its pods' tokens valid.
+func audiences(endpoint string, extra config.Args) string {
+	return strings.Join(splitList(slices.Concat(argValues(extra, "service-account-issuer"), []string{endpoint})...), ",")
 }
 
 // apiServerContainer has probes that only connect, as the kubelet has no
@@ -196,7 +209,7 @@ func apiServerCredentials(b *componentBuilder, keys Secrets) map[string]string {
 	serving := b.certificate("apiserver.pem", root.IssuingCA, pki.Request{
 		CommonName: k8s.APIServerID, Organizations: []string{"kube-master"}, Server: true,
 		Hosts: slices.Concat(root.CertSANs, texts(root.APIServerIPs), []string{
-			root.Endpoint.Hostname(), "localhost", "127.0.0.1",
+			root.Endpoint.Hostname(), root.LocalEndpoint.Hostname(), "localhost", "127.0.0.1",
 			"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + root.DNSDomain,
 		}),
 	})

@@ -291,10 +291,11 @@ func fieldEnv(name, fieldPath string) corev1.EnvVar {
 }
 
 // withProbes probes the address that the flags make a component serve on.
-func withProbes(flags []string, defaultPort int, live, ready string) corev1.Container {
-	port, err := strconv.Atoi(FlagValue(flags, "secure-port"))
-	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
-		port = defaultPort
+func withProbes(flags []string, defaultPort uint16, live, ready string) corev1.Container {
+	port := int(portOr(FlagValue(flags, "secure-port"), defaultPort))
+	if port == 0 {
+		// The component serves nothing.
+		return corev1.Container{}
 	}
 	get := func(path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: corev1.URISchemeHTTPS, Host: probeHost(flags), Port: intstr.FromInt(port), Path: path}}
@@ -310,12 +311,17 @@ func withProbes(flags []string, defaultPort int, live, ready string) corev1.Cont
 	return container
 }
 
-// probeHost is empty, which means the node's address, if loopback is not served.
+// probeHost returns where the kubelet reaches a component. Empty means the node's address.
 func probeHost(flags []string) string {
-	if slices.Contains([]string{"127.0.0.1", "0.0.0.0", "::", "::1"}, FlagValue(flags, "bind-address")) {
+	bound := FlagValue(flags, "bind-address")
+	switch addr := dialAddress(bound); {
+	case bound == podIP:
+		return ""
+	case addr == loopback:
 		return "localhost"
+	default:
+		return addr.String()
 	}
-	return ""
 }
 
 // FlagValue returns the last value of a rendered flag, or "".

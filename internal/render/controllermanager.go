@@ -86,5 +86,5 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Comp
 		defaults["leader-elect-lease-duration"], defaults["leader-elect-renew-deadline"] = leaseDuration.String(), renewDeadline.String()
 	}
 	flags := controllerManagerFlags.merge(defaults, extra, &b.findings)
-	return b.build(flags, withProbes(flags, 10257, "/healthz", ""))
+	return b.build(flags, withProbes(flags, controllerManagerPort, "/healthz", ""))
 }

@@ -70,9 +70,10 @@ var etcdFlags = flagPolicy{
 	field:    "cluster.etcd.extraArgs",
 	additive: []string{"feature-gates"},
 	denied: deny(map[string][]string{
-		"the member takes the node's host name":                                   {"name"},
-		"etcd's data is kept in " + paths.EtcdData + "; mount another disk there": {"data-dir", "wal-dir"},
-		"use cluster.etcd.listenSubnets":                                          {"listen-peer-urls", "listen-client-urls"},
+		"the member takes the node's host name":                                            {"name"},
+		"etcd's data is kept in " + paths.EtcdData + "; mount another disk there":          {"data-dir", "wal-dir"},
+		"use cluster.etcd.listenSubnets":                                                   {"listen-peer-urls", "listen-client-urls"},
+		"etcd's health is checked on its client port; for metrics use listen-metrics-urls": {"listen-client-http-urls"},
 		"certificates are issued from cluster.etcd.ca, and always required": {
 			"auto-tls", "peer-auto-tls", "client-cert-auth", "peer-client-cert-auth", "cert-file", "key-file",
 			"peer-cert-file", "peer-key-file", "trusted-ca-file", "peer-trusted-ca-file",

@@ -18,7 +18,7 @@ func (n *Node) Openings() []firewall.Opening {
 	if n == nil {
 		return all
 	}
-	all = append(all, firewall.TCP(constants.KubeletPort))
+	all = append(all, firewall.TCP(n.KubeletAPI().Port()))
 	if n.ControlPlane != nil {
 		all = append(all, firewall.TCP(constants.TrustdPort), firewall.TCP(n.Cluster.LocalAPIServerPort),
 			firewall.TCP(constants.EtcdClientPort), firewall.TCP(constants.EtcdPeerPort))

@@ -1,11 +1,14 @@
 package render
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -163,22 +166,47 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 	}
 
 	args := kubeletFlags.merge(defaults, plainArgs(spec.ExtraArgs), &findings)
+	checkKubeletListeners(args, settings, facts.Host, &findings)
 	return k8s.KubeletSpecSpec{Image: spec.Image, Args: args, ExpectedNodename: facts.Name, Config: ToObject(settings)},
 		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
+}
+
+// checkKubeletListeners refuses addresses at which the kubelet would run out of its clients' reach.
+func checkKubeletListeners(flags []string, settings kubelet.KubeletConfiguration, host Host, findings *config.Findings) {
+	setting := func(flag, key, inFile string) (field, value string) {
+		if value := FlagValue(flags, flag); value != "" {
+			return kubeletFlags.field + "." + flag, value
+		}
+		return "machine.kubelet.extraConfig." + key, inFile
+	}
+
+	healthPort := *cmp.Or(settings.HealthzPort, new(int32(kubeletHealthPort)))
+	if field, port := setting("healthz-port", "healthzPort", strconv.Itoa(int(healthPort))); portOr(port, 0) == 0 {
+		findings.Refuse(field, "the kubelet's health is checked on this port; give one from 1 to 65535")
+	}
+
+	field, address := setting("address", "address", settings.Address)
+	bound, single := singleAddress(address)
+	nodeIPs := splitList(FlagValue(flags, "node-ip"))
+	// An address that the host lacks may be that of another host, for which this is a preview.
+	known := bound.IsLoopback() || slices.Contains(host.Addresses, bound)
+	if single && known && FlagValue(flags, "kubeconfig") != "" && !slices.Contains(nodeIPs, bound.String()) {
+		findings.Refuse(field, "the API server dials the kubelet at the Node's address, and not at %s; choose that address with machine.kubelet.nodeIP.validSubnets", bound)
+	}
 }
 
 // staticPodPause is brief, as the server holds each request until it has news.
 const staticPodPause = 100 * time.Millisecond
 
 // fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
-var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver", "healthzPort", "healthzBindAddress"}
+var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver"}
 
 func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *config.Findings) kubelet.KubeletConfiguration {
 	registered := !spec.SkipNodeRegistration
 	settings := kubelet.KubeletConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: kubelet.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"},
 		Address:  "0.0.0.0",
-		Port:     10250,
+		Port:     constants.KubeletPort,
 		Authentication: kubelet.KubeletAuthentication{
 			X509:      kubelet.KubeletX509Authentication{ClientCAFile: paths.KubeletCA},
 			Webhook:   kubelet.KubeletWebhookAuthentication{Enabled: &registered},

@@ -130,9 +130,6 @@ func (n Node) Names() []string {
 	return append([]string{n.ShortName(), n.FQDN()}, texts(n.Addresses())...)
 }
 
-// LocalAPIServer returns the URL of a control plane's own API server.
-func (n Node) LocalAPIServer() string { return loopbackURL(n.Cluster.LocalAPIServerPort) }
-
 // APIServer returns the URL at which this node's kubelet reaches the API.
 func (n Node) APIServer() string {
 	if n.ControlPlane != nil && n.KubePrismPort == 0 {

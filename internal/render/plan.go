@@ -68,6 +68,7 @@ func (n Node) Plan() (*Plan, config.Findings) {
 func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 	keys := n.Secrets()
 	n.checkPodSubnets(findings)
+	n.checkAPIServerAddress(findings)
 	etcd, more := Etcd(n.EtcdSpec(), EtcdOrigin{Peers: []string{"MEMBERS"}}, keys, n.Names())
 	findings.Add(more...)
 	plan.Services[EtcdService] = etcd

@@ -68,5 +68,5 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 	if !kubernetesAtLeast(spec.Image, 31) {
 		live, ready = "/healthz", "/healthz"
 	}
-	return b.build(flags, withProbes(flags, 10259, live, ready))
+	return b.build(flags, withProbes(flags, schedulerPort, live, ready))
 }

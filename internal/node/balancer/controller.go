@@ -43,7 +43,7 @@ func Controller() reconcile.Controller {
 			var wanted []upstream
 			for _, endpoint := range spec.Endpoints {
 				address := net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))
-				wanted = append(wanted, upstream{address: address, local: endpoint.Host == loopback})
+				wanted = append(wanted, upstream{address: address, local: address == node.LocalAPIServerAddress().String()})
 			}
 			local := resources.APIServerStatus.Get(p)
 			upstreams.set(slices.Clone(wanted))
@@ -75,7 +75,7 @@ func endpoints(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 	var all []k8s.KubePrismEndpoint
 	add := func(host string, port uint16) {
 		if node.ControlPlane != nil && port == node.Cluster.LocalAPIServerPort && slices.Contains(node.Names(), host) {
-			host = loopback
+			host = node.LocalAPIServerAddress().Addr().String()
 		}
 		endpoint := k8s.KubePrismEndpoint{Host: host, Port: uint32(port)}
 		// An endpoint that is the balancer itself would loop.
@@ -85,7 +85,7 @@ func endpoints(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 		}
 	}
 	if node.ControlPlane != nil {
-		add(loopback, node.Cluster.LocalAPIServerPort)
+		add(node.LocalAPIServerAddress().Addr().String(), node.Cluster.LocalAPIServerPort)
 	}
 	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port)
 	discovered := map[netip.Addr]bool{}

@@ -30,13 +30,16 @@ func Conflict(current *render.Node, next render.Node, findings *config.Findings)
 	}
 }
 
-// BeforeStart returns the step that replaces credentials that the kubelet would
-// keep using although they no longer fit.
+// BeforeStart returns the step that replaces the credentials and checkpoints that the
+// kubelet would keep using although they no longer fit.
 func BeforeStart(r resources.Reader) func(resources.ServiceSpec) error {
-	return func(resources.ServiceSpec) error {
+	return func(spec resources.ServiceSpec) error {
 		node := resources.Node(r)
 		if node == nil {
-			return errors.New("the config is gone")
+			return errNoConfig
+		}
+		if err := eachCheckpoint(spec, checkpoint.dropIfStale); err != nil {
+			return err
 		}
 		if !node.Kubelet.SkipRegistration {
 			if err := checkClientCertificate(node); err != nil {

@@ -8,6 +8,7 @@ package kubelet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"time"
 
@@ -22,11 +23,22 @@ var (
 	serviceSpec = resources.ServiceSpecs.ID(render.KubeletService)
 	program     = resources.Programs.ID(render.KubeletService)
 	containerd  = resources.Services.ID(render.ContainerdService)
-	health      = probe.NewEndpoint("http://127.0.0.1:10248/healthz", nil)
 )
 
-// Probe passes if the kubelet says that it is healthy.
-func Probe(ctx context.Context) error { return health.Check(ctx) }
+// Probe returns a check that passes if the kubelet says that it is healthy.
+func Probe(r resources.Reader) func(context.Context) error {
+	return func(ctx context.Context) error {
+		node := resources.Node(r)
+		if node == nil {
+			return errNoConfig
+		}
+		health := probe.NewEndpoint("http://"+node.KubeletHealth().String()+"/healthz", nil)
+		defer health.Close()
+		return health.Check(ctx)
+	}
+}
+
+var errNoConfig = errors.New("the config is gone")
 
 // Service decides how the kubelet runs. The token is the static pod server's.
 func Service(token string) reconcile.Controller {
@@ -61,6 +73,7 @@ func Service(token string) reconcile.Controller {
 			if _, err := secrets.Write(time.Now()); err != nil {
 				return err
 			}
+			p.Unfinished(eachCheckpoint(run, checkpoint.recordIfUnknown))
 			resources.KubeletSpec.Put(p, spec)
 			serviceSpec.Put(p, run)
 			return nil

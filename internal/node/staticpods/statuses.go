@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -18,10 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-const (
-	kubeletPods   = "https://127.0.0.1:10250/pods"
-	settledPeriod = 15 * time.Second
-)
+const settledPeriod = 15 * time.Second
 
 // Statuses publishes what a control plane's kubelet says of its static pods. A
 // worker has no credentials that its kubelet would answer.
@@ -39,8 +37,8 @@ func Statuses() reconcile.Controller {
 		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.StaticPods, resources.APIServerStatus, kubelet),
 		Outputs: []resources.Ref{resources.StaticPodStatuses},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
-			access, wanted := resources.KubeAccess.Get(p), p.All(resources.StaticPods.Pointer())
-			if server := resources.APIServerStatus.Get(p); server == nil || !server.HasServed || access == nil || kubelet.Get(p) == nil {
+			node, access, wanted := resources.Node(p), resources.KubeAccess.Get(p), p.All(resources.StaticPods.Pointer())
+			if server := resources.APIServerStatus.Get(p); node == nil || server == nil || !server.HasServed || access == nil || kubelet.Get(p) == nil {
 				return nil
 			}
 			var versions string
@@ -52,7 +50,7 @@ func Statuses() reconcile.Controller {
 				poll.Reset()
 			}
 
-			pods, err := staticPodsOf(ctx, *access)
+			pods, err := staticPodsOf(ctx, node.KubeletAPI(), *access)
 			if err != nil {
 				return fmt.Errorf("read the kubelet's pods: %w", err)
 			}
@@ -72,7 +70,7 @@ func unsettled(pod corev1.Pod) bool {
 	return pod.Status.Phase != corev1.PodSucceeded && !kube.PodReady(&pod)
 }
 
-func staticPodsOf(ctx context.Context, access resources.Access) ([]corev1.Pod, error) {
+func staticPodsOf(ctx context.Context, kubelet netip.AddrPort, access resources.Access) ([]corev1.Pod, error) {
 	security, err := kube.TLS(access)
 	if err != nil {
 		return nil, err
@@ -81,7 +79,7 @@ func staticPodsOf(ctx context.Context, access resources.Access) ([]corev1.Pod, e
 	security = &tls.Config{Certificates: security.Certificates, InsecureSkipVerify: true}
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}}
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, kubeletPods, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+kubelet.String()+"/pods", nil)
 	if err != nil {
 		return nil, err
 	}

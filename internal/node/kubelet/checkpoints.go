@@ -1,0 +1,61 @@
+package kubelet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// checkpoint is one of the kubelet's checkpoints, and the file in which the agent
+// records the settings that it was made with.
+type checkpoint struct {
+	render.Checkpoint
+	record string
+}
+
+// eachCheckpoint takes a step for every checkpoint of a kubelet.
+func eachCheckpoint(spec resources.ServiceSpec, step func(checkpoint) error) error {
+	all, err := render.KubeletCheckpoints(spec.Args, spec.Files)
+	for _, wanted := range all {
+		err = errors.Join(err, step(checkpoint{Checkpoint: wanted, record: paths.KubeletConfig + "/" + filepath.Base(wanted.Path) + ".settings"}))
+	}
+	return err
+}
+
+// dropIfStale removes a checkpoint that the kubelet would refuse, and keeps any other:
+// running containers would lose their exclusive processors with it. The kubelet must not run.
+func (c checkpoint) dropIfStale() error {
+	content, err := os.ReadFile(c.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read the kubelet's checkpoint: %w", err)
+	}
+	var state struct {
+		PolicyName string `json:"policyName"`
+	}
+	stale := json.Unmarshal(content, &state) != nil || state.PolicyName != c.Policy
+	if recorded, err := os.ReadFile(c.record); err == nil && string(recorded) != c.Settings {
+		stale = true
+	}
+	if stale {
+		if err := files.Remove(c.Path); err != nil {
+			return fmt.Errorf("remove the kubelet's checkpoint: %w", err)
+		}
+	}
+	return files.Write(c.record, []byte(c.Settings), files.Private)
+}
+
+// recordIfUnknown is for an adopted kubelet whose agent kept no record.
+func (c checkpoint) recordIfUnknown() error {
+	if files.Exists(c.record) {
+		return nil
+	}
+	return files.Write(c.record, []byte(c.Settings), files.Private)
+}
