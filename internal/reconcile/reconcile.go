@@ -8,10 +8,13 @@
 //   - Waiting: it cannot decide yet. Its outputs stay as they are.
 //   - another error: its outputs stay, and it runs again after a backoff.
 //
-// The last two are published as a Wait, so no controller is stuck in silence.
+// The last two are published as a Wait, so no controller is stuck in silence. A
+// panic in a pass or in a task counts as an error and is also a Diagnostic; it
+// does not end the agent.
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,7 +100,7 @@ func (l *loop) Inputs() []controller.Input {
 func (l *loop) Outputs() []controller.Output {
 	var outputs []controller.Output
 	seen := map[string]bool{}
-	for _, ref := range append([]resources.Ref{l.wait}, l.Controller.Outputs...) {
+	for _, ref := range append([]resources.Ref{l.wait, resources.Diagnostics}, l.Controller.Outputs...) {
 		if typ := ref.Pointer().Type(); !seen[typ] {
 			seen[typ] = true
 			outputs = append(outputs, controller.Output{Type: typ, Kind: controller.OutputShared})
@@ -107,12 +110,13 @@ func (l *loop) Outputs() []controller.Output {
 }
 
 func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) error {
-	tasks := newTasks(ctx, rt.QueueReconcile)
+	tasks := newTasks(ctx, rt.QueueReconcile, log)
 	defer tasks.stopAll()
 
 	var (
-		retry Backoff
-		due   <-chan time.Time
+		retry  Backoff
+		due    <-chan time.Time
+		panics = panicCatcher{log: log}
 	)
 	for {
 		pass := newPass(ctx, rt, log, tasks)
@@ -121,12 +125,21 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 		case <-rt.EventCh():
 		default:
 		}
-		err := l.Reconcile(ctx, pass)
+		err := panics.catch(func() error { return l.Reconcile(ctx, pass) })
 		if ctx.Err() != nil {
 			return nil
 		}
-		if err == nil && pass.err == nil {
+		complete := err == nil && pass.err == nil
+		if complete {
 			tasks.stopUnused()
+		}
+		// A controller may ignore the errors of a task, but not its panic.
+		panicked := tasks.panicked()
+		if isPanic(err) {
+			panicked = err
+		}
+		l.diagnose(pass, panicked)
+		if complete {
 			if !l.Incremental {
 				pass.sweep(l.Name(), l.Controller.Outputs)
 			}
@@ -135,6 +148,7 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 		if pass.err != nil {
 			err = pass.err
 		}
+		err = cmp.Or(panicked, err)
 		l.publish(pass, err)
 
 		if err != nil && !IsWaiting(err) {
@@ -152,6 +166,16 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 		case <-rt.EventCh():
 		case <-due:
 		}
+	}
+}
+
+// diagnose keeps a Diagnostic for as long as the controller, or one of its tasks, panics.
+func (l *loop) diagnose(pass *Pass, panicked error) {
+	diagnostic := resources.Diagnostics.ID("controller-" + l.Name() + "-panicked")
+	if panicked != nil {
+		diagnostic.Put(pass, describePanic(l.Name(), panicked))
+	} else if diagnostic.Get(pass) != nil {
+		diagnostic.Remove(pass)
 	}
 }
 

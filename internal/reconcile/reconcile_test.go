@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/reconcile/reconciletest"
@@ -107,4 +108,48 @@ func TestTaskLivesAsLongAsItIsAskedFor(t *testing.T) {
 	assert.Equal(t, "start b", <-events)
 	input.Remove(env)
 	assert.Equal(t, "stop b", <-events)
+}
+
+func TestAPanicIsADiagnosticAndIsRetried(t *testing.T) {
+	for name, run := range map[string]func(*reconcile.Pass, func()){
+		"in a pass": func(_ *reconcile.Pass, work func()) { work() },
+		"in a task whose errors are ignored": func(p *reconcile.Pass, work func()) {
+			_, _ = p.Go(reconcile.Task{Name: "work", Work: func(context.Context, func()) error { work(); return nil }})
+		},
+		"in a goroutine of a task": func(p *reconcile.Pass, work func()) {
+			_, _ = p.Go(reconcile.Task{Name: "work", Work: func(context.Context, func()) error {
+				var group errgroup.Group
+				group.Go(reconcile.Recovering(func() error { work(); return nil }))
+				return group.Wait()
+			}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env := reconciletest.New(t)
+			var mended, finished atomic.Bool
+			diagnostic := resources.Diagnostics.ID("controller-buggy-panicked")
+			env.Start(reconcile.Controller{Name: "buggy", Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+				run(p, func() {
+					if !mended.Load() {
+						panic("out of range")
+					}
+					finished.Store(true)
+				})
+				return nil
+			}})
+			env.Eventually(func(t *assert.CollectT) {
+				assert.True(t, env.Wait("buggy").Failing)
+				assert.Contains(t, env.Wait("buggy").Reason, "out of range")
+				if found := diagnostic.Get(env); assert.NotNil(t, found) {
+					assert.Contains(t, found.Message, "out of range")
+				}
+			})
+			mended.Store(true)
+			env.Eventually(func(t *assert.CollectT) {
+				assert.True(t, finished.Load())
+				assert.Zero(t, env.Wait("buggy"))
+				assert.Nil(t, diagnostic.Get(env))
+			})
+		})
+	}
 }

@@ -3,9 +3,13 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
 )
 
 // Task is work that outlasts a pass: a download, a watch, a server.
@@ -35,7 +39,7 @@ func (p *Pass) Go(task Task) (bool, error) {
 		ctx, cancel := context.WithCancel(t.ctx)
 		current = &runningTask{key: task.Key, cancel: cancel, ended: make(chan struct{}), wake: t.wake}
 		t.running[task.Name] = current
-		go current.run(ctx, task)
+		go current.run(ctx, task, t.log)
 	}
 
 	current.mu.Lock()
@@ -47,15 +51,30 @@ func (p *Pass) Go(task Task) (bool, error) {
 type tasks struct {
 	ctx     context.Context
 	wake    func()
+	log     *zap.Logger
 	running map[string]*runningTask
 	used    map[string]bool
 }
 
-func newTasks(ctx context.Context, wake func()) *tasks {
-	return &tasks{ctx: ctx, wake: wake, running: map[string]*runningTask{}, used: map[string]bool{}}
+func newTasks(ctx context.Context, wake func(), log *zap.Logger) *tasks {
+	return &tasks{ctx: ctx, wake: wake, log: log, running: map[string]*runningTask{}, used: map[string]bool{}}
 }
 
 func (t *tasks) beginPass() { clear(t.used) }
+
+// panicked returns the error of a task whose last attempt ended in a panic, or nil.
+func (t *tasks) panicked() error {
+	for _, name := range slices.Sorted(maps.Keys(t.running)) {
+		task := t.running[name]
+		task.mu.Lock()
+		err := task.err
+		task.mu.Unlock()
+		if isPanic(err) {
+			return fmt.Errorf("run task %q: %w", name, err)
+		}
+	}
+	return nil
+}
 
 func (t *tasks) stop(name string) {
 	t.running[name].cancel()
@@ -88,11 +107,12 @@ type runningTask struct {
 	retry Backoff
 }
 
-func (r *runningTask) run(ctx context.Context, task Task) {
+func (r *runningTask) run(ctx context.Context, task Task, log *zap.Logger) {
 	defer close(r.ended)
+	panics := panicCatcher{log: log}
 	r.retry = task.Retry
 	for {
-		err := task.Work(ctx, func() { r.report(nil) })
+		err := panics.catch(func() error { return task.Work(ctx, func() { r.report(nil) }) })
 		if ctx.Err() != nil {
 			return
 		}

@@ -146,8 +146,8 @@ func (s *session) run(ctx context.Context, working func()) error {
 	sent, err := s.announce(ctx, client, announced{})
 	if err == nil {
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return s.keepAnnouncing(ctx, client, sent) })
-		group.Go(func() error {
+		group.Go(reconcile.Recovering(func() error { return s.keepAnnouncing(ctx, client, sent) }))
+		group.Go(reconcile.Recovering(func() error {
 			return client.Watch(ctx, func(update rendezvous.Update) {
 				for _, err := range update.Unreadable {
 					s.log.Warn(err.Error())
@@ -155,7 +155,7 @@ func (s *session) run(ctx context.Context, working func()) error {
 				s.found.put(update)
 				working()
 			})
-		})
+		}))
 		err = group.Wait()
 	}
 

@@ -65,7 +65,7 @@ func ship(ctx context.Context, sink config.LogSink, logs map[string]string, conn
 
 	for service, path := range logs {
 		lines, feed := io.Pipe()
-		group.Go(func() error {
+		group.Go(reconcile.Recovering(func() error {
 			// A service that has not run yet has no file.
 			file, err := logfile.Append(path)
 			if err == nil {
@@ -73,11 +73,11 @@ func ship(ctx context.Context, sink config.LogSink, logs map[string]string, conn
 				err = logfile.Read(ctx, path, 0, true, feed)
 			}
 			return feed.CloseWithError(err)
-		})
-		group.Go(func() error {
+		}))
+		group.Go(reconcile.Recovering(func() error {
 			defer lines.Close()
 			return send(conn, bufio.NewReaderSize(lines, maxLine), service, sink)
-		})
+		}))
 	}
 	return group.Wait()
 }
