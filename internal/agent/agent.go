@@ -26,6 +26,8 @@ import (
 	"github.com/tholepin/thole/internal/host/systemd"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/node/checkup"
+	"github.com/tholepin/thole/internal/node/controlplane"
+	"github.com/tholepin/thole/internal/node/credentials"
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/facts"
 	"github.com/tholepin/thole/internal/node/hostsetup"
@@ -71,7 +73,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	if err := optionsEntry.Save(n.store, options); err != nil {
-		return err
+		n.log.Warn("an uninstall may not know this agent's settings", zap.Error(err))
 	}
 	if err := n.importConfig(ctx); err != nil {
 		return err
@@ -135,6 +137,7 @@ func claimHost() (*os.File, error) {
 			return nil, fmt.Errorf("make folder: %w", err)
 		}
 	}
+	_ = unix.Rmdir(lockFile) // This does nothing unless a folder has taken the file's place.
 	lock, err := os.OpenFile(lockFile, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -171,18 +174,23 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	if n.podServer, err = staticpods.ChooseEndpoint(ctx, n.store); err != nil {
 		return nil, err
 	}
+	if n.runtime, err = cri.New(paths.ContainerdSocket); err != nil {
+		return nil, err
+	}
+	if err := controlplane.RestoreFromPods(ctx, n.store, n.runtime); err != nil {
+		n.log.Warn("the control plane's pods may restart", zap.Error(err))
+	}
 	if n.state, err = resources.NewState(ctx, n.store.Resources()); err != nil {
 		return nil, err
 	}
-	n.facts = facts.Source{Store: n.store, SharedKernel: options.SharedKernel}
+	n.facts = facts.Source{Store: n.store, SharedKernel: options.SharedKernel, LastName: func() string { return credentials.IssuedName(n.store) }}
 	if err := errors.Join(n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state)); err != nil {
 		return nil, err
 	}
 	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {
 		return nil, err
 	}
-	n.runtime, err = cri.New(paths.ContainerdSocket)
-	return n, err
+	return n, nil
 }
 
 func (n *node) importConfig(ctx context.Context) error {

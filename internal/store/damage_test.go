@@ -114,3 +114,12 @@ func TestTheStoreOpensWithItsOwnFilesDamaged(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteSetsAsideAFolderInItsWay(t *testing.T) {
+	s, err := Open(t.TempDir())
+	require.NoError(t, err)
+	require.NoError(t, os.MkdirAll(s.Path("entry/inside"), 0o700))
+	require.NoError(t, s.Write("entry", []byte("new")))
+	assert.FileExists(t, s.Path("entry"))
+	assert.DirExists(t, s.Path("entry"+DamagedSuffix+"/inside"))
+}

@@ -65,30 +65,36 @@ func (e Entry[T]) File() string { return string(e) + ".json" }
 // derived again. Either file restores the other.
 type Mirrored[T any] string
 
-func (m Mirrored[T]) files() (first, mirror Entry[T]) { return Entry[T](m), Entry[T](m + ".mirror") }
+func (m Mirrored[T]) entries() (first, mirror Entry[T]) { return Entry[T](m), Entry[T](m + ".mirror") }
+
+// Files returns the names of the entry's two files.
+func (m Mirrored[T]) Files() []string {
+	first, mirror := m.entries()
+	return []string{first.File(), mirror.File()}
+}
 
 // Load returns the value, or nil if neither file has one.
 func (m Mirrored[T]) Load(s *Store) (*T, error) {
-	first, mirror := m.files()
+	first, mirror := m.entries()
 	value, err := first.Load(s)
 	if err != nil {
 		return nil, err
 	}
 	mirrored, err := mirror.Load(s)
-	if value == nil {
-		value = mirrored
+	// A full disk must not hide a value that is known, so a failed repair is left to the next load.
+	switch {
+	case value != nil:
+		_ = mirror.Save(s, *value)
+		return value, nil
+	case mirrored != nil:
+		_ = first.Save(s, *mirrored)
 	}
-	if value == nil {
-		return nil, err
-	}
-	// A full disk must not hide a value that is known. The next load tries again.
-	_ = m.Save(s, *value)
-	return value, nil
+	return mirrored, err
 }
 
 // Save stores the value.
 func (m Mirrored[T]) Save(s *Store, value T) error {
-	first, mirror := m.files()
+	first, mirror := m.entries()
 	if err := mirror.Save(s, value); err != nil {
 		return err
 	}
@@ -97,7 +103,7 @@ func (m Mirrored[T]) Save(s *Store, value T) error {
 
 // Remove deletes the value. The mirror goes first, or a crash would let it restore the value.
 func (m Mirrored[T]) Remove(s *Store) error {
-	first, mirror := m.files()
+	first, mirror := m.entries()
 	if err := mirror.Remove(s); err != nil {
 		return err
 	}

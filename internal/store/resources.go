@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"strconv"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state/impl/inmem"
@@ -24,19 +25,12 @@ func (s *Store) Resources() inmem.BackingStore { return backing{s} }
 type backing struct{ store *Store }
 
 func (b backing) Load(_ context.Context, add inmem.LoadHandler) error {
-	for typ, name := range durable {
-		var res resource.Resource
-		data, err := b.store.ReadValid(name, func(data []byte) (err error) {
-			res, err = cosistore.ProtobufMarshaler{}.UnmarshalResource(data)
-			if err == nil && res.Metadata().Type() != typ {
-				return fmt.Errorf("it holds a %s", res.Metadata().Type())
-			}
-			return err
-		})
+	for typ := range durable {
+		res, err := b.store.Resource(typ)
 		if err != nil {
 			return err
 		}
-		if data == nil {
+		if res == nil {
 			continue
 		}
 		if err := add(typ, res); err != nil {
@@ -63,4 +57,36 @@ func (b backing) Destroy(_ context.Context, typ resource.Type, _ resource.Pointe
 		return b.store.Remove(name)
 	}
 	return nil
+}
+
+// RestoreVersion makes up for a lost Config resource, given the version that is
+// stamped on its running pod. It stores empty, a resource with no spec, at the version
+// before that, so that the owner's first write arrives at the pod's version.
+func (s *Store) RestoreVersion(ctx context.Context, empty resource.Resource, owner string, stamped uint64) error {
+	previous, err := resource.ParseVersion(strconv.FormatUint(stamped-1, 10))
+	if err != nil {
+		return err
+	}
+	md := empty.Metadata()
+	md.SetVersion(previous)
+	if err := md.SetOwner(owner); err != nil {
+		return err
+	}
+	return backing{s}.Put(ctx, md.Type(), empty)
+}
+
+// Resource returns the stored resource of a type, or nil if there is none.
+func (s *Store) Resource(typ resource.Type) (resource.Resource, error) {
+	var res resource.Resource
+	data, err := s.ReadValid(durable[typ], func(data []byte) (err error) {
+		res, err = cosistore.ProtobufMarshaler{}.UnmarshalResource(data)
+		if err == nil && res.Metadata().Type() != typ {
+			return fmt.Errorf("it holds a %s", res.Metadata().Type())
+		}
+		return err
+	})
+	if data == nil {
+		return nil, err
+	}
+	return res, nil
 }

@@ -69,8 +69,13 @@ func (s *Store) Read(name string) ([]byte, error) {
 	return data, err
 }
 
-// Write creates or replaces an entry.
+// Write creates or replaces an entry. A folder in its place is set aside.
 func (s *Store) Write(name string, data []byte) error {
+	if info, err := os.Lstat(s.Path(name)); err == nil && info.IsDir() {
+		if err := s.SetAside(name); err != nil {
+			return err
+		}
+	}
 	return files.Write(s.Path(name), data, files.Private)
 }
 

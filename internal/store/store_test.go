@@ -88,3 +88,14 @@ func TestVersionsOfComponentConfigsOutlastTheAgent(t *testing.T) {
 	_, view = restart()
 	assert.Nil(t, resources.APIServerConfig.Get(view))
 }
+
+func TestTheFirstWriteAfterARestoreHasTheStampedVersion(t *testing.T) {
+	for stamped, want := range map[uint64]string{1: "1", 7: "7"} {
+		s := open(t)
+		require.NoError(t, s.RestoreVersion(t.Context(), k8s.NewSchedulerConfig(), "", stamped))
+		st, err := resources.NewState(t.Context(), s.Resources())
+		require.NoError(t, err)
+		require.NoError(t, resources.Replace(t.Context(), st, resources.SchedulerConfig.New(k8s.SchedulerConfigSpec{Image: "image"})))
+		assert.Equal(t, want, resources.SchedulerConfig.Version(resources.View{Source: st}))
+	}
+}

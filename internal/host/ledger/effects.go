@@ -63,7 +63,9 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 			return nil, false, err
 		}
 		content, err := os.ReadFile(change.Name)
-		return &Before{Content: content, Mode: info.Mode()}, bytes.Equal(content, change.Content) && info.Mode() == change.Mode, err
+		stat := info.Sys().(*syscall.Stat_t)
+		before = &Before{Content: content, Mode: info.Mode(), Ownership: &Ownership{UID: int(stat.Uid), GID: int(stat.Gid)}}
+		return before, bytes.Equal(content, change.Content) && info.Mode() == change.Mode, err
 	case Module:
 		return nil, moduleLoaded(change.Name), nil
 	case Dir:
@@ -105,7 +107,7 @@ func revert(record Record) error {
 	case record.Appended != "":
 		err = edit(record.Name, func(content []byte) []byte { return bytes.Replace(content, []byte(record.Appended), nil, 1) })
 	case record.Kind == File && record.Before != nil:
-		err = files.Write(throughLinks(record.Name), record.Before.Content, files.Access{Mode: record.Before.Mode})
+		err = restore(throughLinks(record.Name), *record.Before)
 	case record.Kind == File || record.Kind == Socket:
 		err = files.Remove(record.Name)
 	case record.Kind == Dir:
@@ -130,6 +132,26 @@ func revert(record Record) error {
 		return nil
 	}
 	return err
+}
+
+// restore sets the mode last: a change of owner clears the set-ID bits, which
+// must never be on the file while it is root's.
+func restore(path string, before Before) error {
+	if before.Ownership == nil {
+		return files.Write(path, before.Content, files.Access{Mode: before.Mode})
+	}
+	if err := files.Write(path, before.Content, files.Access{Mode: before.Mode.Perm()}); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := file.Chown(before.Ownership.UID, before.Ownership.GID); err != nil {
+		return err
+	}
+	return errors.Join(file.Chmod(before.Mode), file.Sync())
 }
 
 // removeDir leaves a folder that someone else has filled, mounted on or replaced:

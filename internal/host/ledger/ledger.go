@@ -68,6 +68,30 @@ type Record struct {
 type Before struct {
 	Content []byte      `json:"content"`
 	Mode    fs.FileMode `json:"mode,omitempty"`
+	// Ownership is nil for a setting, and in the records of releases that did not note it.
+	Ownership *Ownership `json:"ownership,omitempty"`
+}
+
+// Ownership is a file's user and group.
+type Ownership struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+}
+
+// recordList is a ledger as it is stored.
+type recordList []Record
+
+// Validate implements store.Validator. It passes only what can be undone.
+func (list recordList) Validate() error {
+	if list == nil {
+		return errors.New("the ledger is not a list")
+	}
+	for i, r := range list {
+		if r.Kind == "" || r.Name == "" || r.Kind == Setting && r.Before == nil || r.Kind == FirewallRule && r.Opening == nil {
+			return fmt.Errorf("record %d of the ledger is incomplete", i+1)
+		}
+	}
+	return nil
 }
 
 // Book is one of a host's ledgers. Each has one process that writes it.
@@ -86,7 +110,7 @@ const (
 type Ledger struct {
 	mu      sync.Mutex
 	store   *store.Store
-	entry   store.Entry[[]Record]
+	entry   store.Mirrored[recordList]
 	records []Record
 }
 
@@ -95,7 +119,7 @@ func Open(st *store.Store) (*Ledger, error) { return Node.Open(st) }
 
 // Open reads the ledger.
 func (b Book) Open(st *store.Store) (*Ledger, error) {
-	l := &Ledger{store: st, entry: store.Entry[[]Record](store.OutlastsReset + b)}
+	l := &Ledger{store: st, entry: store.Mirrored[recordList](store.OutlastsReset + b)}
 	records, err := l.entry.Load(st)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -171,4 +172,41 @@ func TestBooksAreUndoneApart(t *testing.T) {
 	require.NoError(t, installation.Converge("owner", h.file("/unit", "")))
 	require.NoError(t, h.ledger().UndoAll())
 	assert.FileExists(t, h.dir+"/unit")
+}
+
+func TestUndoRestoresContentModeAndOwner(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a file away")
+	}
+	h := newHost(t)
+	path := h.dir + "/theirs"
+	require.NoError(t, errors.Join(os.Chown(path, 1234, 5678), os.Chmod(path, 0o750|fs.ModeSetgid)))
+	original := h.snapshot()
+
+	require.NoError(t, h.ledger().Converge("files", h.file("/link", "ours\n")))
+	require.NoError(t, h.ledger().UndoAll())
+
+	assert.Equal(t, original, h.snapshot())
+	var stat syscall.Stat_t
+	require.NoError(t, syscall.Stat(path, &stat))
+	assert.Equal(t, [2]uint32{1234, 5678}, [2]uint32{stat.Uid, stat.Gid})
+}
+
+func TestARecordWithoutAnOwnerIsUndone(t *testing.T) {
+	h := newHost(t)
+	stored := fmt.Sprintf(`[{"owner": "files", "kind": "file", "name": %q, "before": {"content": "b2xk", "mode": 416}}]`, h.dir+"/theirs")
+	require.NoError(t, h.store.Write("kept-ledger.json", []byte(stored)))
+	require.NoError(t, h.ledger().UndoAll())
+	assert.Equal(t, "-rw-r----- old", h.snapshot()["/theirs"])
+}
+
+func TestADamagedLedgerStillUndoesEverything(t *testing.T) {
+	for _, damage := range []string{"", "null", "[{", "[{}]", `[{"kind": "setting", "name": "x"}]`} {
+		h := newHost(t)
+		original := h.snapshot()
+		require.NoError(t, h.ledger().Converge("files", h.file("/new", "ours\n")))
+		require.NoError(t, h.store.Write("kept-ledger.json", []byte(damage)))
+		require.NoError(t, h.ledger().UndoAll())
+		assert.Equal(t, original, h.snapshot(), "%q", damage)
+	}
 }

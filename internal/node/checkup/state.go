@@ -12,11 +12,13 @@ import (
 	"github.com/tholepin/thole/internal/store"
 )
 
-// losses say what to do about the state files whose content the node cannot derive.
+const ledgerLoss = "The node restores it from its mirror. If that was missing too, a reset or uninstall leaves the earlier changes to the host in place."
+
+// losses say what to do about the state files whose content the node cannot always derive.
 var losses = map[string]string{
-	"config.yaml": "If 'talosctl get machineconfig' does not show this node's config, apply it again.",
-	"staged.json": "The config that was staged for the next boot is lost; stage it again.",
-	"intent.json": "If a reboot, shutdown or reset was under way and has not gone on, ask for it again.",
+	"config.yaml":      "If 'talosctl get machineconfig' does not show this node's config, apply it again.",
+	"staged.json":      "The config that was staged for the next boot is lost; stage it again.",
+	"kept-ledger.json": ledgerLoss, "kept-ledger-firewall.json": ledgerLoss, "kept-ledger-installation.json": ledgerLoss,
 }
 
 // DamagedState publishes a Diagnostic for each state file that has been set aside.

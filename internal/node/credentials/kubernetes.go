@@ -40,7 +40,7 @@ func Kubernetes(disk *store.Store, now func() time.Time) reconcile.Controller {
 			}
 
 			if node.ControlPlane != nil {
-				admin, err := keep(p, pki.Certificate{Path: disk.Path(adminEntry), CA: node.Cluster.CA, Request: pki.Request{
+				admin, err := keep(p, disk, adminEntry, pki.Certificate{CA: node.Cluster.CA, Request: pki.Request{
 					CommonName: "thole:admin", Organizations: []string{constants.KubernetesAdminCertOrganization}, Client: true, Lifetime: pki.Year,
 				}}, now())
 				if admin != nil {

@@ -7,6 +7,7 @@ package credentials
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -50,8 +51,8 @@ func Talos(disk *store.Store, now func() time.Time) reconcile.Controller {
 }
 
 func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request pki.Request, now time.Time) error {
-	server, err1 := keep(p, pki.Certificate{Path: disk.Path(serverEntry), CA: node.Machine.CA, Request: request}, now)
-	client, err2 := keep(p, pki.Certificate{Path: disk.Path(clientEntry), CA: node.Machine.CA, Request: pki.Request{
+	server, err1 := keep(p, disk, serverEntry, pki.Certificate{CA: node.Machine.CA, Request: request}, now)
+	client, err2 := keep(p, disk, clientEntry, pki.Certificate{CA: node.Machine.CA, Request: pki.Request{
 		CommonName: node.FQDN(), Organizations: []string{string(role.Impersonator)}, Client: true, Lifetime: pki.Day,
 	}}, now)
 	if server != nil && client != nil {
@@ -62,7 +63,9 @@ func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request p
 
 // keep may return a certificate with an error: one that cannot be stored still
 // works, and a node with a full disk needs its API most.
-func keep(p *reconcile.Pass, certificate pki.Certificate, now time.Time) ([]byte, error) {
+func keep(p *reconcile.Pass, disk *store.Store, entry string, certificate pki.Certificate, now time.Time) ([]byte, error) {
+	_, _ = read(disk, entry) // This only reports damage: Keep replaces what it cannot use.
+	certificate.Path = disk.Path(entry)
 	text, due, err := certificate.Keep(files.Private, now)
 	if err == nil {
 		p.At(time.Now().Add(due.Sub(now)))
@@ -70,8 +73,26 @@ func keep(p *reconcile.Pass, certificate pki.Certificate, now time.Time) ([]byte
 	return text, err
 }
 
+// read returns a stored certificate with its key, or nil if it is missing or damaged.
+func read(disk *store.Store, entry string) ([]byte, error) {
+	return disk.ReadValid(entry, func(text []byte) error {
+		_, err := tls.X509KeyPair(text, text)
+		return err
+	})
+}
+
+// IssuedName returns the node's name in its stored API certificate, or "" if there is none.
+func IssuedName(disk *store.Store) string {
+	text, _ := disk.Read(serverEntry) // What cannot be read does not parse.
+	certificate, err := pki.ParseCertificate(text)
+	if err != nil {
+		return ""
+	}
+	return certificate.Subject.CommonName
+}
+
 func askTrustd(p *reconcile.Pass, disk *store.Store, node *render.Node, request pki.Request, now time.Time) error {
-	kept, err := disk.Read(serverEntry)
+	kept, err := read(disk, serverEntry)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package discovery
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"math/big"
 	"net/netip"
 	"slices"
@@ -18,10 +19,21 @@ import (
 )
 
 const (
-	identityEntry store.Entry[string] = "node-id"
+	identityEntry store.Mirrored[nodeID] = "node-id"
 	// podSubnetsEntry lets a restarted node announce them before Kubernetes answers.
 	podSubnetsEntry store.Entry[[]netip.Prefix] = "pod-subnets"
 )
+
+// nodeID is a random number in base 62.
+type nodeID string
+
+// Validate implements store.Validator.
+func (id nodeID) Validate() error {
+	if _, ok := new(big.Int).SetString(string(id), 62); !ok {
+		return errors.New("the node's ID is not a number")
+	}
+	return nil
+}
 
 // identityController keeps the node's ID for as long as it has a config.
 func identityController(disk *store.Store) reconcile.Controller {
@@ -33,13 +45,13 @@ func identityController(disk *store.Store) reconcile.Controller {
 			if resources.Model.Get(p) == nil {
 				return identityEntry.Remove(disk)
 			}
-			id, err := identityEntry.Once(disk, func() (string, error) {
+			id, err := identityEntry.Once(disk, func() (nodeID, error) {
 				random := make([]byte, constants.DefaultNodeIdentitySize)
 				_, err := rand.Read(random)
-				return new(big.Int).SetBytes(random).Text(62), err
+				return nodeID(new(big.Int).SetBytes(random).Text(62)), err
 			})
 			if err == nil {
-				resources.Identity.Put(p, cluster.IdentitySpec{NodeID: id})
+				resources.Identity.Put(p, cluster.IdentitySpec{NodeID: string(id)})
 			}
 			return err
 		},

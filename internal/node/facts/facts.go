@@ -5,11 +5,11 @@ package facts
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/state"
 
+	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/reconcile"
@@ -22,21 +22,19 @@ const (
 	controllerName = "host-facts"
 	// recheckPeriod catches what sends no event: DNS servers, and a new default route.
 	recheckPeriod = 15 * time.Second
-
-	// hostnameEntry pins the host's name once the node has a config, because DHCP
-	// or cloud-init may rename the host, and a Node cannot be renamed.
-	hostnameEntry store.Entry[string] = "hostname"
 )
 
 // Source looks at the host.
 type Source struct {
 	Store        *store.Store
 	SharedKernel bool
+	// LastName returns the name under which the node last ran, or "" if that is not known.
+	LastName func() string
 }
 
 // Seed puts the facts in the state before any controller runs.
 func (s Source) Seed(ctx context.Context, st state.State) error {
-	host, err := s.look(false)
+	host, err := s.look(nil)
 	if err != nil {
 		return err
 	}
@@ -56,7 +54,7 @@ func (s Source) Controller() reconcile.Controller {
 			}})
 			p.Unfinished(err)
 
-			host, err := s.look(resources.Model.Get(p) != nil)
+			host, err := s.look(resources.Model.Get(p))
 			if err == nil {
 				resources.HostFacts.Put(p, host)
 			}
@@ -65,8 +63,8 @@ func (s Source) Controller() reconcile.Controller {
 	}
 }
 
-func (s Source) look(configured bool) (render.Host, error) {
-	hostname, err := s.hostname(configured)
+func (s Source) look(model *config.Model) (render.Host, error) {
+	hostname, err := s.hostname(model)
 	if err != nil {
 		return render.Host{}, fmt.Errorf("find the host's name: %w", err)
 	}
@@ -87,18 +85,4 @@ func (s Source) look(configured bool) (render.Host, error) {
 		CanLowerOOMScore: probe.CanLowerOOMScore(),
 		SharedKernel:     s.SharedKernel,
 	}, nil
-}
-
-func (s Source) hostname(pin bool) (string, error) {
-	if pin {
-		return hostnameEntry.Once(s.Store, os.Hostname)
-	}
-	pinned, err := hostnameEntry.Load(s.Store)
-	if pinned != nil {
-		return *pinned, nil
-	}
-	if err != nil {
-		return "", err
-	}
-	return os.Hostname()
 }

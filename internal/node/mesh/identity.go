@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 
@@ -15,12 +16,20 @@ import (
 	"github.com/tholepin/thole/internal/store"
 )
 
-const identityEntry store.Entry[identity] = "kubespan-identity"
+const identityEntry store.Mirrored[identity] = "kubespan-identity"
 
 // identity is chosen once, and kept for as long as the node has a config.
 type identity struct {
 	PrivateKey wgtypes.Key `json:"privateKey"`
 	MAC        [6]byte     `json:"mac"`
+}
+
+// Validate implements store.Validator.
+func (i identity) Validate() error {
+	if i.PrivateKey == (wgtypes.Key{}) {
+		return errors.New("the identity has no key")
+	}
+	return nil
 }
 
 func identityController(disk *store.Store) reconcile.Controller {
