@@ -2,6 +2,7 @@ package resources
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -42,6 +43,25 @@ type Lifecycle struct {
 	// Failure is why the action was given up.
 	Failure string `json:"-" yaml:"failure,omitempty"`
 }
+
+// Validate fails for a stored intent that could not be carried out.
+func (l *Lifecycle) Validate() error {
+	if !slices.Contains([]Action{Reboot, Shutdown, Reset}, l.Action) || l.Step == "" {
+		return fmt.Errorf("there is no action %q with a step %q", l.Action, l.Step)
+	}
+	return nil
+}
+
+// Drain exists while the node's pods are being evicted.
+var Drain = own[DrainStatus]("Drains", meta.NonSensitive, [2]string{"Reason", "reason"}).ID("node")
+
+// DrainStatus says which pods a drain waits for, why, and until when.
+type DrainStatus struct {
+	Reason string `yaml:"reason"`
+}
+
+// AnnotationReset is on the Node of a machine that was reset gracefully, until one joins under that name.
+const AnnotationReset = "thole.dev/reset"
 
 // Halts reports whether a service must not run.
 func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Contains(l.Halted, service) }

@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/kube"
@@ -24,12 +24,11 @@ const (
 	drainLimit     = 5 * time.Minute
 	requestTimeout = 15 * time.Second
 
-	// The annotation tells Thole's cordon from a person's, which a boot must not lift.
-	cordonPatch   = `{"metadata":{"annotations":{"` + constants.AnnotationCordonedKey + `":"true"}},"spec":{"unschedulable":true}}`
-	uncordonPatch = `{"metadata":{"annotations":{"` + constants.AnnotationCordonedKey + `":null}},"spec":{"unschedulable":null}}`
+	// podsNamed bounds the length of a drain's reason.
+	podsNamed = 5
 )
 
-func drain(ctx context.Context, n *Node, _ resources.Lifecycle) error {
+func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	view := resources.View{Source: n.state}
 	node := resources.Node(view)
 	if node == nil || node.Kubelet.SkipRegistration {
@@ -46,73 +45,103 @@ func drain(ctx context.Context, n *Node, _ resources.Lifecycle) error {
 	if err != nil {
 		return err
 	}
-	if status := own.Get(view); status != nil && !status.Unschedulable {
-		if err := patchNode(ctx, client, node.Name(), cordonPatch); err != nil {
+	if status := own.Get(view); status != nil {
+		if err := patchNode(ctx, client, node.Name(), cordon(*status, intent)); err != nil {
 			return err
 		}
 	}
+	return evictAll(ctx, client, node.Name(), time.Now().Add(drainLimit), n.progress.set)
+}
 
-	ctx, cancel := context.WithTimeout(ctx, drainLimit)
+// evictAll evicts the pods that should move, until they are gone or the deadline
+// has passed. It reports what it waits for whenever it learns more.
+func evictAll(ctx context.Context, client kubernetes.Interface, nodeName string, deadline time.Time, report func(string)) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	for {
-		left, err := evict(ctx, client, node.Name())
-		if left == 0 && err == nil {
-			return nil
+	var (
+		left = remaining{}
+		what = "the list of this node's pods"
+	)
+	tell := func(now string) {
+		if ctx.Err() == nil {
+			what = now
+			report(fmt.Sprintf("the drain, until %s at the latest: %s", deadline.UTC().Format(time.RFC3339), what))
+		}
+	}
+	for tell(what); ; {
+		list, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName})
+		if err != nil {
+			tell(fmt.Sprintf("list this node's pods: %v", err))
+		} else {
+			movable := slices.DeleteFunc(list.Items, stays)
+			if len(movable) == 0 {
+				return nil
+			}
+			left = left.only(movable)
+			for _, pod := range movable {
+				left[podPath(pod)] = evict(ctx, client, pod)
+				tell(left.String())
+			}
 		}
 		if reconcile.Pause(ctx, time.Second) != nil {
-			return errors.Join(fmt.Errorf("%d pods are left after %s", left, drainLimit), err)
+			return fmt.Errorf("the drain did not end in time: %s", what)
 		}
 	}
 }
 
-// evict asks once for each pod that should move, and returns how many are left.
-func evict(ctx context.Context, client kubernetes.Interface, nodeName string) (int, error) {
-	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName})
-	if err != nil {
-		return 0, err
+// evict asks once for a pod to go, and returns why it may not, or "".
+func evict(ctx context.Context, client kubernetes.Interface, pod corev1.Pod) (refusal string) {
+	if pod.DeletionTimestamp != nil {
+		return ""
 	}
-	movable := slices.DeleteFunc(pods.Items, stays)
-	for _, pod := range movable {
-		if pod.DeletionTimestamp == nil {
-			refusal := client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}})
-			if refusal != nil && !apierrors.IsNotFound(refusal) {
-				err = fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, refusal)
-			}
+	// EvictV1 would obey a Retry-After ten times over, and say nothing meanwhile.
+	err := client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}}).MaxRetries(0).Do(ctx).Error()
+	if err == nil || apierrors.IsNotFound(err) {
+		return ""
+	}
+	// Only the cause has the budget's name, and a worker may not read budgets itself.
+	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+		return "is blocked by a PodDisruptionBudget (" + cause.Message + ")"
+	}
+	return "cannot be evicted (" + err.Error() + ")"
+}
+
+// remaining has the pods that a drain waits for, each with the refusal of its eviction, if any.
+type remaining map[string]string
+
+func podPath(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// only drops the pods that have gone.
+func (r remaining) only(pods []corev1.Pod) remaining {
+	kept := remaining{}
+	for _, pod := range pods {
+		if refusal, asked := r[podPath(pod)]; asked {
+			kept[podPath(pod)] = refusal
 		}
 	}
-	return len(movable), err
+	return kept
+}
+
+// String names the first few pods, those that are blocked first.
+func (r remaining) String() string {
+	var blocked, stopping []string
+	for _, path := range slices.Sorted(maps.Keys(r)) {
+		if r[path] != "" {
+			blocked = append(blocked, "pod "+path+" "+r[path])
+		} else {
+			stopping = append(stopping, "pod "+path+" is stopping")
+		}
+	}
+	all := slices.Concat(blocked, stopping)
+	if more := len(all) - podsNamed; more > 0 {
+		all = append(all[:podsNamed], fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(all, "; ")
 }
 
 // stays is true of a pod that would not come back elsewhere, or has ended.
 func stays(pod corev1.Pod) bool {
 	owner := metav1.GetControllerOf(&pod)
 	return owner == nil || owner.Kind == "DaemonSet" || owner.Kind == "Node" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-func patchNode(ctx context.Context, client kubernetes.Interface, name, patch string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if _, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: kube.FieldManager}); err != nil {
-		return fmt.Errorf("change whether Node %s takes pods: %w", name, err)
-	}
-	return nil
-}
-
-// Uncordon lifts the cordon of a drain once the node is back.
-func Uncordon() reconcile.Controller {
-	return reconcile.Controller{
-		Name:   "uncordon",
-		Inputs: []resources.Ref{resources.Intent, resources.NodeStatuses, resources.KubeAccess},
-		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
-			own, access := resources.NodeStatuses.List(p), resources.KubeAccess.Get(p)
-			if resources.Intent.Get(p) != nil || access == nil || len(own) == 0 || own[0].Spec.Annotations[constants.AnnotationCordonedKey] == "" {
-				return nil
-			}
-			client, err := kube.Client(*access)
-			if err != nil {
-				return err
-			}
-			return patchNode(ctx, client, own[0].ID, uncordonPatch)
-		},
-	}
 }

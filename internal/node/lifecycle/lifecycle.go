@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 
@@ -19,7 +18,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tholepin/thole/internal/host/cri"
-	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
@@ -27,7 +25,7 @@ import (
 	"github.com/tholepin/thole/internal/store"
 )
 
-const intentEntry store.Entry[resources.Lifecycle] = "intent"
+const intentEntry store.Mirrored[resources.Lifecycle] = "intent"
 
 // Etcd is this node's membership.
 type Etcd interface {
@@ -52,6 +50,8 @@ type Node struct {
 	mu    sync.Mutex
 	state state.State
 	boot  string
+	// progress is what the current step waits for.
+	progress progress
 }
 
 func (n *Node) report(err error) {
@@ -73,22 +73,13 @@ func (n *Node) Resume(log *zap.Logger) error {
 		}
 		intent = nil
 	}
-	if n.boot, err = bootID(); err != nil {
+	if n.boot, err = bootID(paths.Boot); err != nil {
 		return fmt.Errorf("record the boot: %w", err)
 	}
 	if intent != nil && intent.Action != resources.Reset && intent.Boot != n.boot {
 		return intentEntry.Remove(n.Store)
 	}
 	return nil
-}
-
-func bootID() (string, error) {
-	const file = paths.Boot + "/id"
-	if id, err := os.ReadFile(file); err == nil {
-		return string(id), nil
-	}
-	id := uuid.NewString()
-	return id, errors.Join(files.MakeDir(paths.Boot, files.Access{Mode: 0o700}), files.Write(file, []byte(id), files.Private))
 }
 
 // Seed puts the boot, and an action that is under way, in the state.
@@ -147,9 +138,15 @@ func (n *Node) enter(ctx context.Context, intent resources.Lifecycle, next step)
 // Controller takes the steps.
 func (n *Node) Controller() reconcile.Controller {
 	return reconcile.Controller{
-		Name:   "lifecycle",
-		Inputs: []resources.Ref{resources.Intent, resources.ServiceStatuses},
+		Name:    "lifecycle",
+		Inputs:  []resources.Ref{resources.Intent, resources.ServiceStatuses},
+		Outputs: []resources.Ref{resources.Drain},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			if text := n.progress.get(); text != "" {
+				resources.Drain.Put(p, resources.DrainStatus{Reason: "waiting for " + text})
+			} else {
+				resources.Drain.Remove(p)
+			}
 			intent := resources.Intent.Get(p)
 			if intent == nil {
 				return nil
@@ -166,13 +163,15 @@ func (n *Node) Controller() reconcile.Controller {
 			}
 
 			done, err := p.Go(reconcile.Task{Name: "step", Key: intent.Actor + intent.Step, Work: func(ctx context.Context, _ func()) error {
+				n.progress.begin(p.Wake)
+				defer n.progress.set("")
 				return steps[i].take(ctx, n, *intent, p.Log)
 			}})
 			switch failure, aborted := errors.AsType[abort](err); {
 			case aborted:
 				return n.giveUp(ctx, *intent, failure)
 			case !done:
-				return reconcile.Until(done, err, fmt.Sprintf("step %s of the %s", intent.Step, intent.Action))
+				return reconcile.Until(done, err, n.progress.describe(*intent))
 			case i+1 < len(steps):
 				return n.enter(ctx, *intent, steps[i+1])
 			default:

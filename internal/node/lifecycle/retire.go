@@ -36,7 +36,7 @@ func (n *Node) Retire(ctx context.Context, graceful bool, progress func(step str
 			return err
 		}
 	}
-	for told := ""; reconcile.Pause(ctx, 50*time.Millisecond) == nil; {
+	for told, blocked := "", ""; reconcile.Pause(ctx, 50*time.Millisecond) == nil; {
 		intent := resources.Intent.Get(view)
 		if intent == nil && ctx.Err() == nil {
 			return ErrGivenUp
@@ -44,6 +44,10 @@ func (n *Node) Retire(ctx context.Context, graceful bool, progress func(step str
 		if intent != nil && intent.Step != told && stepTitles[intent.Step] != "" {
 			told = intent.Step
 			progress(stepTitles[told])
+		}
+		if now := n.progress.get(); now != "" && now != blocked {
+			blocked = now
+			progress("waiting for " + blocked)
 		}
 	}
 	return nil

@@ -34,7 +34,7 @@ func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 		n.report(fmt.Errorf("remove the node's data: %w", err))
 	}
 	if !intent.KeepConfig {
-		if err := errors.Join(n.Store.Clear(intentEntry.File()), resetEntry.Save(n.Store, true)); err != nil {
+		if err := errors.Join(n.Store.Clear(intentEntry.Files()...), resetEntry.Save(n.Store, true)); err != nil {
 			return err
 		}
 	}

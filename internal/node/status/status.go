@@ -22,7 +22,7 @@ func Controller() reconcile.Controller {
 	agent := resources.ServiceStatus{}.With(resources.Running, "Started", time.Now()).WithHealth(nil, time.Now())
 	return reconcile.Controller{
 		Name:    "machine-status",
-		Inputs:  resources.NodeAnd(resources.Intent, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
+		Inputs:  resources.NodeAnd(resources.Intent, resources.Drain, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
 		Outputs: resources.ServiceOutputs(resources.MachineStatus),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			resources.PutService(p, resources.AgentService, agent)
@@ -40,7 +40,7 @@ var stages = map[resources.Action]runtime.MachineStage{
 
 func summarize(r resources.Reader) runtime.MachineStatusSpec {
 	if intent := resources.Intent.Get(r); intent != nil {
-		return runtime.MachineStatusSpec{Stage: stages[intent.Action]}
+		return runtime.MachineStatusSpec{Stage: stages[intent.Action], Status: runtime.MachineStatusStatus{UnmetConditions: drainProgress(r)}}
 	}
 	node := resources.Node(r)
 	if node == nil {
@@ -68,6 +68,14 @@ func summarize(r resources.Reader) runtime.MachineStatusSpec {
 	}
 	status.Status.Ready = len(status.Status.UnmetConditions) == 0
 	return status
+}
+
+// drainProgress is in the status because talosctl shows that while it waits for a reset or shutdown.
+func drainProgress(r resources.Reader) []runtime.UnmetCondition {
+	if drain := resources.Drain.Get(r); drain != nil {
+		return []runtime.UnmetCondition{{Name: "drain", Reason: drain.Reason}}
+	}
+	return nil
 }
 
 func unhealthyServices(r resources.Reader, node *render.Node) []string {
