@@ -123,7 +123,7 @@ func (n *node) firewallControllers() []reconcile.Controller {
 
 func serviceLogs() map[string]string {
 	logs := map[string]string{}
-	for _, id := range []string{resources.AgentService, render.ContainerdService, render.EtcdService, render.KubeletService} {
+	for _, id := range []string{resources.AgentService, render.ContainerdService, render.EtcdService, render.KubeletService, render.KubePrismService} {
 		logs[id] = paths.ServiceLog(id)
 	}
 	return logs

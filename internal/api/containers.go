@@ -27,7 +27,7 @@ import (
 var serviceLogs = map[string]string{
 	resources.AgentService: resources.AgentService, "apid": resources.AgentService, "trustd": resources.AgentService, "controller-runtime": resources.AgentService,
 	render.ContainerdService: render.ContainerdService, criService: render.ContainerdService,
-	render.EtcdService: render.EtcdService, render.KubeletService: render.KubeletService,
+	render.EtcdService: render.EtcdService, render.KubeletService: render.KubeletService, render.KubePrismService: render.KubePrismService,
 }
 
 // containerID is how talosctl names a container.

@@ -55,8 +55,8 @@ func (m machineService) Reset(ctx context.Context, request *machine.ResetRequest
 
 func (m machineService) ServiceRestart(ctx context.Context, request *machine.ServiceRestartRequest) (*machine.ServiceRestartResponse, error) {
 	id := serviceLogs[request.GetId()]
-	if id != render.KubeletService && id != render.ContainerdService {
-		return nil, status.Errorf(codes.InvalidArgument, "service %q cannot be restarted through the API; kubelet and containerd can", request.GetId())
+	if id != render.KubeletService && id != render.ContainerdService && id != render.KubePrismService {
+		return nil, status.Errorf(codes.InvalidArgument, "service %q cannot be restarted through the API; kubelet, containerd and kubeprism can", request.GetId())
 	}
 	restart := resources.RestartRequests.ID(id).New(resources.RestartRequest{ID: uuid.NewString(), Reason: "a restart was asked for"})
 	if err := resources.Replace(ctx, m.node.State, restart); err != nil {

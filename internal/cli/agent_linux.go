@@ -13,7 +13,7 @@ import (
 )
 
 func nodeCommands() []*cobra.Command {
-	return []*cobra.Command{newAgentCommand(), newInstallCommand(), newUninstallCommand(), newDoctorCommand()}
+	return []*cobra.Command{newAgentCommand(), newInstallCommand(), newUninstallCommand(), newDoctorCommand(), newKubePrismCommand()}
 }
 
 func newAgentCommand() *cobra.Command {

@@ -51,7 +51,7 @@ func (s Subject) ports() []port {
 		{tcp(constants.ApidPort), anyNode, "the Talos API", agentName, ""},
 		{tcp(node.KubeletAPI().Port()), anyNode, "the kubelet", "kubelet", ""},
 		{tcp(node.KubeletHealth().Port()), anyNode, "the kubelet's health check", "kubelet", ""},
-		{tcp(node.KubePrismPort), kubePrism, "KubePrism", agentName, "machine.features.kubePrism.port"},
+		{tcp(node.KubePrismPort), kubePrism, "KubePrism", render.KubePrismService, "machine.features.kubePrism.port"},
 		{tcp(10249), kubeProxy, "kube-proxy's metrics", "kube-proxy", ""},
 		{tcp(10256), kubeProxy, "kube-proxy's health check", "kube-proxy", ""},
 		{tcp(constants.TrustdPort), controlPlane, "a control plane's trustd", agentName, ""},
@@ -152,7 +152,8 @@ func (s Subject) judgePorts(host facts) Findings {
 
 // owns gives a node the benefit of the doubt about a holder that cannot be seen.
 func (f facts) owns(p port, l listener) bool {
-	if p.holder == agentName && l.name == agentName {
+	// The agent of an earlier release serves KubePrism itself.
+	if l.name == agentName && (p.holder == agentName || p.holder == render.KubePrismService) {
 		return true
 	}
 	return f.configured && (l.name == p.holder || l.name == "")

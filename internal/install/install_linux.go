@@ -93,8 +93,8 @@ func withoutSystemd(request Request) error {
     %s
 
 It must start the agent again when it ends, and signal only the agent's own
-process, since containerd, etcd and the kubelet outlive it. It must not give the
-agent mounts of its own. 'thole uninstall' works once the agent is stopped`, command.Line(words...))
+process, since containerd, etcd, the kubelet and KubePrism outlive it. It must not
+give the agent mounts of its own. 'thole uninstall' works once the agent is stopped`, command.Line(words...))
 }
 
 // plan checks the request, and changes nothing.

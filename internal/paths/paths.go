@@ -28,6 +28,8 @@ const (
 
 	ContainerdState  = Run + "/containerd"
 	ContainerdSocket = Run + "/containerd.sock"
+	// KubePrism has KubePrism's program and its control socket.
+	KubePrism = Run + "/kubeprism"
 )
 
 // Files that more than one part of the node uses.

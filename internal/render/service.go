@@ -12,6 +12,7 @@ const (
 	ContainerdService = "containerd"
 	EtcdService       = "etcd"
 	KubeletService    = "kubelet"
+	KubePrismService  = "kubeprism"
 )
 
 // Service is how to run a program on the host. It runs as the owner of its files.

@@ -1,150 +1,120 @@
+// Package balancer decides how KubePrism runs, and tells it which API servers there are.
+//
+// Only the port is part of the process's spec. All else goes over its control socket, so
+// that neither a new agent nor a new upstream restarts it.
 package balancer
 
 import (
 	"context"
 	"net"
-	"net/netip"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
-	"github.com/tholepin/thole/internal/host/probe"
-	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/host/kubeprism"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 const (
-	loopback    = "127.0.0.1"
-	checkPeriod = 2 * time.Second
+	loopback     = "127.0.0.1"
+	statusPeriod = 5 * time.Second
+
+	program                   = paths.KubePrism + "/" + render.KubePrismService
+	control kubeprism.Control = paths.KubePrism + "/control.sock"
 )
 
-var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
+var (
+	apiServers    = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
+	serviceSpec   = resources.ServiceSpecs.ID(render.KubePrismService)
+	serviceStatus = resources.ServiceStatuses.ID(render.KubePrismService)
+)
 
-// Controller runs the balancer while the config has it on.
-func Controller() reconcile.Controller {
-	upstreams := &pool{}
+// Run is the process that the service starts.
+func Run(ctx context.Context, address string) error {
+	return kubeprism.Run(ctx, address, string(control))
+}
+
+// Probe passes if the process listens.
+func Probe(ctx context.Context) error { return control.Ping(ctx) }
+
+// BeforeStart provides the program, which is the agent's own.
+func BeforeStart(spec resources.ServiceSpec) error { return kubeprism.PlaceProgram(spec.Program) }
+
+func listenAddress(node *render.Node) string {
+	return net.JoinHostPort(loopback, strconv.Itoa(int(node.KubePrismPort)))
+}
+
+// Service wants the process for as long as the config has KubePrism on.
+func Service() reconcile.Controller {
 	return reconcile.Controller{
-		Name:    "kubeprism",
-		Inputs:  resources.NodeAnd(apiServers, resources.ControlPlaneMembers, resources.KubeAccess, resources.APIServerStatus),
-		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
+		Name:    "kubeprism-spec",
+		Service: render.KubePrismService,
+		Inputs:  resources.NodeAnd(),
+		Outputs: []resources.Ref{serviceSpec},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil || node.KubePrismPort == 0 {
-				return nil
+				serviceSpec.Put(p, resources.ServiceSpec{Want: resources.Absent})
+				return kubeprism.RemoveProgram(program)
 			}
-			spec := k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(node, apiServers.Get(p), resources.ControlPlaneMembers.List(p))}
-			resources.KubePrismConfig.Put(p, spec)
-
-			var wanted []upstream
-			for _, endpoint := range spec.Endpoints {
-				address := net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))
-				wanted = append(wanted, upstream{address: address, local: address == node.LocalAPIServerAddress().String()})
-			}
-			local := resources.APIServerStatus.Get(p)
-			upstreams.set(slices.Clone(wanted))
-			// A kubelet calls the API before it starts a static pod. To hold that call
-			// would hold up the very server that it is waiting for.
-			upstreams.impatient.Store(node.ControlPlane != nil && (local == nil || !local.Starting))
-			if access := resources.KubeAccess.Get(p); access != nil {
-				p.Unfinished(upstreams.checkAll(p, wanted, *access))
-			}
-
-			address := net.JoinHostPort(loopback, strconv.Itoa(spec.Port))
-			listening, err := p.Go(reconcile.Task{Name: "serve", Key: address, Work: func(ctx context.Context, working func()) error {
-				listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-				if err != nil {
-					return err
-				}
-				working()
-				return upstreams.serve(ctx, listener)
-			}})
-			p.Unfinished(reconcile.Until(listening, err, "KubePrism's port"))
-			resources.KubePrismStatus.Put(p, k8s.KubePrismStatusesSpec{Host: address, Healthy: listening && upstreams.anyReady()})
+			serviceSpec.Put(p, resources.ServiceSpec{
+				Want: resources.Run, Program: program, Args: []string{render.KubePrismService, listenAddress(node)},
+				// The heap is mostly what the program's packages allocate at start, and never garbage.
+				Env: []string{"GOGC=25"},
+			})
 			return nil
 		},
 	}
 }
 
-// endpoints lists each API server once.
-func endpoints(node *render.Node, announced *k8s.EndpointSpec, members []resources.Item[cluster.MemberSpec]) []k8s.KubePrismEndpoint {
-	var all []k8s.KubePrismEndpoint
-	add := func(host string, port uint16) {
-		if node.ControlPlane != nil && port == node.Cluster.LocalAPIServerPort && slices.Contains(node.Names(), host) {
-			host = node.LocalAPIServerAddress().Addr().String()
-		}
-		endpoint := k8s.KubePrismEndpoint{Host: host, Port: uint32(port)}
-		// An endpoint that is the balancer itself would loop.
-		self := port == node.KubePrismPort && (host == loopback || host == "localhost")
-		if !self && !slices.Contains(all, endpoint) {
-			all = append(all, endpoint)
-		}
-	}
-	if node.ControlPlane != nil {
-		add(node.LocalAPIServerAddress().Addr().String(), node.Cluster.LocalAPIServerPort)
-	}
-	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port)
-	discovered := map[netip.Addr]bool{}
-	for _, member := range members {
-		port := node.Cluster.LocalAPIServerPort
-		if told := member.Spec.ControlPlane; told != nil && told.APIServerPort != 0 {
-			port = uint16(told.APIServerPort)
-		}
-		for _, addr := range member.Spec.Addresses {
-			discovered[addr] = true
-			add(addr.String(), port)
-		}
-	}
-	if announced != nil {
-		for _, addr := range announced.Addresses {
-			// Kubernetes has one port for all API servers, so it can only be a guess.
-			if !discovered[addr] {
-				add(addr.String(), node.Cluster.LocalAPIServerPort)
+// Upstreams keeps the running process's settings current, and publishes its status.
+func Upstreams() reconcile.Controller {
+	var poll reconcile.Poller
+	return reconcile.Controller{
+		Name:    "kubeprism-upstreams",
+		Inputs:  resources.NodeAnd(apiServers, serviceStatus, resources.ControlPlaneMembers, resources.KubeAccess, resources.APIServerStatus),
+		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			node := resources.Node(p)
+			if node == nil || node.KubePrismPort == 0 {
+				return nil
 			}
-		}
-	}
-	return all
-}
+			wanted := settings(p, node)
+			resources.KubePrismConfig.Put(p, k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(wanted.Upstreams)})
 
-func (p *pool) checkAll(pass *reconcile.Pass, upstreams []upstream, access resources.Access) error {
-	security, err := kube.TLS(access)
-	if err != nil {
-		return err
-	}
-	for _, target := range upstreams {
-		_, _ = pass.Go(reconcile.Task{Name: "check " + target.address, Key: access, Work: func(ctx context.Context, _ func()) error {
-			endpoint := probe.NewEndpoint("https://"+target.address+"/readyz", security)
-			defer endpoint.Close()
-			p.check(ctx, target.address, endpoint.Check, pass.Wake)
+			var status kubeprism.Status
+			// The service says why a process does not answer.
+			if serviceStatus.Get(p).IsHealthy() {
+				var err error
+				status, err = control.Configure(ctx, wanted)
+				if p.Unfinished(err); status.Ready {
+					poll.Reset()
+					p.After(statusPeriod)
+				} else {
+					p.After(poll.Next())
+				}
+			}
+			resources.KubePrismStatus.Put(p, k8s.KubePrismStatusesSpec{Host: listenAddress(node), Healthy: status.Ready})
 			return nil
-		}})
+		},
 	}
-	return nil
 }
 
-// check keeps what is known of an upstream true, until the context ends.
-func (p *pool) check(ctx context.Context, address string, ready func(context.Context) error, changed func()) {
-	for failures, was := 0, false; ; {
-		err := ready(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		if p.mark(address, err == nil) || was != (err == nil) {
-			changed()
-		}
-		if failures, was = failures+1, err == nil; was {
-			failures = 0
-		} else if failures >= failedChecks {
-			p.evict(address)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(checkPeriod):
-		}
+func settings(r resources.Reader, node *render.Node) kubeprism.Settings {
+	announced, local := apiServers.Get(r), resources.APIServerStatus.Get(r)
+	wanted := kubeprism.Settings{
+		Upstreams: upstreams(node, announced, resources.ControlPlaneMembers.List(r)),
+		Partial:   announced == nil,
+		// A kubelet calls the API before it starts a static pod. To hold that call would
+		// hold up the very server that it is waiting for.
+		Refuse: node.ControlPlane != nil && (local == nil || !local.Starting),
 	}
+	if access := resources.KubeAccess.Get(r); access != nil {
+		wanted.Credentials = &kubeprism.Credentials{CAs: access.CAs, Certificate: access.Certificate}
+	}
+	return wanted
 }

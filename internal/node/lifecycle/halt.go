@@ -25,7 +25,7 @@ func Halt() error {
 	if containerd, _ := process.Find(render.ContainerdService, 0); containerd != nil {
 		errs = append(errs, haltPods())
 	}
-	errs = append(errs, stopService(render.EtcdService, render.EtcdUID), stopService(render.ContainerdService, 0))
+	errs = append(errs, stopService(render.EtcdService, render.EtcdUID), stopService(render.ContainerdService, 0), stopService(render.KubePrismService, 0))
 	process.KillHelpers("containerd-shim", paths.ContainerdSocket)
 	return errors.Join(errs...)
 }

@@ -50,7 +50,7 @@ func stepsOf(intent resources.Lifecycle) []step {
 	}
 	return append(steps,
 		step{name: "stopAllPods", halts: []string{render.KubeletService}, work: stopPods, mayFail: true},
-		step{name: "stopRuntime", halts: []string{render.EtcdService, render.ContainerdService}, work: dropProxyRules, mayFail: true},
+		step{name: "stopRuntime", halts: []string{render.EtcdService, render.ContainerdService, render.KubePrismService}, work: dropProxyRules, mayFail: true},
 		step{name: lastStep, work: finish})
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
-var services = []string{"containerd", "etcd", "kubelet"}
+var services = []string{"containerd", "etcd", "kubelet", "kubeprism"}
 
 func (s suite) firstStart(t *testing.T) {
 	s.Settled(t, s.controlPlane)
@@ -143,7 +143,7 @@ func (s suite) reset(t *testing.T) {
 func (s suite) expectUnconfigured(t *testing.T) {
 	t.Helper()
 	assert.Equal(t, "true", s.unschedulable(t))
-	s.OnNode(s.worker, "busybox", "pidof", "kubelet", "httpd", "kube-proxy").Fail(t)
+	s.OnNode(s.worker, "busybox", "pidof", "kubelet", "kubeprism", "httpd", "kube-proxy").Fail(t)
 	assert.NotContains(t, s.OnNode(s.worker, "sh", "-c", "ip link; nft list tables; ls /etc/cni/net.d; cat /proc/mounts").Run(t), "thole-pods")
 	assert.Empty(t, s.OnNode(s.worker, "sh", "-c", "nft list tables; find /sys/fs/cgroup -name 'kubepods*'").Run(t))
 	leftovers := "find /var/lib/kubelet /etc/cni/net.d -type f 2>/dev/null; grep -rl -e 'PRIVATE KEY' -e machine: /var/lib/thole/state; true"

@@ -30,7 +30,7 @@ func TestUninstallOfAControlPlane(t *testing.T) {
 	}
 	expectGone := func(ip string) {
 		t.Helper()
-		c.OnNode(ip, "busybox", "pidof", "containerd", "containerd-shim-runc-v2", "etcd", "kubelet", "kube-apiserver", "kube-proxy", "coredns").Fail(t)
+		c.OnNode(ip, "busybox", "pidof", "containerd", "containerd-shim-runc-v2", "etcd", "kubelet", "kubeprism", "kube-apiserver", "kube-proxy", "coredns").Fail(t)
 		assert.Empty(t, shell(ip, `nft list tables; ls /sys/class/net | grep -vx -e lo -e eth0 || true; grep -e kubelet -e /run/thole -e netns /proc/mounts || true
 			find /sys/fs/cgroup -name 'kubepods*'; ls -d /var/lib/kubelet /var/lib/thole/state /run/thole 2>/dev/null || true`).Run(t))
 	}

@@ -1,17 +1,13 @@
-// Package balancer is KubePrism: a TCP proxy on loopback through which a node
-// reaches whichever API server is ready.
-//
-// While none accepts, a connection is held and not refused, except on a control
-// plane whose own server is not on its way up. Its client then goes on the moment
-// one does, and does not sit out a backoff. A connection to an API server that has
-// failed is closed, as its client would otherwise wait on it.
-package balancer
+//go:build linux
+
+package kubeprism
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -32,11 +28,10 @@ const (
 	deadAfter = 10 * time.Second
 )
 
-// upstream is an API server.
+// upstream is an API server and the result of its last check.
 type upstream struct {
-	address string
-	local   bool
-	ready   bool
+	Upstream
+	ready bool
 }
 
 // pool is the upstreams and their health. It is safe for concurrent use.
@@ -51,20 +46,22 @@ type pool struct {
 }
 
 // set replaces the upstreams, and keeps what is known of those that stay.
-func (p *pool) set(wanted []upstream) {
+func (p *pool) set(wanted []Upstream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i := range wanted {
-		wanted[i].ready = slices.ContainsFunc(p.upstreams, func(known upstream) bool { return known.address == wanted[i].address && known.ready })
+	var next []upstream
+	for _, one := range wanted {
+		ready := slices.ContainsFunc(p.upstreams, func(known upstream) bool { return known.Address == one.Address && known.ready })
+		next = append(next, upstream{Upstream: one, ready: ready})
 	}
-	p.upstreams = wanted
+	p.upstreams = next
 }
 
 // mark records a check, and reports whether it is news.
 func (p *pool) mark(address string, ready bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.upstreams, func(known upstream) bool { return known.address == address })
+	i := slices.IndexFunc(p.upstreams, func(known upstream) bool { return known.Address == address })
 	if i < 0 || p.upstreams[i].ready == ready {
 		return false
 	}
@@ -72,27 +69,24 @@ func (p *pool) mark(address string, ready bool) bool {
 	return true
 }
 
-// ranked returns the ready upstreams before the others, the local one first
-// among each, and the rest in random order so that the nodes spread out.
+// ranked returns the ready upstreams before the others, each group by its
+// routes, and equals in random order so that the nodes spread out.
 func (p *pool) ranked() []upstream {
 	p.mu.Lock()
 	ranked := slices.Clone(p.upstreams)
 	p.mu.Unlock()
 
 	rand.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
-	rank := func(u upstream) int {
+	slices.SortStableFunc(ranked, func(a, b upstream) int {
 		switch {
-		case u.ready && u.local:
-			return 0
-		case u.ready:
-			return 1
-		case u.local:
-			return 2
+		case a.ready == b.ready:
+			return cmp.Compare(a.Route, b.Route)
+		case a.ready:
+			return -1
 		default:
-			return 3
+			return 1
 		}
-	}
-	slices.SortStableFunc(ranked, func(a, b upstream) int { return rank(a) - rank(b) })
+	})
 	return ranked
 }
 
@@ -102,7 +96,7 @@ func (p *pool) anyReady() bool {
 }
 
 // serve forwards connections until the context ends, and then closes them all.
-func (p *pool) serve(ctx context.Context, listener net.Listener) error {
+func (p *pool) serve(ctx context.Context, listener net.Listener) {
 	var connections sync.WaitGroup
 	defer connections.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -111,10 +105,16 @@ func (p *pool) serve(ctx context.Context, listener net.Listener) error {
 
 	for {
 		client, err := listener.Accept()
-		if err != nil {
-			return fmt.Errorf("accept a connection: %w", err)
+		switch {
+		case err == nil:
+			connections.Go(func() { p.forward(ctx, client) })
+		case errors.Is(err, net.ErrClosed):
+			return
+		default:
+			// A lack of descriptors passes, and there may be no agent to start another process.
+			log.Printf("accept a connection: %v", err)
+			time.Sleep(time.Second)
 		}
-		connections.Go(func() { p.forward(ctx, client) })
 	}
 }
 
@@ -159,11 +159,11 @@ func (p *pool) connect(ctx context.Context) *link {
 	for {
 		round := time.After(holdRetry)
 		for _, next := range p.ranked() {
-			if dialling[next.address] {
+			if dialling[next.Address] {
 				continue
 			}
-			dialling[next.address] = true
-			go dial(ctx, next.address, connected, failed)
+			dialling[next.Address] = true
+			go dial(ctx, next.Address, connected, failed)
 			select {
 			case conn := <-connected:
 				return conn

@@ -1,4 +1,6 @@
-package balancer
+//go:build linux
+
+package kubeprism
 
 import (
 	"context"
@@ -48,7 +50,7 @@ func (p *pool) track(conn *link) (forget func()) {
 func (p *pool) evict(address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !slices.ContainsFunc(p.upstreams, func(other upstream) bool { return other.ready && other.address != address }) {
+	if !slices.ContainsFunc(p.upstreams, func(other upstream) bool { return other.ready && other.Address != address }) {
 		return
 	}
 	for conn := range p.links {

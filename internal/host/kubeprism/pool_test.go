@@ -1,4 +1,6 @@
-package balancer
+//go:build linux
+
+package kubeprism
 
 import (
 	"bufio"
@@ -7,23 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/machine"
-	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-
-	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/testconfig"
 )
 
 // server answers each line with its own address.
@@ -77,14 +72,14 @@ func (s *server) vanish(t *testing.T) {
 	}
 }
 
-// startPool returns a pool of ready upstreams, of which the first is local, and a way to connect through it.
+// startPool returns a pool of ready upstreams, local, direct and indirect in this order, and a way to connect through it.
 func startPool(t *testing.T, addresses ...string) (*pool, func() net.Conn) {
 	p := &pool{}
 	for i, address := range addresses {
-		p.upstreams = append(p.upstreams, upstream{address: address, local: i == 0, ready: true})
+		p.upstreams = append(p.upstreams, upstream{Upstream: Upstream{Address: address, Route: Route(i)}, ready: true})
 	}
 	listener := listen(t, "127.0.0.1:0")
-	go p.serve(t.Context(), listener) //nolint:errcheck // It ends with the test.
+	go p.serve(t.Context(), listener)
 	return p, func() net.Conn {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		require.NoError(t, err)
@@ -109,13 +104,15 @@ func expectAnswer(t *testing.T, conn net.Conn, from *server) {
 	require.Equal(t, from.address(), answer)
 }
 
-func TestPrefersReadyAndThenLocal(t *testing.T) {
-	local, remote := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
-	p, connect := startPool(t, local.address(), remote.address())
+func TestPrefersReadyAndThenTheShortestRoute(t *testing.T) {
+	local, remote, shared := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
+	p, connect := startPool(t, local.address(), remote.address(), shared.address())
 	expectAnswer(t, connect(), local)
 	p.mark(local.address(), false)
 	expectAnswer(t, connect(), remote)
 	require.NoError(t, remote.Close())
+	expectAnswer(t, connect(), shared)
+	require.NoError(t, shared.Close())
 	expectAnswer(t, connect(), local)
 }
 
@@ -181,28 +178,8 @@ func TestLeavesAServerThatStaysUnready(t *testing.T) {
 			cancel()
 		}
 		return errors.New("not ready")
-	}, func() {})
+	})
 	_, err := ask(conn)
 	require.Error(t, err)
 	expectAnswer(t, connect(), second)
-}
-
-func TestEndpoints(t *testing.T) {
-	addrs := func(texts ...string) (all []netip.Addr) {
-		for _, text := range texts {
-			all = append(all, netip.MustParseAddr(text))
-		}
-		return all
-	}
-	members := []resources.Item[cluster.MemberSpec]{
-		{Spec: &cluster.MemberSpec{Addresses: addrs("198.51.100.10")}},
-		{Spec: &cluster.MemberSpec{Addresses: addrs("198.51.100.11"), ControlPlane: &cluster.ControlPlane{APIServerPort: 443}}},
-	}
-	node := testconfig.Node(t, machine.TypeControlPlane)
-	assert.Equal(t,
-		[]k8s.KubePrismEndpoint{{Host: loopback, Port: 6443}, {Host: "198.51.100.11", Port: 443}, {Host: "198.51.100.12", Port: 6443}},
-		endpoints(&node, &k8s.EndpointSpec{Addresses: addrs("198.51.100.11", "198.51.100.12")}, members))
-
-	looped := testconfig.Node(t, machine.TypeWorker, `{cluster: {controlPlane: {endpoint: "https://localhost:7445"}}}`)
-	assert.Empty(t, endpoints(&looped, nil, nil))
 }

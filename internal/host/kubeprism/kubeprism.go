@@ -1,0 +1,156 @@
+//go:build linux
+
+// Package kubeprism is KubePrism: a TCP proxy on loopback through which a node reaches
+// whichever API server is ready.
+//
+// It runs as a process of its own. The agent sends it [Settings] over a Unix socket, and
+// it goes on with the last ones, checks included, for as long as the agent is away. New
+// settings close no connection. A connection to an API server that has failed is closed,
+// as its client would otherwise wait on it.
+package kubeprism
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+// Settings say where connections go. Their JSON is read by processes that an earlier
+// release started, so fields can be added and not changed.
+type Settings struct {
+	Upstreams []Upstream `json:"upstreams"`
+	// Partial keeps the upstreams that are known already. An agent that has just started
+	// needs them in order to learn the rest.
+	Partial bool `json:"partial"`
+	// Refuse turns a connection away while no upstream accepts. Otherwise it is held, so
+	// that its client goes on as soon as one does, with no backoff.
+	Refuse bool `json:"refuse"`
+	// Credentials are for the checks. With none, the last ones stay.
+	Credentials *Credentials `json:"credentials,omitempty"`
+}
+
+// Upstream is an API server's host and port.
+type Upstream struct {
+	Address string `json:"address"`
+	Route   Route  `json:"route"`
+}
+
+// Route is how an upstream is reached. Among ready upstreams the lowest is preferred.
+type Route int
+
+const (
+	// Local is the node's own API server.
+	Local Route = iota
+	// Direct is another control plane's own address.
+	Direct
+	// Indirect is a load balancer or a shared address. Its connections can break while
+	// their API server is well, as when the address moves.
+	Indirect
+)
+
+// Credentials are in PEM.
+type Credentials struct {
+	CAs string `json:"cas"`
+	// Certificate is followed by its key.
+	Certificate string `json:"certificate"`
+}
+
+// Status is the answer to new settings.
+type Status struct {
+	// Ready is true if an upstream has passed its last check.
+	Ready bool `json:"ready"`
+}
+
+// Run forwards the connections to an address, and takes settings on a Unix socket,
+// until the context ends. The socket's folder must keep other users out.
+func Run(ctx context.Context, address, socket string) error {
+	var config net.ListenConfig
+	clients, err := config.Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	defer clients.Close()
+	if err := files.Remove(socket); err != nil {
+		return fmt.Errorf("remove the last control socket: %w", err)
+	}
+	control, err := config.Listen(ctx, "unix", socket)
+	if err != nil {
+		return err
+	}
+	log.Printf("listening on %s", address)
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p := &proxy{checks: map[string]context.CancelFunc{}}
+	running.Go(func() { p.pool.serve(ctx, clients) })
+	server := p.controlServer(ctx)
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	if err := server.Serve(control); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the control socket: %w", err)
+	}
+	return nil
+}
+
+// proxy is a pool, and the checks of its upstreams.
+type proxy struct {
+	pool pool
+
+	mu          sync.Mutex
+	upstreams   []Upstream
+	credentials *Credentials
+	// checks has the function that ends each address's checks.
+	checks map[string]context.CancelFunc
+}
+
+// apply changes nothing if it fails. The checks that it starts end with the context.
+func (p *proxy) apply(ctx context.Context, settings Settings) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	credentials := p.credentials
+	renewed := settings.Credentials != nil && (credentials == nil || *credentials != *settings.Credentials)
+	if renewed {
+		credentials = settings.Credentials
+	}
+	security, err := credentials.tls()
+	if err != nil {
+		return err
+	}
+
+	wanted := slices.Clone(settings.Upstreams)
+	for _, known := range p.upstreams {
+		if settings.Partial && !lists(wanted, known.Address) {
+			wanted = append(wanted, known)
+		}
+	}
+	p.upstreams, p.credentials = wanted, credentials
+	p.pool.set(wanted)
+	p.pool.impatient.Store(settings.Refuse)
+
+	for address, stop := range p.checks {
+		if renewed || !lists(wanted, address) {
+			stop()
+			delete(p.checks, address)
+		}
+	}
+	for _, one := range wanted {
+		if security != nil && p.checks[one.Address] == nil {
+			ctx, stop := context.WithCancel(ctx)
+			p.checks[one.Address] = stop
+			go p.pool.checkReadiness(ctx, one.Address, security)
+		}
+	}
+	return nil
+}
+
+func lists(upstreams []Upstream, address string) bool {
+	return slices.ContainsFunc(upstreams, func(one Upstream) bool { return one.Address == address })
+}

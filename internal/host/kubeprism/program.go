@@ -1,0 +1,44 @@
+//go:build linux
+
+package kubeprism
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/tholepin/thole/internal/host/files"
+)
+
+// PlaceProgram makes the running program available at a path, in a folder of its own.
+//
+// A bind mount shares the program's memory with the agent, as a copy would not. And it
+// gives the process another name, as a link would not: "pidof thole" finds only the agent.
+func PlaceProgram(path string) error {
+	const self = "/proc/self/exe"
+	if err := RemoveProgram(path); err != nil {
+		return err
+	}
+	if err := files.MakeDir(filepath.Dir(path), files.Access{Mode: 0o700}); err != nil {
+		return fmt.Errorf("make folder: %w", err)
+	}
+	if err := files.Write(path, nil, files.Private); err != nil {
+		return err
+	}
+	if syscall.Mount(self, path, "", syscall.MS_BIND, "") == nil {
+		return nil
+	}
+	// A program that an upgrade has replaced on disk cannot be mounted.
+	return errors.Join(os.Remove(path), os.Symlink(self, path))
+}
+
+// RemoveProgram undoes [PlaceProgram]. A process that runs the program is not disturbed.
+func RemoveProgram(path string) error {
+	dir := filepath.Dir(path)
+	if err := files.UnmountBelow(dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
