@@ -1,11 +1,10 @@
 package cli
 
 import (
-	"runtime/debug"
-
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/agent"
+	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/render"
 )
 
@@ -16,8 +15,8 @@ func newKubePrismCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// A proxy allocates too little to collect the garbage of the program's start by itself.
-			debug.FreeOSMemory()
+			// The proxy uses little of what the whole program's start has loaded.
+			footprint.Shrink()
 			return agent.RunKubePrism(cmd.Context(), args[0])
 		},
 	}
