@@ -64,10 +64,11 @@ func (c clusterService) HealthCheck(request *cluster.HealthCheckRequest, stream 
 	switch {
 	case err != nil:
 		return status.Errorf(codes.Aborted, "the health check was cut short: %v", err)
-	case report.Denied:
-		return status.Error(codes.PermissionDenied, report.Explain())
 	case report.Status != health.Healthy:
 		return status.Error(codes.FailedPrecondition, report.Explain())
+	case report.Limits() != "":
+		// The stream has no way to say "healthy, as far as was checked".
+		return status.Error(codes.PermissionDenied, "the other checks pass; "+report.Limits())
 	default:
 		return nil
 	}

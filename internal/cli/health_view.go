@@ -79,6 +79,9 @@ func healthText(report health.Report) string {
 		}
 		text += strings.Join(nodes, ", ")
 	}
+	if limits := report.Limits(); limits != "" {
+		text += "\n" + limits
+	}
 	if len(report.Checks) > 0 {
 		text += "\n"
 	}

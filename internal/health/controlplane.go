@@ -9,6 +9,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,7 +25,7 @@ var components = []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.Schedule
 func (v *verdict) enabled(n *node) []string {
 	var on, off []string
 	for _, name := range components {
-		if n.disabled[name] {
+		if n.isDisabled(name) {
 			off = append(off, name)
 		} else {
 			on = append(on, name)
@@ -36,42 +37,59 @@ func (v *verdict) enabled(n *node) []string {
 	return on
 }
 
+// isDisabled reports whether the config turns a component off. For a caller who may
+// not read the config, that is one with no pod that the running node does not miss.
+func (n *node) isDisabled(name string) bool {
+	if !n.configDenied || name == k8s.APIServerID {
+		return n.disabled[name]
+	}
+	_, reported := n.staticPod(name)
+	status := n.status.value
+	return !reported && status != nil && status.Stage == runtime.MachineStageRunning &&
+		!slices.ContainsFunc(status.Status.UnmetConditions, func(unmet runtime.UnmetCondition) bool { return strings.Contains(unmet.Reason, name) })
+}
+
+// staticPod returns a component's pod, and whether the kubelet has reported its status.
+func (n *node) staticPod(name string) (pod *corev1.Pod, reported bool) {
+	pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name + "-" + n.Name}}
+	for _, status := range n.staticPods.value {
+		if status.ID == pod.Namespace+"/"+pod.Name {
+			reported = render.Decode(status.Spec.PodStatus, &pod.Status) == nil
+		}
+	}
+	return pod, reported
+}
+
 // judgeStaticPods needs only the Talos API, so it can say why Kubernetes is down.
 func judgeStaticPods(s *snapshot, v *verdict) {
-	// Without that role, which components are disabled cannot be read either.
-	if denied(s.kube.err) {
-		v.noAPI(s)
-		return
-	}
+	apiDown := s.kube.err != nil && !denied(s.kube.err)
 	for _, n := range s.controlPlanes() {
 		if !v.has(n, "static pods", n.staticPods.err) {
 			continue
 		}
 		for _, name := range v.enabled(n) {
 			// The other two cannot last without the API server.
-			if !judgeStaticPod(n, name, s.kube.err != nil, v) && name == k8s.APIServerID {
+			if !judgeStaticPod(n, name, apiDown, v) && name == k8s.APIServerID {
 				break
 			}
 		}
 	}
-	if len(v.findings) == 0 && s.kube.err != nil {
+	if len(v.findings) == 0 && apiDown {
 		v.noAPI(s)
+	}
+	if denied(s.kube.err) {
+		v.note = strings.TrimPrefix(v.note+"; only the role os:admin can check that the Kubernetes API answers", "; ")
 	}
 }
 
 func judgeStaticPod(n *node, name string, apiDown bool, v *verdict) bool {
-	pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name + "-" + n.Name}}
-	path, reported := pod.Namespace+"/"+pod.Name, false
-	for _, status := range n.staticPods.value {
-		if status.ID == path {
-			reported = render.Decode(status.Spec.PodStatus, &pod.Status) == nil
-		}
-	}
+	pod, reported := n.staticPod(name)
+	path := pod.Namespace + "/" + pod.Name
 
 	// The kubelet's word can be many seconds old; the runtime's is not.
 	runs := containersOf(n.containers.value, path, name)
 	running := n.containers.err != nil || slices.ContainsFunc(runs, isRunning)
-	_, trouble := podTrouble(&pod)
+	_, trouble := podTrouble(pod)
 	wait := n.wait(name)
 	if name == k8s.APIServerID {
 		wait = cmp.Or(n.wait("api-server"), wait)
@@ -101,8 +119,6 @@ func hasExited(c *machine.ContainerInfo) bool { return c.GetStatus() == "CONTAIN
 func (v *verdict) noAPI(s *snapshot) {
 	var f *finding
 	switch {
-	case denied(s.kube.err):
-		f = v.fail(nil, "use a talosconfig with the role os:admin", "Kubernetes cannot be checked: %s", message(s.kube.err))
 	case s.kube.server == "":
 		f = v.fail(nil, "use a control plane as the endpoint", "get a kubeconfig: %s", message(s.kube.err))
 	default:

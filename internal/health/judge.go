@@ -22,7 +22,7 @@ const (
 
 type check struct {
 	name, description string
-	// order is its place in Talos's list.
+	// order is its place in Talos's list, or after it.
 	order int
 	from  Until
 	// follows names the checks whose failure on a node would fail this one too.
@@ -31,24 +31,25 @@ type check struct {
 }
 
 // needsKubernetes are the checks that fail when the Kubernetes API is down.
-const needsKubernetes = "apid etcd kubelet static-pods"
+const needsKubernetes = "apid config etcd kubelet static-pods"
 
 // checks has causes before their effects, which is the order of a report's problems.
 var checks = []check{
 	{"apid", "apid to be ready", 4, UntilEtcd, "", judgeAPID},
-	{"etcd", "etcd to be healthy", 1, UntilEtcd, "apid", judgeEtcd},
-	{"etcd-consistent", "etcd members to be consistent across nodes", 2, UntilEtcd, "apid etcd", judgeEtcdConsistent},
-	{"etcd-members", "etcd members to be control plane nodes", 3, UntilEtcd, "apid etcd etcd-consistent", judgeEtcdMembers},
-	{"kubelet", "kubelet to be healthy", 8, UntilAPI, "apid", judgeKubelet},
-	{"boot", "all nodes to finish boot sequence", 9, UntilNodes, "apid etcd kubelet", judgeBoot},
-	{"static-pods", "all control plane static pods to be running", 11, UntilAPI, "apid etcd kubelet", judgeStaticPods},
+	{configCheck, "config changes to take effect", 17, UntilEtcd, "apid", judgeConfig},
+	{"etcd", "etcd to be healthy", 1, UntilEtcd, "apid config", judgeEtcd},
+	{"etcd-consistent", "etcd members to be consistent across nodes", 2, UntilEtcd, "apid config etcd", judgeEtcdConsistent},
+	{"etcd-members", "etcd members to be control plane nodes", 3, UntilEtcd, "apid config etcd etcd-consistent", judgeEtcdMembers},
+	{"kubelet", "kubelet to be healthy", 8, UntilAPI, "apid config", judgeKubelet},
+	{"boot", "all nodes to finish boot sequence", 9, UntilNodes, "apid config etcd kubelet", judgeBoot},
+	{"static-pods", "all control plane static pods to be running", 11, UntilAPI, "apid config etcd kubelet", judgeStaticPods},
 	{"diagnostics", "no diagnostics", 7, UntilNodes, needsKubernetes, judgeDiagnostics},
-	{"nodes-report", "all k8s nodes to report", 10, UntilNodes, needsKubernetes, withKubernetes(judgeReport)},
-	{"nodes-ready", "all k8s nodes to report ready", 13, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeReady)},
-	{"components", "all control plane components to be ready", 12, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeComponents)},
-	{"schedulable", "all k8s nodes to report schedulable", 16, UntilAll, "", withKubernetes(judgeSchedulable)},
-	{"kube-proxy", "kube-proxy to report ready", 14, UntilAll, needsKubernetes + " nodes-report components", withKubernetes(judgeProxy)},
-	{"coredns", "coredns to report ready", 15, UntilAll, needsKubernetes + " nodes-report components nodes-ready kube-proxy", withKubernetes(judgeDNS)},
+	{"nodes-report", "all k8s nodes to report", 10, UntilNodes, needsKubernetes, withKubernetes(judgeReport, cannotCheck)},
+	{"nodes-ready", "all k8s nodes to report ready", 13, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeReady, judgeReportedReady)},
+	{"components", "all control plane components to be ready", 12, UntilNodes, needsKubernetes + " nodes-report", withKubernetes(judgeComponents, judgeReportedComponents)},
+	{"schedulable", "all k8s nodes to report schedulable", 16, UntilAll, "apid kubelet boot", withKubernetes(judgeSchedulable, judgeReportedSchedulable)},
+	{"kube-proxy", "kube-proxy to report ready", 14, UntilAll, needsKubernetes + " nodes-report components", withKubernetes(judgeProxy, cannotCheck)},
+	{"coredns", "coredns to report ready", 15, UntilAll, needsKubernetes + " nodes-report components nodes-ready kube-proxy", withKubernetes(judgeDNS, cannotCheck)},
 	{"memory", "all nodes memory sizes", 5, UntilNodes, "apid", judgeMemory},
 	{"disk", "all nodes disk sizes", 6, UntilNodes, "apid", judgeDisk},
 }
@@ -62,6 +63,9 @@ type finding struct {
 	exposedTo []*node
 	// noAPI marks the finding that Kubernetes does not answer, which many checks make.
 	noAPI bool
+	// final marks a change that was rejected. Waiting does not mend it, and it
+	// explains nothing else, as the node is back at what ran before.
+	final bool
 	// root is the headline of the problem that it is, or follows from.
 	root string
 }
@@ -70,7 +74,9 @@ type finding struct {
 type verdict struct {
 	findings []*finding
 	skipped  bool
-	note     string
+	// denied says that the check was skipped for the caller's role.
+	denied bool
+	note   string
 }
 
 // fail records a finding. The node may be nil.
@@ -119,6 +125,9 @@ func judge(s *snapshot, until Until) Report {
 		if v.skipped {
 			result.State = Skipped
 		}
+		if v.denied {
+			report.Unchecked = append(report.Unchecked, c.name)
+		}
 		for _, f := range v.findings {
 			f.Check, f.root = c.name, f.Headline()
 			state := Failed
@@ -126,7 +135,7 @@ func judge(s *snapshot, until Until) Report {
 				state, f.root = Held, earlier[i].root
 			} else {
 				f.Details = slices.DeleteFunc(f.Details, func(detail string) bool { return strings.Contains(f.Cause, strings.TrimPrefix(detail, nodeSays)) })
-				report.Denied = f.noAPI && denied(s.kube.err) && len(report.Problems) == 0
+				report.rejected = report.rejected || f.final
 				report.Status, report.Problems = Unhealthy, append(report.Problems, f.Problem)
 			}
 			if result.State != Failed && result.State != state {
@@ -135,7 +144,7 @@ func judge(s *snapshot, until Until) Report {
 		}
 		earlier, results[c.order-1] = append(earlier, v.findings...), result
 	}
-	report.Checks = slices.DeleteFunc(results, func(r Result) bool { return r.Name == "" })
+	report.Checks = slices.DeleteFunc(results, func(r Result) bool { return r.Name == "" || r.Name == configCheck && r.State != Failed })
 	return report
 }
 
@@ -143,6 +152,9 @@ func judge(s *snapshot, until Until) Report {
 func (c check) explains(cause, f *finding) bool {
 	if cause.noAPI || f.noAPI && cause.Check == "static-pods" {
 		return f.noAPI
+	}
+	if cause.final {
+		return cause.Headline() == f.Headline()
 	}
 	return slices.Contains(strings.Fields(c.follows), cause.Check) && slices.Contains(f.exposedTo, cause.on)
 }

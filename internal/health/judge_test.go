@@ -247,7 +247,8 @@ func TestEachFaultIsNamedOnceAndHoldsBackWhatFollows(t *testing.T) {
 			assert.Equal(t, len(test.problems) == 0, report.Status == Healthy)
 			assert.Equal(t, test.held, states(report, Held))
 			assert.Equal(t, test.skipped, states(report, Skipped))
-			assert.False(t, report.Denied)
+			assert.Empty(t, report.Unchecked)
+			assert.False(t, report.rejected)
 		})
 	}
 }
@@ -261,9 +262,6 @@ func TestUntil(t *testing.T) {
 		s := healthyCluster()
 		s.pair()
 		assert.Equal(t, want, states(judge(s, until), OK))
-
-		s.kube = kubeState{err: errDenied}
-		assert.Equal(t, until != UntilEtcd, judge(s, until).Denied)
 	}
 }
 

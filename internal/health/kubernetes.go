@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/resources"
 )
 
 // The add-ons, by their pods' label k8s-app.
@@ -17,11 +19,15 @@ const (
 	dnsApp   = "kube-dns"
 )
 
-func withKubernetes(judge func(*snapshot, *verdict)) func(*snapshot, *verdict) {
+// withKubernetes makes a check of one for a caller who may use Kubernetes, and one for a caller who may not.
+func withKubernetes(judge, withoutAccess func(*snapshot, *verdict)) func(*snapshot, *verdict) {
 	return func(s *snapshot, v *verdict) {
-		if s.kube.err != nil {
+		switch {
+		case denied(s.kube.err):
+			withoutAccess(s, v)
+		case s.kube.err != nil:
 			v.noAPI(s)
-		} else {
+		default:
 			judge(s, v)
 		}
 	}
@@ -35,7 +41,11 @@ func judgeReport(s *snapshot, v *verdict) {
 		}
 	}
 	for _, object := range s.kube.nodes.Items {
-		if s.owner(object.Name) == nil {
+		switch {
+		case s.owner(object.Name) != nil:
+		case object.Annotations[resources.AnnotationReset] != "":
+			v.fail(nil, "kubectl delete node "+object.Name, "Node %s is left over from a machine that was reset", object.Name)
+		default:
 			v.fail(nil, "add it to the list of nodes, or if it is gone for good: kubectl delete node "+object.Name,
 				"Node %s %v is none of the expected nodes", object.Name, addressesOf(&object))
 		}
@@ -69,9 +79,19 @@ func judgeReady(s *snapshot, v *verdict) {
 
 func judgeSchedulable(s *snapshot, v *verdict) {
 	for _, object := range s.kube.nodes.Items {
-		if object.Spec.Unschedulable {
-			v.fail(s.owner(object.Name), "kubectl uncordon "+object.Name, "Node %s is cordoned", object.Name)
+		// A Node that a reset has left over is to be deleted, and the check that nodes report says so.
+		n := s.owner(object.Name)
+		if object.Spec.Unschedulable && (n != nil || object.Annotations[resources.AnnotationReset] == "") {
+			v.cordoned(n, object.Name, object.Annotations)
 		}
+	}
+}
+
+// cordoned records a cordon. One that the node set itself, to drain, follows from its shutdown or reset.
+func (v *verdict) cordoned(n *node, name string, annotations map[string]string) {
+	f := v.fail(n, "kubectl uncordon "+name, "Node %s is cordoned", name)
+	if n != nil && answers(n) && annotations[constants.AnnotationCordonedKey]+annotations[resources.AnnotationReset] == "" {
+		f.exposedTo = nil
 	}
 }
 
@@ -127,9 +147,13 @@ func (v *verdict) unready(s *snapshot, pod *corev1.Pod) {
 	n := s.owner(pod.Spec.NodeName)
 	container, trouble := podTrouble(pod)
 	f := v.fail(n, "kubectl -n "+pod.Namespace+" describe pod "+pod.Name, "pod %s is not ready: %s", pod.Name, cmp.Or(trouble, "it is starting, or fails its probe"))
-	if n == nil {
+	switch {
+	case n == nil && pod.Spec.NodeName != "":
+		// Its Node is no expected machine's, which is a finding about the cluster as a whole.
+		f.exposedTo = append(slices.Clone(s.nodes), nil)
+	case n == nil:
 		f.exposedTo = s.nodes
-	} else if container != "" {
+	case container != "":
 		f.log = logSource{target: n.target, pod: pod.Namespace + "/" + pod.Name, container: container}
 	}
 }

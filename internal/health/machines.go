@@ -11,6 +11,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tholepin/thole/internal/resources"
 )
 
 // Talos's least sizes, in MiB.
@@ -26,29 +28,46 @@ func judgeAPID(s *snapshot, v *verdict) {
 	}
 	for _, n := range s.nodes {
 		if n.target == "" {
-			v.fail(n, "start the machine, or open TCP port 50000 to it; if it is gone for good, delete its Node",
-				"the node is down or unreachable: its Talos API does not answer").Details = n.attempts
+			cause, next := explainUnreachable(n)
+			v.fail(n, next, "%s", cause).Details = n.attempts
 		}
 	}
 }
 
 func judgeDiagnostics(s *snapshot, v *verdict) {
+	var damaged []string
 	for _, n := range s.nodes {
 		if denied(n.diagnostics.err) {
 			v.skip("a node does not report them")
-		} else if v.has(n, "diagnostics", n.diagnostics.err) {
-			for _, diagnostic := range n.diagnostics.value {
-				f := v.fail(n, talosctl(n, "get diagnostics "+diagnostic.ID+" -o yaml"), "%s", diagnostic.Spec.Message)
-				// Only a component's crash is known to follow from, or repeat, another finding.
-				if !strings.HasSuffix(diagnostic.ID, "-crashed") {
-					f.exposedTo = nil
-				}
-				for _, detail := range diagnostic.Spec.Details {
-					f.Details = append(f.Details, oneLine(detail))
-				}
+			continue
+		}
+		if !v.has(n, "diagnostics", n.diagnostics.err) {
+			continue
+		}
+		for _, diagnostic := range n.diagnostics.value {
+			if name, ok := strings.CutSuffix(diagnostic.ID, resources.DamagedStateSuffix); ok {
+				damaged = append(damaged, oneLine(name)+" on "+n.String())
+				continue
+			}
+			// A crash can follow from any other finding, and a rejection can be overtaken by the next change.
+			f := v.diagnostic(n, diagnostic)
+			if !strings.HasSuffix(diagnostic.ID, "-crashed") && !isRejection(diagnostic) {
+				f.exposedTo = nil
 			}
 		}
 	}
+	if len(damaged) > 0 {
+		v.note = "damaged state was set aside, see 'talosctl get diagnostics': " + strings.Join(damaged, ", ")
+	}
+}
+
+// diagnostic records a node's Diagnostic as a finding.
+func (v *verdict) diagnostic(n *node, diagnostic resources.Item[runtime.DiagnosticSpec]) *finding {
+	f := v.fail(n, talosctl(n, "get diagnostics "+diagnostic.ID+" -o yaml"), "%s", diagnostic.Spec.Message)
+	for _, detail := range diagnostic.Spec.Details {
+		f.Details = append(f.Details, oneLine(detail))
+	}
+	return f
 }
 
 func judgeKubelet(s *snapshot, v *verdict) {

@@ -115,18 +115,24 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 	}
 	ctx, cancel := context.WithTimeout(client.WithNode(ctx, n.target), callTimeout)
 	defer cancel()
+	// The waits are read first and last. A change that begins or ends in between is
+	// then seen, with its restarts; one that ended before has left its Diagnostic.
+	n.waits.set(list(ctx, talos, resources.Waits))
 	together(
 		func() { n.readIdentity(ctx, talos) },
 		func() { n.readSizes(ctx, talos) },
 		func() { n.readControlPlane(ctx, talos) },
 		func() { n.status.set(get(ctx, talos, resources.MachineStatus)) },
 		func() { n.diagnostics.set(list(ctx, talos, resources.Diagnostics)) },
-		func() { n.waits, _ = list(ctx, talos, resources.Waits) },
+		func() { n.ownStatus.set(list(ctx, talos, resources.NodeStatuses)) },
 		func() {
 			reply, err := talos.ServiceList(ctx)
 			n.services.set(only(reply.GetMessages()).GetServices(), err)
 		},
 	)
+	if later, err := list(ctx, talos, resources.Waits); err == nil && n.change() == nil && slices.ContainsFunc(later, isChange) {
+		n.waits.set(later, nil)
+	}
 }
 
 // readIdentity adds to what is known of the node, so it can do without an answer.
@@ -164,11 +170,14 @@ func (n *node) readControlPlane(ctx context.Context, talos *client.Client) {
 	)
 }
 
-// readSwitches finds what the config turns off. What cannot be read counts as on.
+// readSwitches finds what the config turns off. What cannot be read counts as on,
+// unless the caller's role is why; see isDisabled.
 func (n *node) readSwitches(ctx context.Context, talos *client.Client) {
 	n.disabled, n.pending = map[string]bool{}, map[string]bool{}
 	if config, err := get(ctx, talos, resources.ControllerManagerConfig); err == nil {
 		n.disabled[k8s.ControllerManagerID] = !config.Enabled
+	} else {
+		n.configDenied = denied(err)
 	}
 	if config, err := get(ctx, talos, resources.SchedulerConfig); err == nil {
 		n.disabled[k8s.SchedulerID] = !config.Enabled

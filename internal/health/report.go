@@ -1,4 +1,5 @@
-// Package health runs Talos's sixteen cluster checks, and says why one fails.
+// Package health runs Talos's sixteen cluster checks and one of config changes, and
+// says why one fails.
 //
 // A round reads the whole cluster at once into a snapshot, and pure functions
 // judge it. So a cluster is healthy only if every check passes at the same
@@ -44,8 +45,11 @@ type Report struct {
 	Checks []Result `json:"checks"`
 	Nodes  []Node   `json:"nodes"`
 
-	// Denied says that all that is wrong is the caller's role.
-	Denied bool `json:"-"`
+	// Unchecked names the checks that were skipped because the caller's role does not allow them.
+	Unchecked []string `json:"unchecked,omitempty"`
+
+	// rejected says that a node has refused or rolled back a change of its config.
+	rejected bool
 }
 
 // Node is a machine that is expected to be in the cluster.
@@ -97,6 +101,14 @@ func (p Problem) Headline() string {
 
 func (p Problem) String() string {
 	return strings.Join(append([]string{p.Headline()}, p.Details...), "\n    ") + "\n  next: " + p.Next
+}
+
+// Limits says what the caller's role has kept from being checked, or "".
+func (r Report) Limits() string {
+	if len(r.Unchecked) == 0 {
+		return ""
+	}
+	return "not checked: " + strings.Join(r.Unchecked, ", ") + "; these need a talosconfig with the role os:admin"
 }
 
 // Explain returns every problem in full.

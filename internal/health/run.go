@@ -67,8 +67,8 @@ type runner struct {
 	discovered []Node
 }
 
-// Run checks a cluster until it is healthy or the time is up, and returns the
-// last whole report. The only error is that of the context.
+// Run checks a cluster until it is healthy, a change has been rejected or the time
+// is up, and returns the last whole report. The only error is that of the context.
 func Run(ctx context.Context, talos *client.Client, options Options) (Report, error) {
 	r := &runner{Options: options, talos: talos}
 	waiting, cancel := context.WithTimeout(ctx, options.Timeout)
@@ -86,7 +86,7 @@ func Run(ctx context.Context, talos *client.Client, options Options) (Report, er
 		if last = report; r.Progress != nil {
 			r.Progress(report)
 		}
-		if report.Status == Healthy || report.Denied {
+		if report.Status == Healthy || report.rejected {
 			return report, nil
 		}
 		if r.pause(waiting, s, report); waiting.Err() != nil {
@@ -107,7 +107,7 @@ func (r *runner) round(ctx context.Context) (*snapshot, Report) {
 	if err != nil {
 		return s, Report{Status: Unreachable, Checks: []Result{}, Nodes: []Node{}, Problems: []Problem{{
 			Check: "apid", Cause: "the Talos API cannot be reached: " + oneLine(message(err)),
-			Next: "check that a control plane is up, and that the talosconfig has its address and this cluster's credentials",
+			Next: endpointRemedy(message(err)),
 		}}}
 	}
 	s.kube = r.readKubernetes(ctx)
@@ -195,7 +195,7 @@ func (r *runner) pause(ctx context.Context, s *snapshot, report Report) {
 
 	for _, problem := range report.Problems[:min(len(report.Problems), closelyFollowed)] {
 		if i := slices.IndexFunc(s.nodes, func(n *node) bool { return answers(n) && n.String() == problem.Node }); i >= 0 {
-			for _, kind := range []resources.Ref{resources.Services, resources.Diagnostics, resources.MachineStatus, resources.StaticPodStatuses} {
+			for _, kind := range []resources.Ref{resources.Services, resources.Waits, resources.Diagnostics, resources.MachineStatus, resources.StaticPodStatuses} {
 				go r.watchTalos(client.WithNode(watching, s.nodes[i].target), kind, changed)
 			}
 		}

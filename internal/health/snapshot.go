@@ -42,8 +42,10 @@ type node struct {
 	memory, disk              reading[uint64]
 	status                    reading[*runtime.MachineStatusSpec]
 	diagnostics               reading[[]resources.Item[runtime.DiagnosticSpec]]
-	// waits only explain, and Talos has none.
-	waits []resources.Item[resources.Wait]
+	// waits are denied by Talos, which has none.
+	waits reading[[]resources.Item[resources.Wait]]
+	// ownStatus is what the node knows of its Node, if it has one.
+	ownStatus reading[[]resources.Item[k8s.NodeStatusSpec]]
 
 	// Only control planes are asked for the rest.
 	etcdMembers reading[[]*machine.EtcdMember]
@@ -52,6 +54,8 @@ type node struct {
 	// disabled has the components and add-ons that its config turns off, and
 	// pending the add-ons that it has yet to create.
 	disabled, pending map[string]bool
+	// configDenied says that the caller may not read what the config turns off.
+	configDenied bool
 }
 
 // kubeState is what Kubernetes has said. With an error the rest is empty.
@@ -95,7 +99,7 @@ func (s *snapshot) pair() {
 
 // wait returns the reason of the node's first Wait whose ID has the word.
 func (n *node) wait(word string) string {
-	for _, wait := range n.waits {
+	for _, wait := range n.waits.value {
 		if strings.Contains(wait.ID, word) {
 			return wait.Spec.Reason
 		}
@@ -103,10 +107,10 @@ func (n *node) wait(word string) string {
 	return ""
 }
 
-// diagnosis returns the message of the node's first Diagnostic about a service.
+// diagnosis returns the message of the node's first Diagnostic about a service's present state.
 func (n *node) diagnosis(service string) string {
 	for _, diagnostic := range n.diagnostics.value {
-		if strings.HasPrefix(diagnostic.ID, service+"-") {
+		if strings.HasPrefix(diagnostic.ID, service+"-") && !isRejection(diagnostic) && !strings.HasSuffix(diagnostic.ID, resources.DamagedStateSuffix) {
 			return diagnostic.Spec.Message
 		}
 	}
@@ -118,7 +122,7 @@ const nodeSays = "the node says: "
 // failures returns the errors that the node's controllers are retrying, root cause first.
 func (n *node) failures() []string {
 	var reasons []string
-	for _, wait := range n.waits {
+	for _, wait := range n.waits.value {
 		if wait.Spec.Failing && len(reasons) < 3 {
 			reasons = append(reasons, nodeSays+oneLine(wait.Spec.Reason))
 		}
