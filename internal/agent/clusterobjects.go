@@ -9,10 +9,14 @@ import (
 
 // clusterObjectControllers are a control plane's duties inside Kubernetes.
 func (n *node) clusterObjectControllers() []reconcile.Controller {
+	client := manifests.ClientReplaces
+	if n.options.TalosVersion >= "1.13" {
+		client = manifests.ClientApplies
+	}
 	return []reconcile.Controller{
 		manifests.Render(n.store, manifests.DefaultTiming),
 		manifests.Apply(manifests.DefaultTiming),
-		manifests.Publish(),
+		manifests.Publish(client),
 		talosaccess.Endpoints(),
 		talosaccess.Accounts(n.now),
 		servingcerts.Controller(),

@@ -49,7 +49,7 @@ func (p *plane) boot(patches ...string) *plane {
 	p.stop()
 	p.Env = p.api.ControlPlane(p.t)
 	p.configure(patches...)
-	p.stop = p.Start(Render(p.disk, p.timing), Apply(p.timing), Publish())
+	p.stop = p.Start(Render(p.disk, p.timing), Apply(p.timing), Publish(ClientReplaces))
 	return p
 }
 

@@ -59,6 +59,7 @@ func TestManifests(t *testing.T) {
 	t.Run("an inline manifest is edited and removed", c.inline)
 	t.Run("a manifest is downloaded", c.download)
 	t.Run("a broken manifest is refused", c.refusal)
+	t.Run("upgrade-k8s spares a finished Job", c.finishedJob)
 	t.Run("kube-proxy and API access are turned off", c.turnOff)
 }
 
@@ -166,6 +167,20 @@ func (c cluster) download(t *testing.T) {
 func (c cluster) refusal(t *testing.T) {
 	patch := `cluster: {inlineManifests: [{name: a-broken, contents: "{apiVersion: v1, kind: Namespace, metadata: {name: x, labels: a=b}}"}]}`
 	assert.Contains(t, c.Talosctl(c.node, "patch", "mc", "--patch", patch).Fail(t), "a-broken")
+}
+
+func (c cluster) finishedJob(t *testing.T) {
+	pod := `{restartPolicy: Never, containers: [{name: main, image: '` + release.ToolboxImage + `', command: [sh, -c, exit]}]}`
+	c.change(t, "running a Job", `cluster: {inlineManifests: [
+  {name: job, contents: "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, namespace: kube-system}, spec: {template: {spec: `+pod+`}}}"},
+  {name: pod, contents: "{apiVersion: v1, kind: Pod, metadata: {name: bare, namespace: kube-system}, spec: `+pod+`}"}]}`,
+		"1", "-n", "kube-system", "job", "migrate", "-o", "jsonpath={.status.succeeded}")
+	runs := c.Kubectl("-n", "kube-system", "get", "job,pod", "-l", "job-name=migrate", "-o", "jsonpath={.items[*].metadata.uid}")
+	before := runs.Run(t)
+	require.Len(t, strings.Fields(before), 2)
+
+	c.Talosctl(c.node, "upgrade-k8s", "--to", release.KubernetesVersion).Run(t)
+	assert.Equal(t, before, runs.Run(t))
 }
 
 func (c cluster) turnOff(t *testing.T) {
