@@ -17,8 +17,9 @@ import (
 type Changes struct {
 	// Diff is a unified diff, and empty if there is no difference.
 	Diff string
-	// Restarts names what would be restarted, started or stopped.
-	Restarts []string
+	// Restarts, Starts and Removals name what would be restarted, newly started, and
+	// stopped or deleted.
+	Restarts, Starts, Removals []string
 }
 
 // Compare returns what would change on a node that goes from one plan to another.
@@ -26,6 +27,7 @@ func Compare(before, after *render.Plan) (Changes, error) {
 	mask := comparingMasker()
 	old, next := documents(before, mask), documents(after, mask)
 	oldText, nextText := byTitle(old), byTitle(next)
+	oldSubjects, nextSubjects := subjects(old), subjects(next)
 
 	var changes Changes
 	done := map[string]bool{}
@@ -39,16 +41,48 @@ func Compare(before, after *render.Plan) (Changes, error) {
 			return changes, fmt.Errorf("compare %s: %w", doc.title, err)
 		}
 		changes.Diff += diff
-		if doc.restarts != "" && !slices.Contains(changes.Restarts, doc.restarts) {
-			changes.Restarts = append(changes.Restarts, doc.restarts)
+		switch {
+		case doc.restarts == "" || !nextSubjects[doc.restarts]:
+		case !oldSubjects[doc.restarts]:
+			changes.Starts = appendNew(changes.Starts, doc.restarts)
+		default:
+			changes.Restarts = appendNew(changes.Restarts, doc.restarts)
+		}
+	}
+	for _, doc := range old {
+		if doc.subject != "" && !nextSubjects[doc.subject] && !doc.kept {
+			changes.Removals = appendNew(changes.Removals, doc.subject)
 		}
 	}
 	return changes, nil
 }
 
-// Summary says in one line what would restart.
+// Summary has a line for what would restart, and one each for what would be started
+// and removed if there is any.
 func (c Changes) Summary() string {
-	return "Would restart: " + cmp.Or(strings.Join(c.Restarts, ", "), "nothing")
+	summary := "Would restart: " + cmp.Or(strings.Join(c.Restarts, ", "), "nothing")
+	if len(c.Starts) > 0 {
+		summary += "\nWould start: " + strings.Join(c.Starts, ", ")
+	}
+	if len(c.Removals) > 0 {
+		summary += "\nWould remove: " + strings.Join(c.Removals, ", ")
+	}
+	return summary
+}
+
+func appendNew(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func subjects(documents []document) map[string]bool {
+	all := map[string]bool{}
+	for _, doc := range documents {
+		all[doc.subject] = true
+	}
+	return all
 }
 
 func byTitle(documents []document) map[string]string {

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/config"
@@ -25,7 +27,12 @@ type document struct {
 	title string
 	// restarts names what restarts when the document changes, if anything does.
 	restarts string
-	text     string
+	// subject names what comes and goes with the document, if that is more than a
+	// part of something else. Several documents may have one subject.
+	subject string
+	// kept is true if the subject stays when the document goes.
+	kept bool
+	text string
 }
 
 // Render returns everything that a node would run, as a YAML stream.
@@ -42,15 +49,17 @@ type collector struct {
 	documents []document
 }
 
-func (c *collector) add(title, restarts string, value any) {
+// add returns the document, which is valid until the next is added.
+func (c *collector) add(title, restarts string, value any) *document {
 	text, _ := yaml.Marshal(c.tree(render.ToObject(value))) // It has just come from JSON.
 	c.documents = append(c.documents, document{title: strings.Join(strings.Fields(c.text(title)), " "), restarts: restarts, text: string(text)})
+	return &c.documents[len(c.documents)-1]
 }
 
 // addOwn adds something that is not a Kubernetes object.
-func (c *collector) addOwn(kind, name, restarts string, fields config.Object) {
+func (c *collector) addOwn(kind, name, restarts string, fields config.Object) *document {
 	maps.Copy(fields, config.Object{"apiVersion": "thole.dev/v1", "kind": kind})
-	c.add(kind+" "+name, restarts, fields)
+	return c.add(kind+" "+name, restarts, fields)
 }
 
 func documents(plan *render.Plan, mask masker) []document {
@@ -63,15 +72,15 @@ func documents(plan *render.Plan, mask masker) []document {
 			key, value, _ := strings.Cut(variable, "=")
 			env[key] = value
 		}
-		c.addOwn("Process", name, name, config.Object{"name": name, "image": service.Image, "user": service.Files.Owner, "args": service.Args, "env": env})
+		c.addOwn("Process", name, name, config.Object{"name": name, "image": service.Image, "user": service.Files.Owner, "args": service.Args, "env": env}).subject = name
 		c.addFiles(name, service.Files)
 	}
 	for _, component := range plan.Components {
-		c.add("Static pod "+component.Pod.Name, component.Pod.Name, component.Pod)
+		c.add("Static pod "+component.Pod.Name, component.Pod.Name, component.Pod).subject = component.Pod.Name
 		c.addFiles(component.Pod.Name, component.Files)
 	}
 	for _, pod := range plan.MachinePods {
-		c.add("Static pod "+pod.ID, "pod "+pod.ID, pod.Pod)
+		c.add("Static pod "+pod.ID, "pod "+pod.ID, pod.Pod).subject = "pod " + pod.ID
 	}
 	c.addOwn("NodeMetadata", "of this node", "", config.Object{"labels": plan.Node.Labels, "annotations": plan.Node.Annotations, "taints": plan.Node.Taints})
 	c.addManifests(plan)
@@ -89,7 +98,7 @@ func (c *collector) addHost(host render.HostSetup) {
 		if file.Append {
 			op = "append"
 		}
-		c.addOwn("File", file.Path, "", config.Object{"path": file.Path, "op": op, "mode": fmt.Sprintf("%#o", uint32(file.Mode)), "content": file.Content})
+		c.addOwn("File", file.Path, "", config.Object{"path": file.Path, "op": op, "mode": fmt.Sprintf("%#o", uint32(file.Mode)), "content": file.Content}).subject = "the config's content of " + file.Path
 	}
 }
 
@@ -117,13 +126,20 @@ func (c *collector) addFiles(owner string, set fileset.Set) {
 func (c *collector) addManifests(plan *render.Plan) {
 	for _, manifest := range plan.Manifests {
 		for _, object := range manifest.Objects {
-			metadata, _ := object["metadata"].(config.Object)
-			namespace, _ := metadata["namespace"].(string)
-			name := fmt.Sprintf("%v %s", object["kind"], path.Join(namespace, fmt.Sprint(metadata["name"])))
-			c.add(name+" of manifest "+manifest.ID, "", object)
+			header := unstructured.Unstructured{Object: object}
+			doc := c.add(header.GetKind()+" "+path.Join(header.GetNamespace(), header.GetName())+" of manifest "+manifest.ID, "", object)
+			// An object that moves to another manifest, or spells out its namespace, stays.
+			namespace := header.GetNamespace()
+			if namespace == metav1.NamespaceDefault {
+				namespace = ""
+			}
+			doc.subject = header.GetKind() + " " + path.Join(namespace, header.GetName())
+			choice := header.GetAnnotations()[render.PruneAnnotation]
+			doc.kept = choice != "true" && (choice != "" || render.HoldsData(header.GroupVersionKind().GroupKind()))
 		}
 	}
 	for _, download := range plan.Downloads {
-		c.addOwn("Download", download.URL, "", config.Object{"url": download.URL, "priority": download.Priority, "extraManifestHeaders": download.ExtraHeaders})
+		doc := c.addOwn("Download", download.URL, "", config.Object{"url": download.URL, "priority": download.Priority, "extraManifestHeaders": download.ExtraHeaders})
+		doc.subject = "the objects of manifest " + render.ExtraManifestID(download.ExtraManifest)
 	}
 }

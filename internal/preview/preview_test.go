@@ -52,12 +52,13 @@ func TestNoSecretIsShown(t *testing.T) {
 
 func TestCompareSaysWhatRestarts(t *testing.T) {
 	before := plan(t, testconfig.Text(t, machine.TypeControlPlane))
+	oldToken, _, _ := strings.Cut(testconfig.Secrets(t).Secrets.BootstrapToken, ".")
 	for patch, want := range map[string]string{
 		"machine: {nodeLabels: {a: b}}":                   "nothing",
 		"cluster: {apiServer: {certSANs: [example.org]}}": "nothing",
 		"cluster: {apiServer: {auditPolicy: {apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}}}": "kube-apiserver",
-		"cluster: {token: abcdef.0123456789abcdef}":                                                                "kubelet",
-		"machine: {controlPlane: {scheduler: {disabled: true}}}":                                                   "kube-scheduler",
+		"cluster: {token: abcdef.0123456789abcdef}":                                                                "kubelet\nWould remove: Secret kube-system/bootstrap-token-" + oldToken,
+		"machine: {controlPlane: {scheduler: {disabled: true}}}":                                                   "nothing\nWould remove: kube-scheduler",
 		"machine: {registries: {config: {a.example: {auth: {password: new}}}}}":                                    "containerd",
 	} {
 		changes, err := preview.Compare(before, plan(t, testconfig.Text(t, machine.TypeControlPlane, patch)))
@@ -68,4 +69,22 @@ func TestCompareSaysWhatRestarts(t *testing.T) {
 	same, err := preview.Compare(before, before)
 	require.NoError(t, err)
 	assert.Empty(t, same)
+}
+
+func TestCompareSaysWhatIsRemoved(t *testing.T) {
+	object := func(kind, metadata string) string {
+		return "{apiVersion: v1, kind: " + kind + ", metadata: {" + metadata + "}}\\n---\\n"
+	}
+	inline := func(name, objects string) string {
+		return "cluster: {inlineManifests: [{name: " + name + `, contents: "` + objects + `"}]}`
+	}
+	before := plan(t, testconfig.Text(t, machine.TypeControlPlane,
+		"machine: {files: [{op: create, path: /var/a, content: a}], pods: [{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}]}",
+		"{machine: {controlPlane: {scheduler: {disabled: true}}}, cluster: {extraManifests: ['https://example.org/a?token=hunter2']}}",
+		inline("one", object("ConfigMap", "name: gone, namespace: shop")+object("ConfigMap", "name: moved")+object("Namespace", "name: kept")+
+			object("Namespace", "name: gone, annotations: {thole.dev/prune: 'true'}")+object("ConfigMap", "name: kept, annotations: {thole.dev/prune: 'false'}"))))
+	changes, err := preview.Compare(before, plan(t, testconfig.Text(t, machine.TypeControlPlane, inline("two", object("ConfigMap", "name: moved, namespace: default")))))
+	require.NoError(t, err)
+	assert.Equal(t, "Would restart: nothing\nWould start: kube-scheduler\n"+
+		"Would remove: the config's content of /var/a, pod default-p, ConfigMap shop/gone, Namespace gone, the objects of manifest 99-https://example.org/a", changes.Summary())
 }

@@ -6,13 +6,10 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
-
-// precious are the kinds whose deletion takes data with it.
-var precious = []schema.GroupKind{namespaceKind, crdKind, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
 
 // situation is all that is known of one object.
 type situation struct {
@@ -118,7 +115,7 @@ func decideUnwanted(old entry, s situation) (action, outcome) {
 	case choice == "true":
 	case choice != "":
 		return kept("its annotation %s is not \"true\"", pruneKey)
-	case slices.Contains(precious, old.groupKind()):
+	case render.HoldsData(old.groupKind()):
 		return kept("a %s is pruned only with the annotation %s=true", old.Kind, pruneKey)
 	case annotations[adoptedKey] != "":
 		return kept("it was there before its manifest, and is pruned only with the annotation %s=true", pruneKey)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -24,8 +25,7 @@ const (
 	digestKey = "thole.dev/digest"
 	// adoptedKey marks an object that was there before its manifest.
 	adoptedKey = "thole.dev/adopted"
-	// pruneKey is the user's: "true" or "false" overrides the rules of pruning.
-	pruneKey = "thole.dev/prune"
+	pruneKey   = render.PruneAnnotation
 )
 
 var (

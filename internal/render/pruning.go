@@ -1,0 +1,18 @@
+package render
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// PruneAnnotation is the user's: "true" or "false" overrides the rules of pruning.
+const PruneAnnotation = "thole.dev/prune"
+
+// HoldsData reports whether deleting an object of a kind takes data with it. Such
+// an object is pruned only if its annotation says so.
+func HoldsData(kind schema.GroupKind) bool {
+	return slices.Contains([]schema.GroupKind{
+		{Kind: "Namespace"}, {Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"},
+	}, kind)
+}
