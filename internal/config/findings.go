@@ -14,20 +14,32 @@ type Finding struct {
 	// document it starts with the document's kind.
 	Field string
 	// Line is zero if it is not known.
-	Line    int
-	Message string
+	Line int
+	// OtherField and OtherLine are the second place, if the finding is about two.
+	OtherField string
+	OtherLine  int
+	Message    string
 }
 
 func (f Finding) String() string {
-	switch {
-	case f.Field != "" && f.Line != 0:
-		return fmt.Sprintf("%s (line %d): %s", f.Field, f.Line, f.Message)
-	case f.Field != "":
-		return f.Field + ": " + f.Message
-	case f.Line != 0:
-		return fmt.Sprintf("line %d: %s", f.Line, f.Message)
-	default:
+	where := place(f.Field, f.Line)
+	if other := place(f.OtherField, f.OtherLine); other != "" {
+		where += " and " + other
+	}
+	if where == "" {
 		return f.Message
+	}
+	return where + ": " + f.Message
+}
+
+func place(field string, line int) string {
+	switch {
+	case line == 0:
+		return field
+	case field == "":
+		return fmt.Sprintf("line %d", line)
+	default:
+		return fmt.Sprintf("%s (line %d)", field, line)
 	}
 }
 
@@ -71,9 +83,23 @@ func (f Findings) Warnings() []string {
 	return warnings
 }
 
+// WithoutLines returns the findings for a reader who does not have the text.
+func (f Findings) WithoutLines() Findings {
+	f = slices.Clone(f)
+	for i := range f {
+		f[i].Line, f[i].OtherLine = 0, 0
+	}
+	return f
+}
+
+// Refusals returns the findings that are refusals.
+func (f Findings) Refusals() Findings {
+	return slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return !finding.Refusal })
+}
+
 // Err returns the refusals as a Refused, or nil if there are none.
 func (f Findings) Err() error {
-	refusals := slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return !finding.Refusal })
+	refusals := f.Refusals()
 	if len(refusals) == 0 {
 		return nil
 	}

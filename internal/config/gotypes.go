@@ -18,16 +18,25 @@ import (
 func yamlFields(typ reflect.Type) map[string]reflect.Type {
 	fields := map[string]reflect.Type{}
 	for field := range typ.Fields() {
-		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		switch {
-		case !field.IsExported() || name == "-":
-		case strings.Contains(options, "inline") && field.Type.Kind() == reflect.Struct:
+		switch name, inline := yamlName(field); {
+		case name == "":
+		case inline:
 			maps.Copy(fields, yamlFields(field.Type))
 		default:
-			fields[cmp.Or(name, strings.ToLower(field.Name))] = field.Type
+			fields[name] = field.Type
 		}
 	}
 	return fields
+}
+
+// yamlName returns a struct field's key, which is empty if YAML leaves it out, and
+// whether the field's own fields stand in its place.
+func yamlName(field reflect.StructField) (name string, inline bool) {
+	name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+	if !field.IsExported() || name == "-" {
+		return "", false
+	}
+	return cmp.Or(name, strings.ToLower(field.Name)), strings.Contains(options, "inline") && field.Type.Kind() == reflect.Struct
 }
 
 // decodesItself reports whether a type has its own idea of its YAML form.

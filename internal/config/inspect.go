@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -15,7 +16,9 @@ import (
 
 // inspector walks YAML beside the Go types that machinery will decode it into.
 type inspector struct {
-	lines    map[string]int
+	layout
+	// starts has the line of the first document of each kind and name.
+	starts   map[[2]string]int
 	findings Findings
 	// patch allows what only a patch may have.
 	patch bool
@@ -23,23 +26,23 @@ type inspector struct {
 
 // inspect returns the line of every field, and what is wrong with the shape of
 // the text or will not be applied.
-func inspect(text []byte, patch bool) (map[string]int, Findings) {
-	in := inspector{lines: map[string]int{}, patch: patch}
-	roots, err := ParseYAML(text)
+func inspect(text []byte, patch bool) (layout, Findings) {
+	in := inspector{layout: layout{lines: fieldLines{}}, starts: map[[2]string]int{}, patch: patch}
+	roots, err := in.size.parse(text)
 	if problem, ok := errors.AsType[SyntaxError](err); ok {
 		in.findings.Add(Finding{Refusal: true, Line: problem.Line, Message: problem.Message})
 	}
 	for _, root := range roots {
-		in.document(resolve(root))
+		in.root(resolve(root))
 	}
-	return in.lines, in.findings
+	return in.layout, in.findings
 }
 
 func (in *inspector) refuse(field string, node *yaml.Node, format string, args ...any) {
 	in.findings.Add(Finding{Refusal: true, Field: field, Line: node.Line, Message: fmt.Sprintf(format, args...)})
 }
 
-func (in *inspector) document(root *yaml.Node) {
+func (in *inspector) root(root *yaml.Node) {
 	if root.Kind == yaml.SequenceNode && in.patch {
 		// A JSON patch, which has no fields to check.
 		return
@@ -49,6 +52,7 @@ func (in *inspector) document(root *yaml.Node) {
 		return
 	}
 	kind := scalarAt(root, "kind")
+	in.begin(document{kind: kind, name: scalarAt(root, "name"), line: root.Line, fieldLines: fieldLines{}})
 	if kind == "" {
 		in.value("", root, reflect.TypeFor[v1alpha1.Config]())
 		return
@@ -64,6 +68,28 @@ func (in *inspector) document(root *yaml.Node) {
 		in.refuse(kind+".apiVersion", root, "must be v1alpha1")
 	default:
 		in.field(kind, root, root, typ)
+	}
+}
+
+// begin starts on a document, which in a whole config must be the only one of its kind and name.
+func (in *inspector) begin(doc document) {
+	id := [2]string{doc.kind, doc.name}
+	if line, repeated := in.starts[id]; !repeated {
+		in.starts[id] = doc.line
+	} else if !in.patch {
+		field := cmp.Or(doc.kind, "the main document")
+		in.findings.Add(Finding{
+			Refusal: true, Field: field, Line: doc.line, OtherField: field, OtherLine: line,
+			Message: "a config has this document only once; join the two, or apply one to the other as a patch",
+		})
+	}
+	in.documents = append(in.documents, doc)
+}
+
+func (in *inspector) mark(path string, line int) {
+	in.documents[len(in.documents)-1].fieldLines[path] = line
+	if _, seen := in.lines[path]; !seen {
+		in.lines[path] = line
 	}
 }
 
@@ -84,9 +110,7 @@ func documentType(kind string) reflect.Type {
 
 // field checks a named value, and says so if Thole will not apply it.
 func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type) {
-	if _, seen := in.lines[path]; !seen {
-		in.lines[path] = key.Line
-	}
+	in.mark(path, key.Line)
 	if finding, ok := treatmentOf(path).finding(); ok && isSet(value) {
 		finding.Field, finding.Line = path, key.Line
 		in.findings.Add(finding)
@@ -124,13 +148,13 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 		})
 	case typ.Kind() == reflect.Map && !decodesItself(typ) && node.Kind == yaml.MappingNode:
 		in.entries(path, node, func(name string, key, value *yaml.Node) {
-			in.lines[name] = key.Line
+			in.mark(name, key.Line)
 			in.value(name, value, typ.Elem())
 		})
 	case typ.Kind() == reflect.Slice && node.Kind == yaml.SequenceNode:
 		for i, item := range node.Content {
 			name := fmt.Sprintf("%s[%d]", path, i)
-			in.lines[name] = item.Line
+			in.mark(name, item.Line)
 			if isNull(resolve(item)) {
 				in.refuse(name, item, "this list item is empty; remove its dash")
 			}
@@ -138,6 +162,8 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 		}
 	case !decodes(node, typ):
 		in.refuse(path, node, "must be %s, and is %s", describeType(typ), describeNode(node))
+	case typ == reflect.TypeFor[v1alpha1.Unstructured]():
+		in.entries(path, node, func(name string, key, _ *yaml.Node) { in.mark(name, key.Line) })
 	}
 }
 

@@ -2,14 +2,12 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
-	"github.com/hashicorp/go-multierror"
 	talos "github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"golang.org/x/text/encoding/unicode"
@@ -27,7 +25,7 @@ type Config struct {
 	// Text is the config as it was given, in UTF-8 with Unix line ends.
 	Text []byte
 
-	lines map[string]int
+	layout layout
 }
 
 // Load reads a machine config. The Config is nil if the text could not be
@@ -41,11 +39,11 @@ func Load(data []byte) (*Config, Findings) {
 		return nil, findings
 	}
 
-	lines, findings := inspect(text, false)
+	where, findings := inspect(text, false)
 	if findings.Err() != nil {
 		return nil, findings
 	}
-	cfg := &Config{Text: text, lines: lines}
+	cfg := &Config{Text: text, layout: where}
 	understood := cfg.read(&findings)
 	findings = cfg.Locate(findings)
 	if !understood {
@@ -56,17 +54,20 @@ func Load(data []byte) (*Config, Findings) {
 
 func (c *Config) read(findings *Findings) (understood bool) {
 	defer func() {
-		// Machinery's accessors assume fields that its validation does not demand.
 		if cause := recover(); cause != nil {
-			findings.Refuse("", "a required section is missing or empty (%v)", cause)
-			understood = false
+			if understood = false; c.Provider != nil {
+				c.explain(readFailures, findings)
+			}
+			if findings.Err() == nil {
+				findings.Refuse("", "the config cannot be read: %s (%v)", unreadable, cause)
+			}
 		}
 	}()
 
 	var err error
 	c.Provider, err = configloader.NewFromBytes(c.Text)
 	if err != nil && !errors.Is(err, configloader.ErrNoConfig) {
-		findings.Refuse("", "%v", err)
+		findings.Add(c.explainLoad(err))
 		return false
 	}
 	if err != nil || c.Provider.RawV1Alpha1() == nil {
@@ -81,8 +82,8 @@ func (c *Config) read(findings *Findings) (understood bool) {
 	for _, warning := range warnings {
 		findings.Warn(fieldIn(warning), "%s", warning)
 	}
-	for _, refusal := range flatten(err) {
-		findings.Refuse(fieldIn(refusal), "%s", refusal)
+	if err != nil {
+		c.explain(objections, findings)
 	}
 	c.Model = readModel(c.Provider, findings)
 	return true
@@ -90,7 +91,7 @@ func (c *Config) read(findings *Findings) (understood bool) {
 
 func requireSections(provider talos.Provider, findings *Findings) bool {
 	switch raw := provider.RawV1Alpha1(); {
-	case raw.MachineConfig == nil:
+	case raw == nil || raw.MachineConfig == nil:
 		findings.Refuse("machine", "is required")
 	case !slices.Contains([]string{"controlplane", "worker", "init", "join"}, raw.MachineConfig.MachineType):
 		// Machinery would take it for a worker, and object to everything else.
@@ -109,12 +110,26 @@ func requireSections(provider talos.Provider, findings *Findings) bool {
 // one that the text has, and sorts them by it.
 func (c *Config) Locate(findings Findings) Findings {
 	findings = slices.Clone(findings)
-	for i := range findings {
-		for field := findings[i].Field; findings[i].Line == 0 && field != ""; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {
-			findings[i].Line = c.lines[field]
-		}
+	for i, finding := range findings {
+		findings[i].Line = cmp.Or(finding.Line, c.layout.lines.lineOf(finding.Field))
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return a.Line - b.Line })
+	return findings
+}
+
+// CheckSize refuses a config that is over the limits on YAML together with its inline
+// manifests. It decodes none of them, so it is quick however far they would expand.
+func (c *Config) CheckSize() Findings {
+	var findings Findings
+	size := c.layout.size
+	for _, manifest := range orZero(c.Model.ControlPlane).Manifests {
+		// A manifest that is not YAML is refused when it is rendered.
+		if _, _ = size.parse([]byte(manifest.InlineManifest)); size.exceeded() {
+			findings.Refuse(manifest.Field, "with their aliases expanded, the config and its inline manifests up to %q have more than %d values or %d MiB; "+
+				"give big manifests by URL, in cluster.extraManifests", manifest.Name, maxNodes, maxExpanded>>20)
+			break
+		}
+	}
 	return findings
 }
 
@@ -156,36 +171,4 @@ func Normalize(data []byte) ([]byte, error) {
 var (
 	byteOrderMark = []byte("\xef\xbb\xbf")
 	errTooLarge   = fmt.Errorf("the config is larger than %d MiB; give big manifests by URL, in cluster.extraManifests", MaxSize>>20)
-	fieldPattern  = regexp.MustCompile(`\.((?:machine|cluster)(?:\.\w+)+)`)
 )
-
-// guestMode validates for a host that Thole neither installs nor contains.
-type guestMode struct{}
-
-func (guestMode) String() string        { return "thole" }
-func (guestMode) RequiresInstall() bool { return false }
-func (guestMode) InContainer() bool     { return false }
-
-// flatten splits machinery's nested error lists into their messages.
-func flatten(err error) []string {
-	if err == nil {
-		return nil
-	}
-	var list *multierror.Error
-	if !errors.As(err, &list) {
-		return strings.Split(err.Error(), "\n")
-	}
-	var messages []string
-	for _, item := range list.Errors {
-		messages = append(messages, flatten(item)...)
-	}
-	return messages
-}
-
-// fieldIn returns the field that one of machinery's messages names, if any.
-func fieldIn(message string) string {
-	if match := fieldPattern.FindStringSubmatch(message); match != nil {
-		return match[1]
-	}
-	return ""
-}

@@ -147,6 +147,8 @@ type ControlPlane struct {
 
 // VIP is an address that one control plane at a time holds.
 type VIP struct {
+	// Field is where the config gives it.
+	Field string
 	// Link is the link's name in the config, which may not be its name on this
 	// host. It is empty if the config selects the link in another way.
 	Link    string

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 )
@@ -18,7 +19,7 @@ func Patch(text, patch []byte) (patched []byte, err error) {
 	defer recoverAs(&err)
 	output, err := configpatcher.Apply(configpatcher.WithBytes(text), []configpatcher.Patch{loaded})
 	if err != nil {
-		return nil, err
+		return nil, explainPatch(err)
 	}
 	return output.Bytes()
 }
@@ -30,6 +31,18 @@ func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
 	}
 	defer recoverAs(&err)
 	return configpatcher.LoadPatch(text)
+}
+
+// explainPatch adds the remedy to machinery's reasons why a patch does not apply.
+func explainPatch(err error) error {
+	switch message := err.Error(); {
+	case strings.Contains(message, "JSON6902"):
+		return fmt.Errorf("%w; write the patch as a part of a config, such as 'machine: {nodeLabels: {rack: a}}'", err)
+	case strings.Contains(message, "lookup failed"):
+		return fmt.Errorf("%w; the config does not have what the patch deletes, so take that '$patch: delete' out", err)
+	default:
+		return err
+	}
 }
 
 func checked(data []byte, patch bool) ([]byte, error) {

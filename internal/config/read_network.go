@@ -50,24 +50,25 @@ func (r reader) kubeSpan() *KubeSpan {
 // vips leaves out those that a cloud's API would have to move.
 func (r reader) vips() []VIP {
 	var vips []VIP
-	add := func(link string, given accessors.VIPConfig) {
+	add := func(field, link string, given accessors.VIPConfig) {
 		if given == nil || given.EquinixMetal() != nil || given.HCloud() != nil {
 			return
 		}
 		// Machinery has checked it.
 		if address, err := netip.ParseAddr(given.IP()); err == nil {
-			vips = append(vips, VIP{Link: link, Address: address})
+			vips = append(vips, VIP{Field: field + ".vip.ip", Link: link, Address: address})
 		}
 	}
-	for _, device := range r.Machine().Network().Devices() {
-		add(device.Interface(), device.VIPConfig())
-		for _, vlan := range device.Vlans() {
-			add(fmt.Sprintf("%s.%d", device.Interface(), vlan.ID()), vlan.VIPConfig())
+	for i, device := range r.Machine().Network().Devices() {
+		field := fmt.Sprintf("machine.network.interfaces[%d]", i)
+		add(field, device.Interface(), device.VIPConfig())
+		for j, vlan := range device.Vlans() {
+			add(fmt.Sprintf("%s.vlans[%d]", field, j), fmt.Sprintf("%s.%d", device.Interface(), vlan.ID()), vlan.VIPConfig())
 		}
 	}
 	for _, given := range r.NetworkVirtualIPConfigs() {
 		if _, cloud := given.(accessors.NetworkHCloudVIPConfig); !cloud {
-			vips = append(vips, VIP{Link: given.Link(), Address: given.VIP()})
+			vips = append(vips, VIP{Field: "Layer2VIPConfig.name", Link: given.Link(), Address: given.VIP()})
 		}
 	}
 	return vips

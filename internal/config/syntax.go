@@ -14,15 +14,18 @@ import (
 
 // Limits on YAML, with its aliases expanded.
 const (
-	maxDepth = 100
-	maxNodes = 500_000
+	maxDepth    = 100
+	maxNodes    = 500_000
+	maxExpanded = 4 * MaxSize
 )
 
 // ParseYAML returns the root of each document that is not empty. It refuses text
 // that would take too much memory to decode. The error is a SyntaxError.
-func ParseYAML(text []byte) ([]*yaml.Node, error) {
+func ParseYAML(text []byte) ([]*yaml.Node, error) { return new(yamlSize).parse(text) }
+
+// parse is ParseYAML for one of several texts that share the limits.
+func (s *yamlSize) parse(text []byte) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
-	budget := yamlBudget{nodes: maxNodes, bytes: 4 * MaxSize}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
@@ -35,7 +38,7 @@ func ParseYAML(text []byte) ([]*yaml.Node, error) {
 			continue
 		}
 		root := document.Content[0]
-		if err := budget.spend(root, 0); err != nil {
+		if err := s.add(root, 0); err != nil {
 			return nil, SyntaxError{Line: root.Line, Message: err.Error()}
 		}
 		roots = append(roots, root)
@@ -50,21 +53,24 @@ type SyntaxError struct {
 
 func (e SyntaxError) Error() string { return Finding{Line: e.Line, Message: e.Message}.String() }
 
-type yamlBudget struct{ nodes, bytes int }
+// yamlSize is the size of YAML with its aliases expanded.
+type yamlSize struct{ nodes, bytes int }
 
-func (b *yamlBudget) spend(node *yaml.Node, depth int) error {
-	b.nodes--
-	b.bytes -= len(node.Value)
+func (s *yamlSize) exceeded() bool { return s.nodes > maxNodes || s.bytes > maxExpanded }
+
+func (s *yamlSize) add(node *yaml.Node, depth int) error {
+	s.nodes++
+	s.bytes += len(node.Value)
 	switch {
 	case depth > maxDepth:
 		return fmt.Errorf("the document is nested more than %d levels deep, or an alias contains itself", maxDepth)
-	case b.nodes < 0 || b.bytes < 0:
-		return fmt.Errorf("with its aliases expanded, the text has more than %d values or %d MiB", maxNodes, 4*MaxSize>>20)
+	case s.exceeded():
+		return fmt.Errorf("with its aliases expanded, the text has more than %d values or %d MiB", maxNodes, maxExpanded>>20)
 	case node.Alias != nil:
-		return b.spend(node.Alias, depth+1)
+		return s.add(node.Alias, depth+1)
 	}
 	for _, child := range node.Content {
-		if err := b.spend(child, depth+1); err != nil {
+		if err := s.add(child, depth+1); err != nil {
 			return err
 		}
 	}

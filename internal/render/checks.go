@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tholepin/thole/internal/config"
@@ -75,9 +76,22 @@ func (n Node) checkPorts(findings *config.Findings) {
 			findings.Warn("cluster.controlPlane.localAPIServerPort", "the API server does not run as root, and needs the right to bind a port below 1024 in its image")
 		}
 		taken = append(taken, n.Cluster.LocalAPIServerPort)
+		n.checkNodePorts(taken, findings)
 	}
 	if slices.Contains(taken, n.KubePrismPort) {
 		findings.Refuse("machine.features.kubePrism.port", "another part of the node listens on port %d", n.KubePrismPort)
+	}
+}
+
+// checkNodePorts only warns, as a port is not taken until a Service is given it.
+func (n Node) checkNodePorts(own []uint16, findings *config.Findings) {
+	const flag = "service-node-port-range"
+	ports, err := utilnet.ParsePortRange(lastArg(n.ControlPlane.APIServer.ExtraArgs, flag))
+	if err != nil {
+		return
+	}
+	if covered := slices.DeleteFunc(slices.Clone(own), func(port uint16) bool { return !ports.Contains(int(port)) }); len(covered) > 0 {
+		findings.Warn("cluster.apiServer.extraArgs."+flag, "holds the nodes' own ports %v, and a Service that is given one cuts that port off on every node; choose a range without them", covered)
 	}
 }
 

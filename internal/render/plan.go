@@ -24,6 +24,10 @@ func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
 	if cfg == nil {
 		return nil, nil, findings
 	}
+	// Rendering decodes the manifests, which is what takes the memory.
+	if tooLarge := cfg.CheckSize(); tooLarge != nil {
+		return nil, nil, cfg.Locate(append(findings, tooLarge...))
+	}
 	plan, more := planDespite(findings, Node{Model: cfg.Model, Host: host})
 	findings.Add(more...)
 	if findings = cfg.Locate(findings); findings.Err() != nil {
@@ -55,6 +59,7 @@ func (n Node) Plan() (*Plan, config.Findings) {
 	findings.Add(more...)
 	host, more := n.HostSetup()
 	findings.Add(more...)
+	n.checkKubeletLabels(&findings)
 	n.checkPorts(&findings)
 	n.checkVersions(&findings)
 

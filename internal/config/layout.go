@@ -1,0 +1,42 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// layout is where things are in a config's text.
+type layout struct {
+	// lines has the first place of each field, in whichever document.
+	lines     fieldLines
+	documents []document
+	// size is what the text has spent of the limits on YAML.
+	size yamlSize
+}
+
+// document is one YAML document. The main one has no kind.
+type document struct {
+	kind, name string
+	line       int
+	fieldLines
+}
+
+// document returns one with no lines if the text has no such document.
+func (l layout) document(kind, name string) document {
+	if i := slices.IndexFunc(l.documents, func(d document) bool { return d.kind == kind && d.name == name }); i >= 0 {
+		return l.documents[i]
+	}
+	return document{kind: kind, name: name}
+}
+
+type fieldLines map[string]int
+
+// lineOf returns the line of a field, or of the nearest enclosing one, or zero.
+func (l fieldLines) lineOf(field string) int {
+	for ; field != ""; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {
+		if line := l[field]; line != 0 {
+			return line
+		}
+	}
+	return 0
+}
