@@ -32,9 +32,13 @@ func (m machineService) ApplyConfiguration(ctx context.Context, request *machine
 	if !known || timeout < 0 {
 		return nil, status.Error(codes.InvalidArgument, "the mode is unknown, or its timeout negative")
 	}
+	senders, err := sendersOf(ctx)
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
 	result, err := m.node.Apply(ctx, resources.ApplyRequest{
 		Text: request.GetData(), When: when, Timeout: timeout, DryRun: request.GetDryRun(),
-		FirstOnly: len(metadata.ValueFromIncomingContext(ctx, strangerKey)) > 0,
+		FirstOnly: len(metadata.ValueFromIncomingContext(ctx, strangerKey)) > 0, Senders: senders,
 	})
 	if err != nil {
 		return nil, status.Error(applyCode(err), err.Error())

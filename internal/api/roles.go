@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource/meta"
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -12,9 +13,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/tholepin/thole/internal/pki"
@@ -60,53 +59,50 @@ type caller struct {
 	roles role.Set
 	// stranger has shown no credentials.
 	stranger bool
+	sender   resources.Sender
+	// earlierHops are the values of hopsKey that a forwarding node has sent.
+	earlierHops []string
 }
 
 // authenticate admits a caller by its certificate. The certificate is checked at
 // each call, as a connection can outlive both it and its CA.
 func (s *Server) authenticate(ctx context.Context, method string) (caller, error) {
-	var chain []*x509.Certificate
-	if client, ok := peer.FromContext(ctx); ok {
-		if info, ok := client.AuthInfo.(credentials.TLSInfo); ok {
-			chain = info.State.PeerCertificates
-		}
-	}
+	sender := peerOf(ctx)
+	chain := sender.Chain
 	model := resources.Model.Get(s.view)
 	if len(chain) == 0 || model == nil {
 		return caller{}, status.Error(codes.Unauthenticated, "a client certificate is required")
 	}
-	options := x509.VerifyOptions{
-		Roots: pki.Pool(pki.Bundle(model.Machine.AcceptedCAs)), Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-	for _, intermediate := range chain[1:] {
-		options.Intermediates.AddCert(intermediate)
-	}
-	if _, err := chain[0].Verify(options); err != nil {
+	if err := pki.VerifyClient(chain, model.Machine.AcceptedCAs, time.Now()); err != nil {
 		return caller{}, status.Errorf(codes.Unauthenticated, "check the client certificate: %v", err)
 	}
-	if !slices.Equal(chain[0].ExtKeyUsage, options.KeyUsages) {
+	if !slices.Equal(chain[0].ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) {
 		return caller{}, status.Error(codes.Unauthenticated, "the client certificate must be for client authentication only")
 	}
 
 	roles, _ := role.Parse(chain[0].Subject.Organization)
+	var hops []string
+	if roles.Includes(role.Impersonator) {
+		hops = metadata.ValueFromIncomingContext(ctx, hopsKey)
+	}
 	if given := metadata.ValueFromIncomingContext(ctx, constants.APIAuthzRoleMetadataKey); roles.Includes(role.Impersonator) && len(given) > 0 {
 		roles, _ = role.Parse(given)
 	}
 	if !roles.Includes(role.Admin) && !slices.ContainsFunc(alsoAllowed[method], roles.Includes) {
 		return caller{}, status.Errorf(codes.PermissionDenied, "not authorized: %s is not open to %v", method, roles.Strings())
 	}
-	return caller{roles: roles}, nil
+	return caller{roles: roles, sender: sender, earlierHops: hops}, nil
 }
 
 // admitStranger admits a caller in maintenance mode.
-func (s *Server) admitStranger(_ context.Context, method string) (caller, error) {
+func (s *Server) admitStranger(ctx context.Context, method string) (caller, error) {
 	if resources.Model.Get(s.view) != nil {
 		return caller{}, status.Error(codes.Unavailable, resources.ErrConfigured.Error())
 	}
 	if !slices.Contains(openInMaintenance, method) {
 		return caller{}, status.Errorf(codes.Unimplemented, "%s is not available in maintenance mode; apply a config first", method)
 	}
-	return caller{roles: role.MakeSet(role.Reader), stranger: true}, nil
+	return caller{roles: role.MakeSet(role.Reader), stranger: true, sender: peerOf(ctx)}, nil
 }
 
 // rolesOf returns the roles that the gate found for a call to the local server.

@@ -130,10 +130,14 @@ type target struct {
 func (t target) String() string { return t.name }
 
 // GetConnection passes on none of the client's metadata, only what the gate found.
-func (t target) GetConnection(ctx context.Context, _ string) (context.Context, *grpc.ClientConn, error) {
+func (t target) GetConnection(ctx context.Context, method string) (context.Context, *grpc.ClientConn, error) {
 	outgoing := metadata.MD{constants.APIAuthzRoleMetadataKey: t.caller.roles.Strings()}
 	if t.caller.stranger {
 		outgoing.Set(strangerKey, "true")
+	}
+	if method == machinePrefix+"ApplyConfiguration" {
+		// The target must not take a config that locks out those who sent it.
+		outgoing.Set(hopsKey, slices.Concat(t.caller.earlierHops, []string{encodeHop(t.caller.sender)})...)
 	}
 	if t.local {
 		return metadata.NewOutgoingContext(ctx, outgoing), t.server.local, nil

@@ -60,56 +60,80 @@ func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
 	if len(args) == 1 && len(f.patches) == 0 {
 		return errors.New("there is nothing to compare with; give a second config, or --config-patch")
 	}
-	before, oldPlan, err := f.load(cmd, args[0], nil, false)
+	before, err := f.read(cmd, args[0], nil)
 	if err != nil {
 		return err
 	}
-	after, newPlan, err := f.load(cmd, args[len(args)-1], f.patches, true)
+	if err := before.report(cmd, false); err != nil {
+		return err
+	}
+	after, err := f.read(cmd, args[len(args)-1], f.patches)
 	if err != nil {
 		return err
 	}
-	changes, err := preview.Compare(oldPlan, newPlan)
+	if after.plan == nil {
+		return after.report(cmd, true)
+	}
+	changes, err := preview.Compare(before.plan, after.plan)
 	if err != nil {
 		return err
-	}
-
-	var findings config.Findings
-	render.CheckTransition(before, after, &findings)
-	if before.ControlPlane != nil {
-		render.CheckData(before, after, before.ControlPlane.Etcd.Image, &findings)
 	}
 	if _, err := fmt.Fprintln(cmd.OutOrStdout(), changes.Diff+changes.Summary()); err != nil {
 		return err
 	}
-	return report(cmd, args[len(args)-1], findings, true)
+
+	// Files cannot tell whether the node has joined, and one that has is the case to warn of.
+	step := render.Transition{Current: before.node, Next: after.node, Joined: true}
+	if before.node.ControlPlane != nil {
+		step.EtcdImage = before.node.ControlPlane.Etcd.Image
+	}
+	render.CheckAddresses(&before.node, after.node, after.plan, nil, &after.findings)
+	step.Check(&after.findings)
+	return after.report(cmd, true)
 }
 
-// load renders a file for an ordinary server with the host name and addresses given.
+// load renders a file as a node's first config, and reports the findings.
 func (f *previewFlags) load(cmd *cobra.Command, file string, patches []string, warn bool) (render.Node, *render.Plan, error) {
+	read, err := f.read(cmd, file, patches)
+	if err != nil {
+		return render.Node{}, nil, err
+	}
+	if read.plan != nil {
+		render.CheckAddresses(nil, read.node, read.plan, nil, &read.findings)
+	}
+	return read.node, read.plan, read.report(cmd, warn)
+}
+
+// configFile is a file that has been rendered. With a refusal it has only findings.
+type configFile struct {
+	name     string
+	patched  bool
+	config   *config.Config
+	node     render.Node
+	plan     *render.Plan
+	findings config.Findings
+}
+
+// read renders a file for an ordinary server with the host name and addresses given.
+func (f *previewFlags) read(cmd *cobra.Command, file string, patches []string) (configFile, error) {
 	host := render.Host{Hostname: f.hostname, Systemd: true, CgroupV2: true, HugeTLB: true, AppArmor: true, CanLowerOOMScore: true}
 	for _, text := range f.addresses {
 		addr, err := netip.ParseAddr(text)
 		if err != nil {
-			return render.Node{}, nil, fmt.Errorf("--node-ip: %q is not an IP address", text)
+			return configFile{}, fmt.Errorf("--node-ip: %q is not an IP address", text)
 		}
 		host.Addresses = append(host.Addresses, addr.Unmap())
 	}
 
 	text, err := readPatched(cmd, file, patches)
 	if err != nil {
-		return render.Node{}, nil, err
+		return configFile{}, err
 	}
-	cfg, plan, findings := render.Load(text, host)
-	if len(patches) > 0 {
-		// The lines are those of the patched text, which nobody has.
-		for i := range findings {
-			findings[i].Line = 0
-		}
+	read := configFile{name: file, patched: len(patches) > 0}
+	if read.config, read.plan, read.findings = render.Load(text, host); read.config != nil {
+		read.node = render.Node{Model: read.config.Model, Host: host}
 	}
-	if err := report(cmd, file, findings, warn); err != nil {
-		return render.Node{}, nil, err
-	}
-	return render.Node{Model: cfg.Model, Host: host}, plan, nil
+	return read, nil
 }
 
 func readPatched(cmd *cobra.Command, file string, patches []string) ([]byte, error) {
@@ -146,14 +170,23 @@ func readInput(cmd *cobra.Command, file string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(input, 2*config.MaxSize+1))
 }
 
-func report(cmd *cobra.Command, file string, findings config.Findings, warn bool) error {
+// report prints the warnings if asked to, and returns the refusals.
+func (c configFile) report(cmd *cobra.Command, warn bool) error {
+	findings := c.findings
+	if c.config != nil {
+		findings = c.config.Locate(findings)
+	}
+	if c.patched {
+		// The lines are those of the patched text, which nobody has.
+		findings = findings.WithoutLines()
+	}
 	for _, warning := range findings.Warnings() {
 		if warn {
 			cmd.PrintErrln("warning:", warning)
 		}
 	}
 	if err := findings.Err(); err != nil {
-		return fmt.Errorf("%s: %w", file, err)
+		return fmt.Errorf("%s: %w", c.name, err)
 	}
 	return nil
 }

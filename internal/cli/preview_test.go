@@ -46,4 +46,17 @@ func TestPreviewCommands(t *testing.T) {
 	assert.Contains(t, stdout, "+    - --service-account-issuer=https://example.org:6443")
 	assert.Contains(t, stdout, "Would restart: kube-apiserver\n")
 	assert.Contains(t, stderr, "the service account issuer changes")
+
+	_, _, err = run("validate", file, "-p", "cluster: {network: {serviceSubnets: [198.51.0.0/16]}}")
+	assert.ErrorContains(t, err, "cluster.network.serviceSubnets[0]: 198.51.0.0/16 takes 198.51.100.10, which is the cluster's endpoint")
+	_, _, err = run("validate", file, "--node-ip", "10.244.7.7")
+	assert.ErrorContains(t, err, "10.244.0.0/16 takes 10.244.7.7, which is this node's own address")
+	_, _, err = run("validate", file, "-p", "machine: {network: {hostname: beta}}")
+	assert.ErrorContains(t, err, "machine.network.hostname and HostnameConfig: ")
+
+	worker := filepath.Join(t.TempDir(), "worker.yaml")
+	require.NoError(t, os.WriteFile(worker, testconfig.Text(t, machine.TypeWorker), 0o600))
+	stdout, _, err = run("diff", file, worker)
+	assert.Regexp(t, `machine.type \(line \d+\): .*talosctl etcd leave`, err)
+	assert.Contains(t, stdout, "Would remove: etcd, kube-apiserver")
 }

@@ -26,6 +26,7 @@ type Host struct {
 	// Addresses start with those of the default route's link, and leave out
 	// container and VM bridges.
 	Addresses     []netip.Addr `yaml:"addresses"`
+	Gateways      []netip.Addr `yaml:"gateways"`
 	Nameservers   []netip.Addr `yaml:"nameservers"`
 	SearchDomains []string     `yaml:"searchDomains"`
 

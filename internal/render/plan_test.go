@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -176,27 +177,45 @@ func TestLocalNodeLeavesTheKernelAlone(t *testing.T) {
 	}, setup.Settings)
 }
 
-func TestTransitions(t *testing.T) {
-	current := testconfig.Node(t, machine.TypeControlPlane)
-	for patch, want := range map[string]string{
-		"cluster: {controlPlane: {endpoint: 'https://other:6443'}}":                          "issuer changes",
-		"cluster: {secretboxEncryptionSecret: AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=}": "would become unreadable",
-		"cluster: {etcd: {image: 'registry.k8s.io/etcd:v3.5.21'}}":                           "cannot read the data",
-		"cluster: {etcd: {image: 'registry.k8s.io/etcd:v3.8.0'}}":                            "one minor version at a time",
-		"cluster: {etcd: {image: 'registry.k8s.io/etcd:v3.7.0'}}":                            "cannot be tried",
-		"cluster: {etcd: {image: 'registry.k8s.io/etcd:v3.6.1'}}":                            "",
+func TestKubeletLabels(t *testing.T) {
+	for labels, want := range map[string]string{
+		"rack=a,node-role.kubernetes.io/storage=": `node-labels \(line \d+\): .*node-role.kubernetes.io/storage; put it in machine.nodeLabels`,
+		"k8s.io/tier=gold":                        `may not give itself`,
+		"rack":                                    `not KEY=VALUE`,
+		"rack=a b":                                `not a label`,
+		"rack=a, topology.kubernetes.io/zone=z,pool.node.kubernetes.io/x=y,notkubernetes.io/a=b": "",
 	} {
-		var findings config.Findings
-		next := testconfig.Node(t, machine.TypeControlPlane, patch)
-		render.CheckTransition(current, next, &findings)
-		render.CheckData(current, next, current.ControlPlane.Etcd.Image, &findings)
-		render.CheckReversible(current, next, &findings)
-		if want == "" {
-			assert.Empty(t, findings)
-		} else if assert.NotEmpty(t, findings, patch) {
-			assert.Contains(t, findings[0].Message, want)
-		}
+		_, findings := load(t, "machine: {kubelet: {extraArgs: {node-labels: '"+labels+"'}}}")
+		expectFindings(t, want, findings.Refusals(), labels)
 	}
+}
+
+func TestNodePortsOverTheNodesOwnAreWarnedOf(t *testing.T) {
+	for ports, warned := range map[string]bool{"1-65535": true, "30000-50000": true, "20000-32767": false} {
+		_, findings := load(t, "cluster: {apiServer: {extraArgs: {service-node-port-range: "+ports+"}}}")
+		assert.Equal(t, warned, strings.Contains(strings.Join(findings.Warnings(), "\n"), "own ports [50000"), ports)
+	}
+}
+
+func TestTheLimitOnValuesCountsTheWholeConfig(t *testing.T) {
+	aliased := func(manifests int) []byte {
+		object := "{apiVersion: a/v1, kind: A, metadata: {name: a}, list: &a [" + strings.Repeat("1,", 500) + "], copies: [" + strings.Repeat("*a,", 120) + "]}"
+		patch := "cluster:\n  inlineManifests:\n"
+		for i := range manifests {
+			patch += "    - {name: m" + strconv.Itoa(i) + ", contents: '" + object + "'}\n"
+		}
+		return testconfig.Text(t, machine.TypeControlPlane, patch)
+	}
+	_, _, findings := render.Load(aliased(1), testconfig.Host())
+	require.NoError(t, findings.Err())
+
+	text := aliased(200)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, _, findings = render.Load(text, testconfig.Host())
+	runtime.ReadMemStats(&after)
+	expectFindings(t, `^refused cluster.inlineManifests\[8\] \(line \d+\): .*more than 500000 values.*extraManifests\n$`, findings.Refusals(), "")
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(64<<20), "no manifest is decoded")
 }
 
 // Published patches are other people's files, and are kept beside the repository.
@@ -209,7 +228,10 @@ func TestPublishedPatches(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
 
-	refusals := map[string]string{"03-denied-extra-arg.yaml": "cluster.scheduler.config", "16-inline-bad-object-silent.yaml": "a-broken"}
+	refusals := map[string]string{
+		"03-denied-extra-arg.yaml": "cluster.scheduler.config", "16-inline-bad-object-silent.yaml": "a-broken",
+		"26-kubelet-role-label.yaml": "machine.nodeLabels", "31-hostname-twice.yaml": "remove the HostnameConfig document",
+	}
 	for _, path := range paths {
 		// One sets kernel arguments, as only configs for Talos before 1.12 may.
 		_, findings := load(t, "machine: {install: {grubUseUKICmdline: false}}", read(t, path))

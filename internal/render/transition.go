@@ -1,63 +1,168 @@
 package render
 
 import (
+	"cmp"
 	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tholepin/thole/internal/config"
 )
 
-// CheckTransition warns of what is fine in a config by itself, and harmful to a
-// cluster that has been running another.
-func CheckTransition(current, next Node, findings *config.Findings) {
-	if current.Name() != next.Name() {
-		findings.Warn("HostnameConfig.hostname", "the node registers anew as %s, and its pods stop; delete the Node %s afterwards", next.Name(), current.Name())
+// Transition is a node's step from one config to another. Its check finds what is
+// fine in a config by itself, and locks out or cannot be undone on a node that has
+// been running another.
+type Transition struct {
+	Current, Next Node
+	// Joined is true if the node is part of a running cluster: a control plane that
+	// is an etcd member, or a worker whose kubelet has been admitted.
+	Joined bool
+	// EtcdImage is the newest that has served the member's data, or "" if none has.
+	EtcdImage string
+}
+
+// Check adds the refusals and warnings of the transition.
+func (t Transition) Check(findings *config.Findings) {
+	t.checkIdentity(findings)
+	if t.Current.Name() != t.Next.Name() {
+		findings.Warn("HostnameConfig.hostname", "the node registers anew as %s, and its pods stop; delete the Node %s afterwards", t.Next.Name(), t.Current.Name())
 	}
-	if current.ControlPlane == nil || next.ControlPlane == nil {
+	if !t.Joined {
 		return
 	}
-	if old := current.issuers(); !slices.Contains(next.issuers(), old[0]) {
-		findings.Warn("cluster.controlPlane.endpoint", "the service account issuer changes from %s to %s, so the token of every running pod stops working; "+
-			"to keep it, set service-account-issuer and api-audiences to the old value in cluster.apiServer.extraArgs", old[0], next.issuers()[0])
-	}
-	if !slices.Equal(current.ControlPlane.ServiceAccountKey.Key, next.ControlPlane.ServiceAccountKey.Key) {
-		findings.Warn("cluster.serviceAccount", "the key changes, so the token of every running pod stops working")
-	}
-	if !slices.Equal(current.Network.ServiceSubnets, next.Network.ServiceSubnets) || !slices.Equal(current.Network.PodSubnets, next.Network.PodSubnets) {
-		findings.Warn("cluster.network", "the subnets change, but existing Services and Nodes keep the addresses that they have")
+	t.checkNetwork(findings)
+	switch {
+	case t.Current.ControlPlane == nil:
+	case t.Next.ControlPlane == nil:
+		findings.Refuse("machine.type", "a worker's config would stop this etcd member without taking it out of etcd, and would overwrite the cluster's keys; "+
+			"to demote the node, run 'talosctl etcd leave' on it first, which needs another control plane")
+	default:
+		t.checkKeys(findings)
+		t.checkVersions(findings)
+		t.checkTokens(findings)
 	}
 }
 
-func (n Node) issuers() []string {
-	if given := n.ControlPlane.APIServer.ExtraArgs["service-account-issuer"]; len(given) > 0 {
-		return given
+func (t Transition) checkNetwork(findings *config.Findings) {
+	way := "keep it, and build a new cluster for other subnets"
+	if t.Current.ControlPlane == nil {
+		way = "keep it; if this worker's is not the cluster's, run 'talosctl reset' on it and apply the config anew"
 	}
-	return []string{n.Cluster.Endpoint.URL}
+	refuseChange := func(old, next []addressRange, keepers string) {
+		if from, to := describeRanges(old), describeRanges(next); from != to && len(old) > 0 && len(next) > 0 {
+			// A flag that overrides the subnets, in either config, is what has changed.
+			field, _, _ := strings.Cut(next[0].field, "[")
+			if strings.Contains(old[0].field, ".extraArgs.") {
+				field = old[0].field
+			}
+			findings.Refuse(field, "cannot change from %s to %s in a running cluster, whose %s keep the addresses that they have; %s", from, to, keepers, way)
+		}
+	}
+	refuseChange(t.Current.serviceSubnets(), t.Next.serviceSubnets(), "Services")
+	refuseChange(t.Current.podSubnets(), t.Next.podSubnets(), "Nodes and pods")
+	if t.Current.ControlPlane != nil && t.Next.ControlPlane != nil {
+		refuseChange(t.Current.serviceRanges(), t.Next.serviceRanges(), "Services")
+		refuseChange(t.Current.podRanges(), t.Next.podRanges(), "Nodes and pods")
+	}
+
+	if t.Current.Network.DNSDomain != t.Next.Network.DNSDomain {
+		findings.Warn("cluster.network.dnsDomain", "running pods keep looking up names in %s; restart them once every node has the change", t.Current.Network.DNSDomain)
+	}
 }
 
-// CheckData refuses what would leave a control plane's data in etcd unreadable.
-// etcdImage is the newest that has served that data.
-func CheckData(current, next Node, etcdImage string, findings *config.Findings) {
-	if current.ControlPlane == nil || next.ControlPlane == nil {
-		return
-	}
-	old, now := current.ControlPlane, next.ControlPlane
-	const unreadable = "Secrets in etcd are encrypted with the current key, and would become unreadable; keep it"
-	if old.SecretboxKey != "" && now.SecretboxKey != old.SecretboxKey {
+// checkKeys refuses the loss of what the data in etcd was written with.
+func (t Transition) checkKeys(findings *config.Findings) {
+	old, next := t.Current.ControlPlane, t.Next.ControlPlane
+	const (
+		keep       = "; keep the value that 'talosctl get mc v1alpha1 -o yaml' shows"
+		unreadable = "Secrets in etcd are encrypted with the current key, and would become unreadable" + keep
+	)
+	if old.SecretboxKey != "" && next.SecretboxKey != old.SecretboxKey {
 		findings.Refuse("cluster.secretboxEncryptionSecret", unreadable)
 	}
 	switch {
-	case old.AESCBCKey == "" || now.AESCBCKey == old.AESCBCKey:
-	case now.AESCBCKey == "" && old.SecretboxKey != "":
+	case old.AESCBCKey == "" || next.AESCBCKey == old.AESCBCKey:
+	case next.AESCBCKey == "" && old.SecretboxKey != "":
 		findings.Warn("cluster.aescbcEncryptionSecret", "is removed; a Secret that has not been written since secretboxEncryptionSecret was added becomes unreadable")
 	default:
 		findings.Refuse("cluster.aescbcEncryptionSecret", unreadable)
 	}
-
-	if served, wanted := EtcdVersion(etcdImage), EtcdVersion(now.Etcd.Image); wanted.Major() != served.Major() || wanted.Minor() < served.Minor() {
-		findings.Refuse("cluster.etcd.image", "etcd %s cannot read the data that %s has written", wanted, served)
-	} else if wanted.Minor() > served.Minor()+1 {
-		findings.Refuse("cluster.etcd.image", "etcd is upgraded one minor version at a time, and this node has %s", served)
+	if !sameKey(old.ServiceAccountKey.Key, next.ServiceAccountKey.Key) {
+		findings.Refuse("cluster.serviceAccount", "every service account token is signed with the current key, and would stop working"+keep)
 	}
+	if !sameCA(old.Etcd.CA.Crt, next.Etcd.CA.Crt) {
+		findings.Refuse("cluster.etcd.ca", "etcd's members trust only the current CA, which cannot be rotated"+keep)
+	}
+	if from, to := t.Current.etcdPrefix(), t.Next.etcdPrefix(); from != to {
+		findings.Refuse("cluster.apiServer.extraArgs.etcd-prefix", "the cluster's objects are stored under %s, and the API server would find none under %s; keep the current value", from, to)
+	}
+}
+
+func (n Node) etcdPrefix() string {
+	return "/" + strings.Trim(cmp.Or(FlagValue(n.apiServerCommand(), "etcd-prefix"), "registry"), "/")
+}
+
+// checkVersions refuses programs that cannot take over the stored data.
+func (t Transition) checkVersions(findings *config.Findings) {
+	if t.EtcdImage != "" {
+		if served, wanted := EtcdVersion(t.EtcdImage), EtcdVersion(t.Next.ControlPlane.Etcd.Image); wanted.Major() != served.Major() || wanted.Minor() < served.Minor() {
+			findings.Refuse("cluster.etcd.image", "etcd %s cannot read the data that %s has written; stay on %d.%d", wanted, served, served.Major(), served.Minor())
+		} else if wanted.Minor() > served.Minor()+1 {
+			findings.Refuse("cluster.etcd.image", "etcd is upgraded one minor version at a time, and this node has %s", served)
+		}
+	}
+
+	old, oldErr := version.ParseGeneric(ImageTag(t.Current.ControlPlane.APIServer.Image))
+	next, nextErr := version.ParseGeneric(ImageTag(t.Next.ControlPlane.APIServer.Image))
+	if oldErr == nil && nextErr == nil && (next.Minor() > old.Minor()+1 || old.Minor() > next.Minor()+1) {
+		findings.Refuse("cluster.apiServer.image", "Kubernetes changes one minor version at a time, and this is a step from %s to %s; use 'talosctl upgrade-k8s'", old, next)
+	}
+}
+
+// checkTokens warns if the next API server would not take the tokens that the
+// current one has issued: those name its first issuer, and all its audiences.
+func (t Transition) checkTokens(findings *config.Findings) {
+	oldIssuers, oldAudiences := t.Current.tokenClaims()
+	issuers, audiences := t.Next.tokenClaims()
+	if len(oldIssuers) == 0 || len(issuers) == 0 {
+		return
+	}
+	field := func(flag string) string {
+		if t.Current.Cluster.Endpoint.URL != t.Next.Cluster.Endpoint.URL {
+			return "cluster.controlPlane.endpoint"
+		}
+		return "cluster.apiServer.extraArgs." + flag
+	}
+	const harm = "so the token of every running pod stops working; to keep them, set "
+	if !slices.Contains(issuers, oldIssuers[0]) {
+		findings.Warn(field("service-account-issuer"), "the service account issuer changes from %s to %s, "+harm+"service-account-issuer to %[1]s in cluster.apiServer.extraArgs",
+			oldIssuers[0], issuers[0])
+	}
+	if !slices.ContainsFunc(oldAudiences, func(audience string) bool { return slices.Contains(audiences, audience) }) {
+		findings.Warn(field("api-audiences"), "the tokens' audience changes from %s to %s, "+harm+"api-audiences to %[1]s,%[2]s in cluster.apiServer.extraArgs",
+			strings.Join(oldAudiences, ","), strings.Join(audiences, ","))
+	}
+}
+
+// tokenClaims returns the issuers and audiences that the API server accepts.
+func (n Node) tokenClaims() (issuers, audiences []string) {
+	for _, flag := range n.apiServerCommand() {
+		if value, ok := strings.CutPrefix(flag, "--service-account-issuer="); ok {
+			issuers = append(issuers, value)
+		} else if value, ok := strings.CutPrefix(flag, "--api-audiences="); ok {
+			audiences = append(audiences, splitList(value)...)
+		}
+	}
+	if len(audiences) == 0 {
+		audiences = issuers
+	}
+	return issuers, audiences
+}
+
+func (n Node) apiServerCommand() []string {
+	server, _ := APIServer(n.APIServerConfigs(), n.Secrets())
+	return server.Pod.Spec.Containers[0].Command
 }
 
 // CheckReversible refuses a trial of a change that could not be taken back.
@@ -70,8 +175,11 @@ func CheckReversible(stored, next Node, findings *config.Findings) {
 		return
 	}
 	old, now := stored.ControlPlane, next.ControlPlane
-	if old.SecretboxKey != now.SecretboxKey || old.AESCBCKey != now.AESCBCKey {
+	if old.SecretboxKey != now.SecretboxKey {
 		findings.Refuse("cluster.secretboxEncryptionSecret", final)
+	}
+	if old.AESCBCKey != now.AESCBCKey {
+		findings.Refuse("cluster.aescbcEncryptionSecret", final)
 	}
 	if EtcdVersion(old.Etcd.Image).Minor() != EtcdVersion(now.Etcd.Image).Minor() {
 		findings.Refuse("cluster.etcd.image", final)

@@ -1,7 +1,9 @@
 package resources
 
 import (
+	"crypto/x509"
 	"errors"
+	"net/netip"
 	"time"
 )
 
@@ -14,6 +16,16 @@ type ApplyRequest struct {
 	DryRun  bool
 	// FirstOnly fails with ErrConfigured if the node has a config.
 	FirstOnly bool
+	// Senders are the client and then the node that forwarded its call, if one did.
+	// A config from a file has none.
+	Senders []Sender
+}
+
+// Sender is the far end of a connection to the Talos API.
+type Sender struct {
+	Address netip.Addr
+	// Chain starts with the sender's own certificate. It is empty in maintenance mode.
+	Chain []*x509.Certificate
 }
 
 // When says when a config becomes active.

@@ -65,19 +65,13 @@ func List() ([]Link, error) {
 
 func defaultRouteLinks() (map[int]bool, error) {
 	indexes := map[int]bool{}
-	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{}, 0, func(route netlink.Route) bool {
-		if route.Dst == nil || toPrefix(route.Dst).Bits() == 0 {
-			indexes[route.LinkIndex] = true
-			for _, hop := range route.MultiPath {
-				indexes[hop.LinkIndex] = true
-			}
+	err := eachDefaultRoute(func(route netlink.Route) {
+		indexes[route.LinkIndex] = true
+		for _, hop := range route.MultiPath {
+			indexes[hop.LinkIndex] = true
 		}
-		return true
 	})
-	if err != nil {
-		return nil, fmt.Errorf("list routes: %w", err)
-	}
-	return indexes, nil
+	return indexes, err
 }
 
 // WatchAddresses calls changed once it is listening, and whenever an address

@@ -72,10 +72,15 @@ func (s Source) look(model *config.Model) (render.Host, error) {
 	if err != nil {
 		return render.Host{}, err
 	}
+	gateways, err := links.Gateways()
+	if err != nil {
+		return render.Host{}, err
+	}
 	servers, search := probe.Resolvers()
 	return render.Host{
 		Hostname:         hostname,
 		Addresses:        nodeAddresses(all),
+		Gateways:         gateways,
 		Nameservers:      servers,
 		SearchDomains:    search,
 		Systemd:          probe.Systemd(),

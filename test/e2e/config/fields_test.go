@@ -177,14 +177,25 @@ func (s suite) editWithReboot(t *testing.T) {
 	})
 }
 
+// becomingWorker is refused on the only control plane, as are other changes with no way back.
 func (s suite) becomingWorker(t *testing.T) {
-	worker := filepath.Join(t.TempDir(), "worker.yaml")
-	require.NoError(t, os.WriteFile(worker, testconfig.Text(t, machine.TypeWorker,
-		"cluster: {controlPlane: {endpoint: 'https://"+s.ip+":6443'}, discovery: {enabled: false}}"), 0o600))
-	s.Talosctl(s.ip, "apply-config", "--file", worker).Run(t)
-	harness.Eventually(t, func(t *assert.CollectT) {
-		s.OnNode(s.ip, "busybox", "pidof", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler").Fail(t)
-		assert.Empty(t, s.OnNode(s.ip, "sh", "-c", "ls /var/lib/thole/controlplane; ls /var/lib/thole/etcd /var/lib/thole/state/*.pb 2>/dev/null; true").Run(t))
-	})
-	s.OnNode(s.ip, "test", "-d", "/var/lib/etcd/member").Run(t)
+	active := s.Talosctl(s.ip, "get", "mc", "-o", "jsonpath={.spec}")
+	before, dir := active.Run(t), t.TempDir()
+	running, secrets := filepath.Join(dir, "running.yaml"), filepath.Join(dir, "secrets.yaml")
+	require.NoError(t, os.WriteFile(running, []byte(before), 0o600))
+	harness.Program("talosctl", "gen", "secrets", "--from-controlplane-config", running, "--output-file", secrets).Run(t)
+	own := harness.Program("talosctl", "gen", "config", "first", "https://"+s.ip+":6443", "--kubernetes-version", release.KubernetesVersion,
+		"--with-secrets", secrets, "--output-types", "worker", "--output", "-").Run(t)
+
+	for _, test := range []struct{ text, want string }{
+		{own, `machine.type \(line \d+\): .*talosctl etcd leave`},
+		{string(testconfig.Text(t, machine.TypeWorker)), `machine.ca \(line \d+\): .*another cluster`},
+		{strings.ReplaceAll(before, "10.96.0.0/12", s.Gateway().String()+"/16"), `serviceSubnets\[0\] \(line \d+\): .* takes ` + s.ip},
+	} {
+		for _, mode := range []string{"--mode=auto", "--mode=staged", "--mode=try", "--mode=reboot", "--dry-run"} {
+			assert.Regexp(t, test.want, s.Talosctl(s.ip, "apply-config", mode, "--file", "/dev/stdin").With(test.text).Fail(t), mode)
+		}
+	}
+	assert.Equal(t, before, active.Run(t))
+	s.Settled(t, s.ip)
 }

@@ -1,0 +1,24 @@
+package pki
+
+import (
+	"crypto/x509"
+	"errors"
+	"time"
+
+	talosx509 "github.com/siderolabs/crypto/x509"
+)
+
+// VerifyClient checks the certificates that a TLS client has shown, its own first.
+func VerifyClient(chain []*x509.Certificate, cas []*talosx509.PEMEncodedCertificate, now time.Time) error {
+	if len(chain) == 0 {
+		return errors.New("there is no certificate")
+	}
+	options := x509.VerifyOptions{
+		Roots: Pool(Bundle(cas)), Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	for _, intermediate := range chain[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err := chain[0].Verify(options)
+	return err
+}
