@@ -87,6 +87,8 @@ func describeNode(node *yaml.Node) string {
 		return "a mapping"
 	case node.Kind == yaml.SequenceNode:
 		return "a list"
+	case node.ShortTag() == "!!str" && strings.Contains(node.Value, ":\u00a0"):
+		return "text, because a no-break space follows its colon; YAML takes plain spaces only"
 	case node.ShortTag() == "!!str":
 		return "text"
 	default:

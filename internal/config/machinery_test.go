@@ -117,6 +117,8 @@ func TestTheSearchForACauseIsBounded(t *testing.T) {
 
 func TestAPatchThatDoesNotApplyHasARemedy(t *testing.T) {
 	for patch, want := range map[string]string{
+		"# to do\n": "the patch is empty",
+		"machine:\n  nodeLabels:\n    rack:\u00a0a":         "no-break space",
 		"[{op: add, path: /machine/nodeLabels, value: {}}]": "write the patch as a part of a config",
 		"machine: {nodeLabels: {rack: {$patch: delete}}}":   "take that '$patch: delete' out",
 	} {

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
@@ -19,7 +21,7 @@ func Patch(text, patch []byte) (patched []byte, err error) {
 	defer recoverAs(&err)
 	output, err := configpatcher.Apply(configpatcher.WithBytes(text), []configpatcher.Patch{loaded})
 	if err != nil {
-		return nil, explainPatch(err)
+		return nil, explainPatch(err, loaded)
 	}
 	return output.Bytes()
 }
@@ -34,8 +36,12 @@ func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
 }
 
 // explainPatch adds the remedy to machinery's reasons why a patch does not apply.
-func explainPatch(err error) error {
+func explainPatch(err error, patch configpatcher.Patch) error {
+	// Machinery takes a text with no document for a JSON patch with no operations.
+	operations := reflect.ValueOf(patch)
 	switch message := err.Error(); {
+	case operations.Kind() == reflect.Slice && operations.Len() == 0:
+		return errors.New("the patch is empty")
 	case strings.Contains(message, "JSON6902"):
 		return fmt.Errorf("%w; write the patch as a part of a config, such as 'machine: {nodeLabels: {rack: a}}'", err)
 	case strings.Contains(message, "lookup failed"):
