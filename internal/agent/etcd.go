@@ -16,6 +16,7 @@ func (n *node) etcdControllers() []reconcile.Controller {
 		etcd.Service(),
 		services.Controller(n.store, services.Service{
 			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
+			BeforeStart: func(resources.ServiceSpec) error { return n.etcd.MayStart() },
 			RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
 		}),
 	}

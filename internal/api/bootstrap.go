@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tholepin/thole/internal/host/etcddata"
+	"github.com/tholepin/thole/internal/host/etcdpeer"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -20,6 +21,8 @@ type Etcd interface {
 	// Receive keeps the snapshot that Recover then founds a cluster from.
 	Receive(snapshot io.Reader) error
 	Recover(ctx context.Context, r resources.Reader, skipHash bool) error
+	// Announced answers another control plane that is about to found a cluster, or has one.
+	Announced(resources.Reader, etcdpeer.Announcement) (etcdpeer.Answer, error)
 
 	CanLeave(context.Context, resources.Reader) error
 	Leave(context.Context, resources.Reader) error
@@ -49,6 +52,15 @@ func (m machineService) Bootstrap(ctx context.Context, request *machine.Bootstra
 		return response, etcdError("recover etcd", m.node.Etcd.Recover(ctx, m.view, request.GetRecoverSkipHashCheck()))
 	}
 	return response, etcdError("bootstrap", m.node.Etcd.Bootstrap(ctx, m.view))
+}
+
+// etcdAnnounced serves etcdpeer.Method at the gate, as that call is never forwarded.
+func (s *Server) etcdAnnounced(ctx context.Context, announcement etcdpeer.Announcement) (etcdpeer.Answer, error) {
+	if _, err := s.authenticate(ctx, etcdpeer.Method); err != nil {
+		return etcdpeer.Answer{}, err
+	}
+	answer, err := s.node.Etcd.Announced(s.view, announcement)
+	return answer, etcdError("take note of another control plane", err)
 }
 
 func (m machineService) EtcdRecover(stream machine.MachineService_EtcdRecoverServer) error {

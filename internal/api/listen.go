@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/tholepin/thole/internal/host/etcdpeer"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/resources"
@@ -76,7 +77,9 @@ func (s *Server) chooseGate(r resources.Reader) (*service, error) {
 		return nil, errNoCertificate
 	default:
 		return &service{mode: "with mutual TLS", serve: func(ctx context.Context, listening func()) error {
-			return serve(ctx, s.newGate(s.serverTLS(tls.RequireAndVerifyClientCert), s.authenticate), s.address, nil, listening)
+			gate := s.newGate(s.serverTLS(tls.RequireAndVerifyClientCert), s.authenticate)
+			etcdpeer.Register(gate, s.etcdAnnounced)
+			return serve(ctx, gate, s.address, nil, listening)
 		}}, nil
 	}
 }

@@ -10,10 +10,37 @@ import (
 )
 
 // EtcdMembership exists on a control plane as soon as it has looked at its disk.
-var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]string{"Voting", "voting"}).ID("local")
+var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]string{"Voting", "voting"}, [2]string{"Phase", "phase"}).ID("local")
 
-// Membership is this node's place in etcd.
+// EtcdPhase is a stage in the life of a control plane's etcd member.
+type EtcdPhase string
+
+// The phases. Package etcd has the transitions between them.
+const (
+	// EtcdNone is no member. The node joins a cluster as soon as it finds one.
+	EtcdNone EtcdPhase = "None"
+	// EtcdFounding is the first member of a new cluster, until its etcd has answered.
+	EtcdFounding EtcdPhase = "Founding"
+	// EtcdLearner has been added to a cluster, and has no vote yet.
+	EtcdLearner EtcdPhase = "Learner"
+	// EtcdVoter is a full member.
+	EtcdVoter EtcdPhase = "Voter"
+	// EtcdLeaving is a voter that has been asked to leave, and is still a member.
+	EtcdLeaving EtcdPhase = "Leaving"
+	// EtcdLearnerLeaving is EtcdLeaving for a learner.
+	EtcdLearnerLeaving EtcdPhase = "LearnerLeaving"
+	// EtcdLeft has left on request. It stays out until its next boot, or until it has been a worker.
+	EtcdLeft EtcdPhase = "Left"
+	// EtcdRemoved is EtcdLeft for a member that someone else removed.
+	EtcdRemoved EtcdPhase = "Removed"
+	// EtcdRecovering has a restored snapshot, which replaces its data once etcd has stopped.
+	EtcdRecovering EtcdPhase = "Recovering"
+)
+
+// Membership is this node's place in etcd. Voting, Leaving, Left, Removed and
+// Recovering follow from Phase.
 type Membership struct {
+	Phase EtcdPhase `json:"phase,omitempty" yaml:"phase"`
 	// Origin is nil until the node has founded or joined a cluster.
 	Origin  *render.EtcdOrigin `json:"origin" yaml:"origin,omitempty"`
 	ID      string             `json:"id,omitempty" yaml:"id,omitempty"`

@@ -2,8 +2,10 @@ package etcdclient
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -21,19 +23,27 @@ func MembersAtPeerURL(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey,
 		return nil, err
 	}
 	security.ServerName = "" // A peer's certificate has only the node's own names.
-	client := http.Client{Timeout: peerTimeout, Transport: &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL+"/members", nil)
+	var members []*etcdserverpb.Member
+	err = get(ctx, security, peerURL+"/members", peerTimeout, func(body io.Reader) error { return json.NewDecoder(body).Decode(&members) })
+	return members, err
+}
+
+func get(ctx context.Context, security *tls.Config, url string, timeout time.Duration, read func(io.Reader) error) error {
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer response.Body.Close()
-	var members []*etcdserverpb.Member
-	if err := json.NewDecoder(response.Body).Decode(&members); err != nil {
-		return nil, fmt.Errorf("read etcd's members from %s: %w", peerURL, err)
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("get %s: %s", url, response.Status)
 	}
-	return members, nil
+	if err := read(response.Body); err != nil {
+		return fmt.Errorf("read %s: %w", url, err)
+	}
+	return nil
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -34,6 +36,11 @@ type Roster struct {
 
 // Agreed asks all hosts at once, and returns the first answer that a quorum backs.
 func Agreed(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) (Roster, error) {
+	return AgreedIn(ctx, ca, 0, hosts)
+}
+
+// AgreedIn is Agreed, but hears only members of the cluster with the given ID, unless that is 0.
+func AgreedIn(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster uint64, hosts []string) (Roster, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	answers, failures := make(chan Roster, len(hosts)), make(chan error, len(hosts))
@@ -43,10 +50,15 @@ func Agreed(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []s
 			if With(ctx, ca, host, func(ctx context.Context, client *clientv3.Client) error {
 				failure = fmt.Errorf("%w, as seen from %s", ErrNoQuorum, host)
 				list, err := client.MemberList(ctx)
-				if err == nil {
-					answers <- Roster{Cluster: list.Header.ClusterId, Members: list.Members, Host: host}
+				if err != nil {
+					return err
 				}
-				return err
+				if cluster != 0 && list.Header.ClusterId != cluster {
+					failure = ErrNoAnswer
+					return failure
+				}
+				answers <- Roster{Cluster: list.Header.ClusterId, Members: list.Members, Host: host}
+				return nil
 			}) != nil {
 				failures <- failure
 			}
@@ -64,6 +76,17 @@ func Agreed(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []s
 		}
 	}
 	return Roster{}, worst
+}
+
+// AgreedByEach returns the answer of every host that has a quorum, in the order of the hosts.
+func AgreedByEach(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) []Roster {
+	rosters := make([]Roster, len(hosts))
+	var group sync.WaitGroup
+	for i, host := range hosts {
+		group.Go(func() { rosters[i], _ = Agreed(ctx, ca, []string{host}) })
+	}
+	group.Wait()
+	return slices.DeleteFunc(rosters, func(roster Roster) bool { return roster.Host == "" })
 }
 
 // StatusOf asks the member on a host about itself.

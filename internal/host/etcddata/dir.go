@@ -10,8 +10,11 @@
 package etcddata
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"syscall"
 
 	"github.com/tholepin/thole/internal/host/files"
 )
@@ -29,14 +32,45 @@ func (d Dir) staged() string { return d.Path + "/member.restored" }
 // Discarded is where SetAside keeps data.
 func (d Dir) Discarded() string { return d.Path + "/member.discarded" }
 
-// HasData reports whether etcd has written anything.
-func (d Dir) HasData() bool { return files.Exists(d.member()) }
+// Contents says whose data a Dir holds.
+type Contents int
+
+// The contents of a Dir.
+const (
+	// NoData means that etcd has written nothing.
+	NoData Contents = iota
+	// OwnData belongs to the Dir's Owner.
+	OwnData
+	// ForeignData belongs to another user.
+	ForeignData
+)
+
+// Inspect looks at the data. A failure to look is an error, and never NoData.
+func (d Dir) Inspect() (Contents, error) {
+	switch info, err := lstat(d.member()); {
+	case info == nil:
+		return NoData, err
+	case int(info.Sys().(*syscall.Stat_t).Uid) == d.Owner:
+		return OwnData, nil
+	default:
+		return ForeignData, nil
+	}
+}
+
+// lstat returns nil for a path that does not exist.
+func lstat(path string) (fs.FileInfo, error) {
+	info, err := os.Lstat(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("look for etcd's data: %w", err)
+	}
+	return info, nil
+}
 
 // SetAside moves a stopped member's data out of etcd's way, in place of what was
 // set aside before. With no data it does nothing.
 func (d Dir) SetAside() error {
-	if !d.HasData() {
-		return nil
+	if info, err := lstat(d.member()); info == nil {
+		return err
 	}
 	err := os.RemoveAll(d.Discarded())
 	if err == nil {
@@ -52,7 +86,10 @@ func (d Dir) SetAside() error {
 // repeated after a crash at any point.
 func (d Dir) Install() error {
 	restored := d.staged() + "/member"
-	if !files.Exists(restored) {
+	switch info, err := lstat(restored); {
+	case err != nil:
+		return err
+	case info == nil:
 		return d.Unstage()
 	}
 	if err := d.SetAside(); err != nil {

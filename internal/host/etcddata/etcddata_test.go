@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -96,7 +97,37 @@ func TestRestore(t *testing.T) {
 
 	for range 2 {
 		require.NoError(t, dir.SetAside())
-		assert.False(t, dir.HasData())
+		assert.NoDirExists(t, dir.member())
 		assert.FileExists(t, dir.Discarded()+"/snap/db")
 	}
+}
+
+func TestInspect(t *testing.T) {
+	dir := Dir{Path: t.TempDir(), Owner: os.Getuid()}
+	expect := func(want Contents) {
+		t.Helper()
+		found, err := dir.Inspect()
+		require.NoError(t, err)
+		assert.Equal(t, want, found)
+	}
+	expect(NoData)
+	require.NoError(t, os.Mkdir(dir.member(), 0o700))
+	expect(OwnData)
+	dir.Owner++
+	expect(ForeignData)
+}
+
+// A link to itself makes every look below it fail, also for root.
+func TestAFailureToLookIsAnError(t *testing.T) {
+	unreadable := Dir{Path: filepath.Join(t.TempDir(), "etcd")}
+	require.NoError(t, os.Symlink(unreadable.Path, unreadable.Path))
+	_, err := unreadable.Inspect()
+	assert.ErrorIs(t, err, syscall.ELOOP)
+	assert.ErrorIs(t, unreadable.SetAside(), syscall.ELOOP)
+
+	dir := Dir{Path: t.TempDir()}
+	require.NoError(t, os.Symlink(dir.staged(), dir.staged()))
+	assert.ErrorIs(t, dir.Install(), syscall.ELOOP)
+	_, err = os.Lstat(dir.staged())
+	assert.NoError(t, err, "the restored data stays for the next attempt")
 }

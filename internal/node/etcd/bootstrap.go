@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
 	"github.com/tholepin/thole/internal/host/etcddata"
@@ -19,26 +21,24 @@ const uploadEntry = "etcd-upload"
 // Bootstrap records that this control plane founds the cluster, unless it or a
 // control plane that it knows of has etcd already.
 func (m *Membership) Bootstrap(ctx context.Context, r resources.Reader) error {
-	self, err := m.founder(ctx, r)
+	self, current, err := m.candidate(r)
 	if err != nil {
 		return err
 	}
-	return m.begin(resources.Membership{Origin: self.newCluster(), Voting: true})
+	event := bootstrapped{origin: self.newCluster()}
+	if _, _, err := transition(current, event); err != nil {
+		return err
+	}
+	return m.election.run(ctx, self.Peers, self.ask(r, m.election.id), refuseMembers, func() error { return m.apply(event) })
 }
 
-// founder returns this node, if no control plane that it knows of runs etcd.
-func (m *Membership) founder(ctx context.Context, r resources.Reader) (member, error) {
-	self, _, err := m.self(r)
-	if err != nil {
-		return self, err
+// candidate returns this node, if it has what a cluster's first member needs.
+func (m *Membership) candidate(r resources.Reader) (member, record, error) {
+	self, current, err := m.self(r)
+	if err == nil && len(self.PeerURLs) == 0 {
+		err = errors.New("this host has no address for etcd; see 'talosctl get diagnostics'")
 	}
-	if len(self.PeerURLs) == 0 {
-		return self, errors.New("this host has no address for etcd; see 'talosctl get diagnostics'")
-	}
-	if running := etcdclient.Serving(ctx, self.CA, self.Peers); len(running) > 0 {
-		return self, fmt.Errorf("%w: etcd runs on %s", resources.ErrBootstrapped, running[0])
-	}
-	return self, ctx.Err()
+	return self, current, err
 }
 
 func (m member) newCluster() *render.EtcdOrigin {
@@ -47,21 +47,6 @@ func (m member) newCluster() *render.EtcdOrigin {
 		origin.Peers = append(origin.Peers, m.Name+"="+url)
 	}
 	return origin
-}
-
-// begin records a membership, if there is none.
-func (m *Membership) begin(fresh resources.Membership) error {
-	_, err := m.update(func(record *resources.Membership) error {
-		switch {
-		case record.Left && !record.Recovering:
-			return errors.New("this node has left etcd; reboot or reset it first")
-		case record.Origin != nil:
-			return fmt.Errorf("%w: this node is a member of etcd", resources.ErrBootstrapped)
-		}
-		*record = fresh
-		return nil
-	})
-	return err
 }
 
 // Receive keeps a snapshot for Recover. One that breaks off is not kept.
@@ -80,41 +65,34 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 	m.recovery.Lock()
 	defer m.recovery.Unlock()
 	upload := m.store.Path(uploadEntry)
-	if !files.Exists(upload) {
+	if _, err := os.Lstat(upload); errors.Is(err, fs.ErrNotExist) {
 		return errors.New("this node has been sent no snapshot; use 'talosctl bootstrap --recover-from FILE'")
 	}
 	defer m.store.Remove(uploadEntry) //nolint:errcheck // The next upload replaces it.
 
-	self, err := m.mayRecover(ctx, r)
+	self, current, err := m.candidate(r)
 	if err != nil {
 		return err
 	}
-	origin := self.newCluster()
-	if err := m.data.Stage(upload, skipHash, etcddata.Founder{Name: self.Name, Token: origin.Token, PeerURLs: self.PeerURLs}); err != nil {
+	event := restored{origin: self.newCluster()}
+	if _, _, err := transition(current, event); err != nil {
+		return err
+	}
+	ifAlone := func(then func() error) error {
+		if _, err := etcdclient.Agreed(ctx, self.CA, []string{etcdclient.Local}); err == nil {
+			return fmt.Errorf("%w: etcd runs on this node, and has a quorum", resources.ErrBootstrapped)
+		}
+		return m.election.run(ctx, self.Peers, self.ask(r, m.election.id), refuseFounders, then)
+	}
+	if err := ifAlone(func() error { return nil }); err != nil {
+		return err
+	}
+	if err := m.data.Stage(upload, skipHash, etcddata.Founder{Name: self.Name, Token: event.origin.Token, PeerURLs: self.PeerURLs}); err != nil {
 		return err
 	}
 	// A large snapshot takes long enough for a cluster to have come back.
-	if _, err := m.mayRecover(ctx, r); err != nil {
+	if err := ifAlone(func() error { return m.apply(event) }); err != nil {
 		return errors.Join(err, m.data.Unstage())
 	}
-	_, err = m.update(func(record *resources.Membership) error {
-		*record = resources.Membership{Origin: origin, HasData: record.HasData, Left: true, Recovering: true}
-		return nil
-	})
-	return err
-}
-
-func (m *Membership) mayRecover(ctx context.Context, r resources.Reader) (member, error) {
-	self, err := m.founder(ctx, r)
-	if err != nil {
-		return self, err
-	}
-	if _, err := etcdclient.Agreed(ctx, self.CA, []string{etcdclient.Local}); err == nil {
-		return self, fmt.Errorf("%w: etcd runs on this node, and has a quorum", resources.ErrBootstrapped)
-	}
-	record, err := m.current()
-	if record.Recovering {
-		return self, fmt.Errorf("%w: a recovery is under way", resources.ErrBootstrapped)
-	}
-	return self, errors.Join(err, ctx.Err())
+	return nil
 }

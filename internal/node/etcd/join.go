@@ -15,7 +15,6 @@ import (
 	"github.com/tholepin/thole/internal/host/etcdclient"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/resources"
 )
 
 // blockedError is a join that only a person, or a node's return, can free.
@@ -33,27 +32,27 @@ func removeCommand(roster etcdclient.Roster, other *etcdserverpb.Member) string 
 
 // join adds this node as a learner. It can be repeated after a crash at any point.
 // A member whose ID is namesake is never taken for this node's former self.
-func (m member) join(ctx context.Context, namesake string) (resources.Membership, error) {
+func (m member) join(ctx context.Context, namesake string) (joined, error) {
 	roster, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
 	if errors.Is(err, etcdclient.ErrNoQuorum) {
 		err = blockedError{reason: err.Error(), remedy: "bring its other members back, or recover with 'talosctl bootstrap --recover-from'"}
 	}
 	if err != nil {
-		return resources.Membership{}, err
+		return joined{}, err
 	}
 	if !slices.ContainsFunc(roster.Members, m.isUnstartedSelf) {
-		former, err := m.formerSelves(roster, namesake, func(other *etcdserverpb.Member) bool { return etcdclient.Alive(ctx, hostsOf(other)) })
+		former, err := m.formerSelves(roster, namesake, func(other *etcdserverpb.Member) (bool, error) { return m.isAlive(ctx, roster, other) })
 		// A probe that was cut short says nothing about a host.
 		if err := cmp.Or(ctx.Err(), err); err != nil {
-			return resources.Membership{}, err
+			return joined{}, err
 		}
 		if roster.Members, err = m.add(ctx, roster, former); err != nil {
-			return resources.Membership{}, err
+			return joined{}, err
 		}
 	}
 	m.ID = idOf(roster.Members[slices.IndexFunc(roster.Members, m.isUnstartedSelf)])
-	return resources.Membership{
-		Origin: m.originAmong(roster.Members), ID: m.ID, Cluster: talosetcd.FormatMemberID(roster.Cluster), Peers: m.otherHosts(roster.Members),
+	return joined{
+		origin: m.originAmong(roster.Members), id: m.ID, cluster: talosetcd.FormatMemberID(roster.Cluster), peers: m.otherHosts(roster.Members),
 	}, nil
 }
 
@@ -63,23 +62,63 @@ func (m member) isUnstartedSelf(other *etcdserverpb.Member) bool {
 }
 
 // formerSelves returns the members that this node replaces: one at its address,
-// and one of its name on a host that has shown no sign of life.
-func (m member) formerSelves(roster etcdclient.Roster, namesake string, alive func(*etcdserverpb.Member) bool) ([]*etcdserverpb.Member, error) {
+// and one of its name that has shown no sign of life.
+func (m member) formerSelves(roster etcdclient.Roster, namesake string, isAlive func(*etcdserverpb.Member) (bool, error)) ([]*etcdserverpb.Member, error) {
 	var former []*etcdserverpb.Member
 	for _, other := range roster.Members {
-		switch {
-		case m.sharesURL(other):
-		case other.Name != m.Name:
+		if m.sharesURL(other) {
+			former = append(former, other)
 			continue
-		case idOf(other) == namesake || alive(other):
-			return nil, blockedError{
-				reason: "the member " + describe(other) + " has this node's name", namesake: idOf(other),
-				remedy: "reset this node and give it another host name or, if that member is gone for good, run " + removeCommand(roster, other),
-			}
+		}
+		if other.Name != m.Name {
+			continue
+		}
+		blocked := blockedError{
+			reason: "the member " + describe(other) + " has this node's name", namesake: idOf(other),
+			remedy: "reset this node and give it another host name or, if that member is gone for good, run " + removeCommand(roster, other),
+		}
+		if idOf(other) == namesake {
+			return nil, blocked
+		}
+		switch alive, err := isAlive(other); {
+		case err != nil:
+			blocked.reason, blocked.namesake = fmt.Sprintf("%s, and may be alive (%v)", blocked.reason, err), ""
+			return nil, blocked
+		case alive:
+			return nil, blocked
 		}
 		former = append(former, other)
 	}
 	return former, nil
+}
+
+// isAlive reports whether another member's host answers this node, or the cluster
+// hears that member: a firewall may hide it from this node alone.
+func (m member) isAlive(ctx context.Context, roster etcdclient.Roster, other *etcdserverpb.Member) (bool, error) {
+	if etcdclient.Alive(ctx, hostsOf(other)) {
+		return true, nil
+	}
+	// A read through the quorum needs a live leader, so the one that is named after it is no dead one.
+	if _, err := etcdclient.Agreed(ctx, m.CA, []string{roster.Host}); err != nil {
+		return false, err
+	}
+	status, err := etcdclient.StatusOf(ctx, m.CA, roster.Host)
+	if err != nil || status.Leader == other.ID {
+		return err == nil, err
+	}
+	err = errors.New("etcd has no leader")
+	for _, leader := range roster.Members {
+		if leader.ID != status.Leader {
+			continue
+		}
+		for _, host := range hostsOf(leader) {
+			var heard bool
+			if heard, err = etcdclient.LeaderHears(ctx, m.CA, host, other.ID); err == nil {
+				return heard, nil
+			}
+		}
+	}
+	return false, err
 }
 
 // add returns the members, now with this node.
@@ -152,7 +191,7 @@ func (m member) settle(ctx context.Context) (*etcdserverpb.ResponseHeader, error
 	if err != nil || !status.IsLearner {
 		return status.GetHeader(), err
 	}
-	roster, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
+	roster, err := m.rosterFrom(ctx, m.Peers)
 	if err != nil {
 		return nil, err
 	}

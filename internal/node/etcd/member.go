@@ -18,8 +18,9 @@ import (
 
 // member is this node as etcd should know it, and whom it can ask.
 type member struct {
-	// ID is empty until the cluster has told it.
+	// ID and Cluster are empty until etcd has told them.
 	ID       string
+	Cluster  string
 	Name     string
 	PeerURLs []string
 	CA       *x509.PEMEncodedCertificateAndKey
@@ -27,25 +28,38 @@ type member struct {
 }
 
 // self returns this node as a member, and its record.
-func (m *Membership) self(r resources.Reader) (member, resources.Membership, error) {
+func (m *Membership) self(r resources.Reader) (member, record, error) {
 	node := resources.ControlPlane(r)
 	if node == nil {
-		return member{}, resources.Membership{}, errors.New("this node is not a control plane")
+		return member{}, record{}, errors.New("this node is not a control plane")
 	}
-	record, err := m.current()
+	current, err := m.current()
 	spec, own := node.EtcdSpec(), node.Names()
-	peers := slices.Concat(record.Peers, resources.ControlPlaneHosts(r))
-	slices.Sort(peers)
+	peers := union(current.Peers, resources.ControlPlaneHosts(r), m.election.announcedHosts())
 	return member{
-		ID: record.ID, Name: spec.Name, PeerURLs: render.EtcdPeerURLs(spec), CA: node.ControlPlane.Etcd.CA,
-		Peers: slices.DeleteFunc(slices.Compact(peers), func(host string) bool { return slices.Contains(own, host) }),
-	}, record, err
+		ID: current.ID, Cluster: current.Cluster, Name: spec.Name, PeerURLs: render.EtcdPeerURLs(spec), CA: node.ControlPlane.Etcd.CA,
+		Peers: slices.DeleteFunc(peers, func(host string) bool { return slices.Contains(own, host) }),
+	}, current, err
+}
+
+// union returns the hosts of all lists, sorted, and each once.
+func union(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }
 
 // roster asks the local member and all others that it knows of.
 func (m member) roster(ctx context.Context) (etcdclient.Roster, error) {
-	return etcdclient.Agreed(ctx, m.CA, append([]string{etcdclient.Local}, m.Peers...))
+	return m.rosterFrom(ctx, append([]string{etcdclient.Local}, m.Peers...))
 }
+
+// rosterFrom ignores hosts that are in another cluster than this member.
+func (m member) rosterFrom(ctx context.Context, hosts []string) (etcdclient.Roster, error) {
+	cluster, _ := talosetcd.ParseMemberID(m.Cluster) // An unknown cluster is 0, which matches any.
+	return etcdclient.AgreedIn(ctx, m.CA, cluster, hosts)
+}
+
+// hosts returns where the other members reach this one.
+func (m member) hosts() []string { return hostsOf(&etcdserverpb.Member{PeerURLs: m.PeerURLs}) }
 
 func (m member) is(other *etcdserverpb.Member) bool {
 	return m.ID == idOf(other) || m.ID == "" && m.sharesURL(other)

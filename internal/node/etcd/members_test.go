@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
+	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -86,7 +87,7 @@ func TestFormerSelves(t *testing.T) {
 		"the name of a node that reboots": {self: member{Name: "n2", PeerURLs: peerURLs(9)}, namesake: idOf(second), blocked: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			former, err := test.self.formerSelves(roster, test.namesake, func(*etcdserverpb.Member) bool { return test.alive })
+			former, err := test.self.formerSelves(roster, test.namesake, func(*etcdserverpb.Member) (bool, error) { return test.alive, nil })
 			assert.Equal(t, test.want, former)
 			blocked, isBlocked := errors.AsType[blockedError](err)
 			if require.Equal(t, test.blocked, isBlocked); isBlocked {
@@ -97,19 +98,35 @@ func TestFormerSelves(t *testing.T) {
 	}
 }
 
-func TestFollow(t *testing.T) {
-	members := voters(3)
-	self := member{ID: idOf(members[2]), Name: "n3", PeerURLs: peerURLs(3)}
+func TestANamesakeThatMayBeAliveIsNotReplaced(t *testing.T) {
+	self := member{Name: "n2", PeerURLs: peerURLs(9)}
+	former, err := self.formerSelves(etcdclient.Roster{Members: voters(3)}, "", func(*etcdserverpb.Member) (bool, error) { return false, errors.New("no metrics") })
+	assert.Empty(t, former)
+	blocked, _ := errors.AsType[blockedError](err)
+	assert.Contains(t, blocked.reason, "may be alive (no metrics)")
+	assert.Empty(t, blocked.namesake, "it has not been seen alive, and is asked about again")
+}
 
-	record := resources.Membership{Voting: true}
-	self.follow(&record, etcdclient.Roster{Members: members})
-	assert.Equal(t, resources.Membership{Voting: true, Peers: []string{"192.0.2.1", "192.0.2.2"}}, record)
+func TestStandingIn(t *testing.T) {
+	members, origin := voters(3), &render.EtcdOrigin{}
+	self := member{ID: idOf(members[2]), Name: "n3", PeerURLs: peerURLs(3)}
+	assert.Equal(t, listed{of: origin, peers: []string{"192.0.2.1", "192.0.2.2"}}, self.standingIn(etcdclient.Roster{Members: members}, origin))
 
 	// Another member at its address is not this one.
-	self.follow(&record, etcdclient.Roster{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}})
-	assert.True(t, record.Left && record.Removed && !record.Voting)
+	assert.IsType(t, unlisted{}, self.standingIn(etcdclient.Roster{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}}, origin))
 
-	record, members[2].Name, members[2].IsLearner = resources.Membership{}, "", true
-	self.follow(&record, etcdclient.Roster{Members: members[1:]})
-	assert.Equal(t, []string{"n2=https://192.0.2.2:2380", "n3=https://192.0.2.3:2380"}, record.Origin.Peers)
+	members[2].Name, members[2].IsLearner = "", true
+	assert.Equal(t, []string{"n2=https://192.0.2.2:2380", "n3=https://192.0.2.3:2380"},
+		self.standingIn(etcdclient.Roster{Members: members[1:]}, origin).(listed).firstStart.Peers)
+}
+
+func TestCountQuorum(t *testing.T) {
+	members := voters(4)
+	assert.Nil(t, countQuorum(members[:1], []bool{true}, "h"))
+	assert.Nil(t, countQuorum(members[:3], []bool{true, true, false}, "h"))
+	assert.Equal(t, &lostQuorum{voters: 4, answering: 2, silent: "n3 (192.0.2.3) and n4 (192.0.2.4)", host: "h"},
+		countQuorum(members, []bool{true, true, false, false}, "h"))
+	members[3].IsLearner = true
+	assert.Equal(t, &lostQuorum{voters: 3, answering: 1, silent: "n2 (192.0.2.2) and n3 (192.0.2.3)", host: "h"},
+		countQuorum(members, []bool{true, false, false, true}, "h"), "a learner has no vote")
 }

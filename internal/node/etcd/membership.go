@@ -15,8 +15,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// standingAfter is how long a join must be blocked to be a Diagnostic. Another
-// learner that is just starting blocks it too.
+// standingAfter is how long a join must be blocked, or the quorum lost, to be a
+// Diagnostic. Members that are just starting cause both for a moment.
 const standingAfter = 5 * time.Second
 
 // joinRetry stays brief, as each join waits for the one before it.
@@ -28,7 +28,7 @@ func (m *Membership) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:      "etcd-membership",
 		Service:   render.EtcdService,
-		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, program, serviceSpec, serviceStatus),
+		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, resources.APICerts, program, serviceSpec, serviceStatus),
 		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.EtcdLearnerRestart, resources.Diagnostics},
 		Reconcile: m.reconcile,
 	}
@@ -41,41 +41,49 @@ func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
 
 	node := resources.ControlPlane(p)
 	if node == nil {
+		// With no config at all, the node's type is not known.
+		if resources.Model.Get(p) != nil {
+			p.Unfinished(m.asWorker(p))
+		}
 		return nil
 	}
-	self, record, err := m.self(p)
+	self, current, err := m.self(p)
 	if err != nil {
 		return err
 	}
-	resources.EtcdMembership.Put(p, record)
-	if record.ID != "" && !record.Left {
-		resources.EtcdMember.Put(p, talosetcd.MemberSpec{MemberID: record.ID})
+	resources.EtcdMembership.Put(p, current.resource())
+	if current.ID != "" && current.isMember() {
+		resources.EtcdMember.Put(p, talosetcd.MemberSpec{MemberID: current.ID})
 	}
-	if record.Removed {
+	if !current.isMember() {
+		m.report(faults{})
+	}
+	if current.Phase == resources.EtcdRemoved {
 		diagnose(p, "etcd-removed", "this node has been removed from etcd", "reset it, or reboot it to join again")
 	}
 
 	switch status := serviceStatus.Get(p); {
-	case record.Left:
+	case current.keepsEtcdStopped():
 		p.Unfinished(m.stayOut(p))
-	case record.Leaving:
-		p.Unfinished(m.leave(p, self, record))
+	case current.isLeaving():
+		p.Unfinished(m.watch(p, self, current, status.IsHealthy()))
+		p.Unfinished(m.leave(p, self, current))
 	case resources.Intent.Get(p) != nil:
 		// A node that is going down must not add a learner that never starts.
 	case len(self.PeerURLs) == 0:
 		p.Unfinished(reconcile.Waiting("an address for etcd"))
-	case record.Origin != nil:
-		p.Unfinished(m.watch(p, self, record, status.IsHealthy()))
+	case current.isMember():
+		p.Unfinished(m.watch(p, self, current, status.IsHealthy()))
 		if status != nil && status.State == resources.Running {
-			p.Unfinished(m.settle(p, self, record))
+			p.Unfinished(m.settle(p, self, current))
 		}
 	// A node that remembers peers has lost its data, and must not found a second cluster.
-	case node.Type == machine.TypeInit && len(record.Peers) == 0 && m.Bootstrap(ctx, p) == nil:
+	case node.Type == machine.TypeInit && len(current.Peers) == 0 && m.Bootstrap(ctx, p) == nil:
 	case program.Get(p) == nil:
 		// A learner that cannot start would block every other join.
 		p.Unfinished(reconcile.Waiting("the etcd program"))
 	default:
-		p.Unfinished(m.join(p, self, record))
+		p.Unfinished(m.join(p, self, current))
 	}
 	return nil
 }
@@ -83,19 +91,19 @@ func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
 // standingError is a join that has been blocked for some time.
 type standingError struct{ blockedError }
 
-func (m *Membership) join(p *reconcile.Pass, self member, record resources.Membership) error {
+func (m *Membership) join(p *reconcile.Pass, self member, current record) error {
 	freeAt := time.Now()
-	_, err := p.Go(reconcile.Task{Name: "join", Key: []any{self, record.Namesake}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		joined, err := self.join(ctx, record.Namesake)
+	_, err := p.Go(reconcile.Task{Name: "join", Key: []any{self, current.Namesake}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
+		added, err := self.join(ctx, current.Namesake)
 		blocked, isBlocked := errors.AsType[blockedError](err)
 		switch {
 		case err == nil:
-			return m.begin(joined)
+			return m.apply(added)
 		case !isBlocked:
 			freeAt = time.Now()
 			return err
 		case blocked.namesake != "":
-			return errors.Join(standingError{blocked}, m.amend(record, func(record *resources.Membership) { record.Namesake = blocked.namesake }))
+			return errors.Join(standingError{blocked}, m.apply(namesakeSeen{blocked.namesake}))
 		case time.Since(freeAt) > standingAfter:
 			return standingError{blocked}
 		default:
@@ -115,9 +123,10 @@ func (m *Membership) join(p *reconcile.Pass, self member, record resources.Membe
 	}
 }
 
-func (m *Membership) settle(p *reconcile.Pass, self member, record resources.Membership) error {
-	done, err := p.Go(reconcile.Task{Name: "settle", Key: []any{self.PeerURLs, record.Origin, record.Peers}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		if !record.Voting {
+func (m *Membership) settle(p *reconcile.Pass, self member, current record) error {
+	learner := current.Phase == resources.EtcdLearner
+	done, err := p.Go(reconcile.Task{Name: "settle", Key: []any{self.PeerURLs, current.Origin, current.Peers, current.ID == ""}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
+		if learner {
 			if err := m.hurryLearner(ctx, self); err != nil {
 				return err
 			}
@@ -126,17 +135,15 @@ func (m *Membership) settle(p *reconcile.Pass, self member, record resources.Mem
 		if err != nil {
 			return err
 		}
-		return m.amend(record, func(record *resources.Membership) {
-			record.Voting, record.ID, record.Cluster = true, talosetcd.FormatMemberID(who.MemberId), talosetcd.FormatMemberID(who.ClusterId)
-		})
+		return m.apply(votes{of: current.Origin, id: talosetcd.FormatMemberID(who.MemberId), cluster: talosetcd.FormatMemberID(who.ClusterId)})
 	}})
-	if !record.Voting && record.ID != "" && m.restartedLearner() == record.ID {
-		resources.EtcdLearnerRestart.Put(p, resources.RestartRequest{ID: record.ID, Reason: "the new member has missed its own announcement"})
+	if learner && current.ID != "" && m.restartedLearner() == current.ID {
+		resources.EtcdLearnerRestart.Put(p, resources.RestartRequest{ID: current.ID, Reason: "the new member has missed its own announcement"})
 	}
 	switch {
 	case done:
 		return nil
-	case record.Voting:
+	case !learner:
 		return reconcile.Waiting("etcd to answer")
 	case err != nil:
 		return reconcile.Waiting("this etcd learner to be promoted (%v)", err)

@@ -76,7 +76,7 @@ func (m member) remove(ctx context.Context, members []*etcdserverpb.Member, leav
 	for _, other := range otherVoters(members, leaving.ID) {
 		hosts = append(hosts, hostsOf(other)...)
 	}
-	roster, err := etcdclient.Agreed(ctx, m.CA, hosts)
+	roster, err := m.rosterFrom(ctx, hosts)
 	if err != nil {
 		return err
 	}

@@ -1,76 +1,58 @@
 package etcd
 
 import (
-	"os"
-	"path/filepath"
+	"encoding/json"
 	"testing"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/host/etcddata"
-	"github.com/tholepin/thole/internal/reconcile/reconciletest"
-	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
-	"github.com/tholepin/thole/internal/testconfig"
 )
 
-// withData returns a membership whose etcd has written data, with a stored record.
-func withData(t *testing.T, record resources.Membership) *Membership {
-	disk, err := store.Open(filepath.Join(t.TempDir(), "state"))
-	require.NoError(t, err)
-	require.NoError(t, membershipEntry.Save(disk, record))
-	m := NewMembership(disk)
-	m.data = etcddata.Dir{Path: t.TempDir()}
-	require.NoError(t, os.Mkdir(m.data.Path+"/member", 0o700))
-	return m
-}
+// The files are as release 29930fd wrote them, but for white space.
+func TestARecordWithNoPhaseLoadsWhole(t *testing.T) {
+	const (
+		founder = `"origin": {"token": "T", "peers": ["a=https://192.0.2.1:2380"]}`
+		joiner  = `"origin": {"peers": ["a=https://192.0.2.1:2380", "b=https://192.0.2.2:2380"]}, "peers": ["192.0.2.1"]`
+		ids     = `, "id": "8e9e05c52164694d", "cluster": "cdf818194e3a8c32"`
+	)
+	for fields, want := range map[string]resources.EtcdPhase{
+		`"origin": null, "voting": false, "hasData": false, "peers": ["192.0.2.1"], "namesake": "8e9e05c52164694d"`: resources.EtcdNone,
+		`"origin": null, "voting": false, "hasData": false, "left": true, "leftIn": "boot"`:                         resources.EtcdLeft,
 
-func TestLostDataLeadsToAJoin(t *testing.T) {
-	m := withData(t, resources.Membership{Origin: &render.EtcdOrigin{Token: "founder"}, Voting: true, HasData: true, Peers: []string{"192.0.2.2"}})
-	require.NoError(t, os.Remove(m.data.Path+"/member"))
-	record, err := m.current()
-	require.NoError(t, err)
-	assert.Equal(t, resources.Membership{Peers: []string{"192.0.2.2"}}, record)
-}
+		founder + `, "voting": true, "hasData": false`:                                     resources.EtcdFounding,
+		founder + ids + `, "voting": true, "hasData": true`:                                resources.EtcdVoter,
+		founder + `, "voting": false, "hasData": true, "left": true, "recovering": true`:   resources.EtcdRecovering,
+		joiner + ids + `, "voting": false, "hasData": false`:                               resources.EtcdLearner,
+		joiner + ids + `, "voting": true, "hasData": true`:                                 resources.EtcdVoter,
+		joiner + ids + `, "voting": true, "hasData": true, "leaving": true`:                resources.EtcdLeaving,
+		joiner + ids + `, "voting": false, "hasData": true, "leaving": true`:               resources.EtcdLearnerLeaving,
+		joiner + ids + `, "voting": false, "hasData": false, "left": true, "leftIn": "b"`:  resources.EtcdLeft,
+		joiner + ids + `, "voting": false, "hasData": true, "left": true, "removed": true`: resources.EtcdRemoved,
+	} {
+		text := "{" + fields + "}"
+		var old resources.Membership
+		require.NoError(t, json.Unmarshal([]byte(text), &old))
+		m := emptyNode(t)
+		if old.HasData {
+			m = withData(t, noRecord)
+		}
+		require.NoError(t, m.store.Write("etcd-membership.json", []byte(text)))
 
-func TestForget(t *testing.T) {
-	m := withData(t, resources.Membership{Origin: &render.EtcdOrigin{}})
-	for range 2 {
-		require.NoError(t, m.Forget())
-		assert.DirExists(t, m.data.Discarded())
-		assert.NoFileExists(t, m.store.Path(string(membershipEntry)+".json"))
+		loaded, err := m.current()
+		require.NoError(t, err, text)
+		assert.Equal(t, want, loaded.Phase, text)
+		shown, err := json.Marshal(loaded.resource())
+		require.NoError(t, err)
+		assert.JSONEq(t, `{"phase": "`+string(want)+`", `+fields+`}`, string(shown))
 	}
-
-	foreign := withData(t, resources.Membership{})
-	require.NoError(t, foreign.Forget())
-	assert.True(t, foreign.data.HasData())
-	assert.ErrorIs(t, foreign.begin(resources.Membership{Origin: &render.EtcdOrigin{}}), errForeignData)
 }
 
-func TestANodeThatLeftStaysOutUntilItsNextBoot(t *testing.T) {
-	m := withData(t, resources.Membership{Origin: &render.EtcdOrigin{}, HasData: true, Left: true})
-	env := reconciletest.New(t)
-	env.SetNode(testconfig.Node(t, machine.TypeControlPlane))
-	resources.Boot.Put(env, resources.BootID{ID: "first"})
-	serviceSpec.Put(env, resources.ServiceSpec{Want: resources.Stopped})
-	serviceStatus.Put(env, resources.ServiceStatus{State: resources.Stopping})
-	env.Start(m.Controller())
-	expectWait := func(reason string) {
-		env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("etcd-membership").Reason, reason) })
+func TestARecordThatContradictsItselfIsDamaged(t *testing.T) {
+	for _, stored := range []storedRecord{
+		{Phase: "Votr", Origin: founderRecord.Origin}, {Phase: resources.EtcdVoter}, {Phase: resources.EtcdNone, Origin: founderRecord.Origin}, {Voting: true},
+	} {
+		assert.Error(t, stored.Validate(), "%+v", stored)
 	}
-
-	expectWait("etcd to stop")
-	assert.True(t, m.data.HasData())
-
-	serviceStatus.Put(env, resources.ServiceStatus{State: resources.Finished})
-	expectWait("has left etcd")
-	assert.DirExists(t, m.data.Discarded())
-	assert.NoError(t, m.Leave(t.Context(), env))
-	assert.ErrorContains(t, m.Bootstrap(t.Context(), env), "has left etcd")
-
-	resources.Boot.Put(env, resources.BootID{ID: "second"})
-	expectWait("the etcd program")
 }

@@ -1,10 +1,13 @@
 // Package etcd makes a control plane a member of its cluster's etcd, and decides
 // how the member runs.
 //
-// etcd never starts without a stored record of how this node came into the
-// cluster: by founding it, which only a bootstrap request does, or by joining.
-// So lost data leads to a join and never to a second cluster, and data without
-// a record is someone else's.
+// A membership is a stored record in one of several phases. Only the pure function
+// transition says how it changes; the rest of the package observes and acts.
+//
+// etcd never starts without a record of how this node came into the cluster: by
+// founding it, which only a bootstrap request does, or by joining. So lost data
+// leads to a join and never to a second cluster. A lost record is rebuilt from the
+// data, and data is set aside only once the node is out of its cluster.
 package etcd
 
 import (

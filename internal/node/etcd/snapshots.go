@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	savedEntry store.Entry[resources.DataImages] = "etcd-saved-for"
+	savedEntry store.Mirrored[resources.DataImages] = "etcd-saved-for"
 
 	snapshotTimeout = 5 * time.Minute
 )

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
 	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -25,24 +26,37 @@ type faults struct {
 	alarms []string
 	// otherCluster is a host on which a cluster runs that this member is no part of.
 	otherCluster string
+	// split is set with otherCluster if this member's own cluster runs too.
+	split  bool
+	quorum *lostQuorum
 }
 
-// watch keeps the record in step with what the cluster says of the member.
-func (m *Membership) watch(p *reconcile.Pass, self member, record resources.Membership, healthy bool) error {
+// watch keeps the record in step with what the cluster says of the member, and publishes its faults.
+func (m *Membership) watch(p *reconcile.Pass, self member, current record, healthy bool) error {
 	period := watchUnhealthy
 	if healthy {
 		period = watchHealthy
 	}
-	_, err := p.Go(reconcile.Task{Name: "watch", Key: []any{self, record, healthy}, Work: func(ctx context.Context, working func()) error {
-		for {
-			if err := m.look(ctx, self, record, healthy); err != nil {
+	certs := resources.APICerts.Get(p)
+	_, err := p.Go(reconcile.Task{Name: "watch", Key: []any{self, current, healthy, certs}, Work: func(ctx context.Context, working func()) error {
+		for quorumAt := time.Now(); ; {
+			found, err := m.look(ctx, self, current, healthy)
+			if err != nil || ctx.Err() != nil {
 				return err
 			}
+			if found.quorum == nil {
+				quorumAt = time.Now()
+			} else if time.Since(quorumAt) < standingAfter {
+				found.quorum = nil
+			}
+			m.report(found)
 			working()
-			select {
-			case <-ctx.Done():
+			if found.split {
+				// The other cluster may not know of this node. If the call fails, the next look repeats it.
+				_, _ = self.announce(ctx, certs, m.election.id, found.otherCluster)
+			}
+			if reconcile.Pause(ctx, period) != nil {
 				return nil
-			case <-time.After(period):
 			}
 		}
 	}})
@@ -53,45 +67,61 @@ func (m *Membership) watch(p *reconcile.Pass, self member, record resources.Memb
 	return err
 }
 
-func (m *Membership) look(ctx context.Context, self member, record resources.Membership, healthy bool) error {
-	var found faults
-	hosts := []string{etcdclient.Local}
-	// An alarm makes a member unhealthy.
-	if !healthy {
-		hosts = append(hosts, self.Peers...)
-		status, _ := etcdclient.StatusOf(ctx, self.CA, etcdclient.Local)
-		found.alarms = alarmsIn(status.GetErrors())
-	}
-	roster, err := etcdclient.Agreed(ctx, self.CA, hosts)
-	if ctx.Err() != nil {
-		return nil
-	}
-	known := err == nil && record.ID != "" && record.Cluster != ""
-	if known && talosetcd.FormatMemberID(roster.Cluster) != record.Cluster {
-		known, found.otherCluster = false, roster.Host
-	}
-
+func (m *Membership) report(found faults) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	if !reflect.DeepEqual(m.faults, found) {
 		m.faults = found
 		m.wake()
 	}
-	m.mu.Unlock()
-	if !known {
-		return nil
-	}
-	return m.amend(record, func(record *resources.Membership) { self.follow(record, roster) })
 }
 
-// follow brings a record in line with the roster of the member's own cluster.
-func (m member) follow(record *resources.Membership, roster etcdclient.Roster) {
-	record.Peers = m.otherHosts(roster.Members)
+// look asks every control plane that the member knows of for its cluster.
+func (m *Membership) look(ctx context.Context, self member, current record, healthy bool) (faults, error) {
+	var found faults
+	own, other := self.sortRosters(etcdclient.AgreedByEach(ctx, self.CA, append([]string{etcdclient.Local}, self.Peers...)))
+	if own != nil && self.ID != "" && self.Cluster != "" {
+		if err := m.apply(self.standingIn(*own, current.Origin)); err != nil {
+			return found, err
+		}
+	}
+	switch {
+	case other != nil:
+		found.otherCluster, found.split = other.Host, own != nil
+	case own == nil:
+		found.quorum = self.checkQuorum(ctx)
+	}
+	// An alarm makes a member unhealthy.
+	if !healthy {
+		status, _ := etcdclient.StatusOf(ctx, self.CA, etcdclient.Local)
+		found.alarms = alarmsIn(status.GetErrors())
+	}
+	return found, nil
+}
+
+// sortRosters returns the first roster of the member's own cluster, and the first of
+// another. A member that does not know its cluster takes any for its own.
+func (m member) sortRosters(rosters []etcdclient.Roster) (own, other *etcdclient.Roster) {
+	for _, roster := range slices.Backward(rosters) {
+		if m.Cluster == "" || m.Cluster == talosetcd.FormatMemberID(roster.Cluster) {
+			own = &roster
+		} else {
+			other = &roster
+		}
+	}
+	return own, other
+}
+
+// standingIn returns what the roster of its own cluster says of the member.
+func (m member) standingIn(roster etcdclient.Roster, origin *render.EtcdOrigin) event {
+	peers := m.otherHosts(roster.Members)
 	switch i := slices.IndexFunc(roster.Members, m.is); {
 	case i < 0:
-		record.Left, record.Removed, record.Leaving, record.Voting = true, !record.Leaving, false, false
+		return unlisted{of: origin, peers: peers}
 	case roster.Members[i].IsLearner && roster.Members[i].Name == "":
-		// etcd's first start fails unless it is told the members as they now are.
-		record.Origin = m.originAmong(roster.Members)
+		return listed{of: origin, peers: peers, firstStart: m.originAmong(roster.Members)}
+	default:
+		return listed{of: origin, peers: peers}
 	}
 }
 
@@ -115,12 +145,20 @@ func (f faults) publish(w resources.Writer) {
 		}
 		diagnose(w, "etcd-alarm-"+strings.ToLower(alarm), "etcd has raised the alarm "+alarm+", and takes no writes", remedy)
 	}
-	if f.otherCluster != "" {
+	switch {
+	case f.quorum != nil:
+		f.quorum.publish(w)
+	case f.split:
+		diagnose(w, "etcd-split", "the control planes form two etcd clusters: this node is in one, and "+f.otherCluster+" in another",
+			"choose the cluster to keep; 'talosctl etcd members' lists the nodes of each",
+			"save the other with 'talosctl etcd snapshot', as what was written only to it will be lost",
+			"reset the other's nodes with --graceful=false and give them their config again, so that they join")
+	case f.otherCluster != "":
 		diagnose(w, "etcd-other-cluster", "this node's etcd data is of another cluster than the one on "+f.otherCluster,
 			"if that one was recovered from a snapshot, reset this node with --graceful=false so that it joins")
 	}
 }
 
-func diagnose(w resources.Writer, id, message, remedy string) {
-	resources.Diagnostics.ID(id).Put(w, runtime.DiagnosticSpec{Message: message, Details: []string{remedy}})
+func diagnose(w resources.Writer, id, message string, remedy ...string) {
+	resources.Diagnostics.ID(id).Put(w, runtime.DiagnosticSpec{Message: message, Details: remedy})
 }
