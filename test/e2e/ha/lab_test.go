@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -35,8 +36,9 @@ import (
 // kubelet, so two cores can carry nine of them.
 type lab struct {
 	*harness.Cluster
-	config string
-	ca     *x509.PEMEncodedCertificateAndKey
+	// configs is the folder with controlplane.yaml and worker.yaml.
+	configs string
+	ca      *x509.PEMEncodedCertificateAndKey
 }
 
 func newLab(t *testing.T, hosts int) *lab {
@@ -49,7 +51,7 @@ func newLab(t *testing.T, hosts int) *lab {
 	require.NoError(t, os.WriteFile(c.Talosconfig(), talosconfig, 0o600))
 	config, err := configloader.NewFromFile(dir + "/controlplane.yaml")
 	require.NoError(t, err)
-	return &lab{Cluster: c, config: dir + "/controlplane.yaml", ca: config.Cluster().Etcd().CA()}
+	return &lab{Cluster: c, configs: dir, ca: config.Cluster().Etcd().CA()}
 }
 
 // etcdBundle cuts the project's bundle down to etcd's image.
@@ -112,9 +114,23 @@ func (l *lab) ctl(ip string, args ...string) harness.Command { return ctl(l.Clus
 
 // configure makes a host a control plane of the given name.
 func (l *lab) configure(t *testing.T, ip, name string) {
-	l.ctl(ip, "apply-config", "--insecure", "--file", l.config,
-		"--config-patch", `{apiVersion: v1alpha1, kind: HostnameConfig, auto: "off", hostname: `+name+`}`).Run(t)
+	l.apply(t, ip, name, "controlplane.yaml", "--insecure")
+}
+
+// apply gives a host one of the generated configs, with a host name.
+func (l *lab) apply(t *testing.T, ip, name, file string, flags ...string) {
+	l.ctl(ip, append([]string{"apply-config", "--file", filepath.Join(l.configs, file),
+		"--config-patch", `{apiVersion: v1alpha1, kind: HostnameConfig, auto: "off", hostname: ` + name + `}`}, flags...)...).Run(t)
 	harness.Eventually(t, func(t *assert.CollectT) { l.ctl(ip, "version").Run(t) })
+}
+
+// isolate drops all traffic between a host and the given others, until the returned function is called.
+func (l *lab) isolate(t *testing.T, ip string, others ...string) (end func()) {
+	l.OnNode(ip, "nft", "-f", "-").With(fmt.Sprintf(`table inet isolate {
+	chain in { type filter hook input priority 0; ip saddr { %s } drop; }
+}
+`, strings.Join(others, ", "))).Run(t)
+	return func() { l.OnNode(ip, "nft", "delete", "table", "inet", "isolate").Run(t) }
 }
 
 // members returns the IDs of the voting members by "name@address", and the learners under "learner".

@@ -65,8 +65,12 @@ func TestMembers(t *testing.T) {
 
 	step("a namesake evicts no one, and cannot bootstrap", func(t *testing.T) {
 		before := members(t, l.Cluster, ip[0])
+		// Only the cluster can tell the new node that the member is alive.
+		endIsolation := l.isolate(t, ip[1], ip[5])
 		l.configure(t, ip[5], "b")
 		diagnostic := l.expectDiagnostic(t, ip[5], "has this node's name")
+		endIsolation()
+		assert.NotContains(t, diagnostic, "may be alive")
 		assert.Contains(t, l.ctl(ip[5], "bootstrap").Fail(t), "etcd runs on "+ip[0])
 		assert.Equal(t, before, members(t, l.Cluster, ip[0]))
 
@@ -81,6 +85,18 @@ func TestMembers(t *testing.T) {
 		l.scaleDown(t, ip[4], ip[0])
 		l.expectMembers(t, a, newB, c, d)
 		l.expectSetAside(t, ip[4])
+	})
+
+	step("a node that has left becomes a worker, and then joins again", func(t *testing.T) {
+		l.apply(t, ip[4], "e", "worker.yaml")
+		harness.Eventually(t, func(t *assert.CollectT) {
+			assert.Empty(t, l.ctl(ip[4], "get", "etcdmemberships", "-o", "yaml").Run(t))
+		})
+		l.apply(t, ip[4], "e", "controlplane.yaml")
+		l.expectMembers(t, a, newB, c, d, e)
+		assert.NotContains(t, l.ctl(ip[4], "get", "diagnostics").Run(t), "etcd-")
+		l.ctl(ip[4], "etcd", "leave").Run(t)
+		l.expectMembers(t, a, newB, c, d)
 	})
 
 	step("leave survives a crash at each step", func(t *testing.T) {
@@ -127,6 +143,11 @@ func TestMembers(t *testing.T) {
 		l.RestorePower(t, ip[0])
 		l.expectMembers(t, a, newB, h)
 		assert.NotEqual(t, before, members(t, l.Cluster, ip[0])[a])
+	})
+
+	step("a member that joined loses its record", func(t *testing.T) {
+		l.loseRecord(t, ip[7])
+		l.expectMembers(t, a, newB, h)
 	})
 
 	t.Run("status, defrag and alarms", func(t *testing.T) { l.maintain(t, ip[0], members(t, l.Cluster, ip[0])[a]) })
