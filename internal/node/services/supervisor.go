@@ -42,6 +42,8 @@ type Service struct {
 	Probe func(context.Context) error
 	// BeforeStart, if set, runs while the process does not.
 	BeforeStart func(resources.ServiceSpec) error
+	// BeforeStop, if set, runs once the status says Stopping, and before the process is signalled.
+	BeforeStop func()
 	// Needs names a service without which this one fails through no fault of its own.
 	Needs string
 	// HealthNeedsPeers means that only a crash counts against a new spec.
@@ -227,6 +229,9 @@ func (s *supervisor) stop(p *reconcile.Pass, message string) {
 		return
 	}
 	s.record(p, resources.Stopping, message)
+	if s.BeforeStop != nil {
+		s.BeforeStop()
+	}
 	s.process.Stop(stopGrace)
 	s.process = nil
 	s.record(p, resources.Finished, "Stopped")
