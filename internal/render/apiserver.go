@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
@@ -152,8 +153,11 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		"service-cluster-ip-range":           strings.Join(spec.ServiceCIDRs, ","),
 		"tls-cipher-suites":                  strings.Join(cipherSuites, ","),
 		"tls-min-version":                    "VersionTLS12",
-		// Without these, open watches hold a stopping server for half a minute.
-		"shutdown-send-retry-after":               "true",
+		// A stopping server first leaves the "kubernetes" Service, and kube-proxy follows
+		// during this delay. It then closes its port and sends GOAWAY, upon which clients
+		// move at once. With shutdown-send-retry-after they would be told to wait 5 s.
+		"shutdown-delay-duration": "1s",
+		// Without this, open watches hold a stopping server until it is killed.
 		"shutdown-watch-termination-grace-period": "1s",
 	}
 	maps.Copy(flags, apiServerCredentials(b, keys))
@@ -176,7 +180,21 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	if bound, ok := singleAddress(FlagValue(command, "bind-address")); ok && bound.IsLoopback() && lastArg(extra, "advertise-address") == "" {
 		b.findings.Refuse(apiServerFlags.field+".bind-address", "pods and the other nodes cannot reach %s; give an address of this node, or set advertise-address to that of a proxy in front of it", bound)
 	}
-	return b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+	server, findings := b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+	server.Pod.Spec.TerminationGracePeriodSeconds = new(int64(apiServerGrace(command).Seconds()))
+	return server, findings
+}
+
+// apiServerGrace returns how long a server may take to stop. Its port is closed for all but
+// the delay, and a stream such as "kubectl logs -f" keeps it from ending by itself.
+func apiServerGrace(flags []string) time.Duration {
+	grace := 4 * time.Second
+	for _, name := range []string{"shutdown-delay-duration", "shutdown-watch-termination-grace-period"} {
+		// The server refuses a value that is no duration.
+		given, _ := time.ParseDuration(FlagValue(flags, name))
+		grace += max(given, 0)
+	}
+	return grace
 }
 
 // audiences returns what a token may be meant for. With the user's issuers among them, a

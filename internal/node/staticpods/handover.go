@@ -38,6 +38,8 @@ type sighting struct {
 	outdated bool
 	// remains is true until the kubelet has removed the pod's folder.
 	remains bool
+	// blocked is true while no version of the pod may run.
+	blocked bool
 }
 
 // move is what a handover asks for.
@@ -71,9 +73,11 @@ func (h *handover) next(pod sighting, now time.Time) move {
 		h.lastLive = now
 	}
 	switch stopped := now.Sub(h.lastLive); {
-	case h.offered && pod.outdated:
-		// The old pod was only just starting when it was withdrawn.
+	case h.offered && (pod.outdated || pod.blocked):
+		// An outdated pod was only just starting when it was withdrawn.
 		h.offered, h.heard = false, time.Time{}
+		return withhold
+	case pod.blocked && !pod.running:
 		return withhold
 	case h.offered && pod.live, !h.offered && sinceHeard > stopLimit:
 		return finish

@@ -47,6 +47,7 @@ func Server(endpoint Endpoint, runtime Runtime) reconcile.Controller {
 	for _, name := range render.Components {
 		inputs = append(inputs, resources.PodDecided(name))
 	}
+	inputs = append(inputs, etcdStatus, resources.EtcdMembership)
 	outputs := []resources.Ref{resources.StaticPodServerStatus, resources.PodHandoverRestart}
 	return reconcile.Controller{Name: "static-pod-server", Inputs: inputs, Outputs: outputs, Reconcile: s.reconcile}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -36,7 +37,7 @@ type Runtime interface {
 // agent, or, as its sandbox shows, from an earlier one.
 func (s *server) beginHandover(ctx context.Context, name string, pod config.Object) {
 	if _, listed := s.journal[name]; !listed || s.feed.fetched.Load() == nil {
-		if seen, _ := s.look(ctx, name, pod); !seen.outdated {
+		if seen, _ := look(ctx, s.runtime, name, pod); !seen.outdated {
 			return
 		}
 	}
@@ -47,11 +48,16 @@ func (s *server) beginHandover(ctx context.Context, name string, pod config.Obje
 
 // handOver makes a handover's next move, and reports whether the pod may be listed.
 func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, pod config.Object) bool {
-	current := s.handovers[name]
+	current, blocked := s.handovers[name], name == k8s.APIServerID && stopsWithEtcd(p)
 	if current == nil {
-		return true
+		if !blocked {
+			return true
+		}
+		current = &handover{}
+		s.handovers[name] = current
 	}
-	seen, live := s.look(ctx, name, pod)
+	seen, live := look(ctx, s.runtime, name, pod)
+	seen.blocked = blocked
 	switch current.next(seen, time.Now()) {
 	case stopContainers:
 		_, err := p.Go(reconcile.Task{Name: "stop " + name, Key: live.Id, Work: func(ctx context.Context, _ func()) error {
@@ -84,11 +90,11 @@ func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, p
 }
 
 // look also returns the live sandbox, if there is one.
-func (s *server) look(ctx context.Context, name string, wanted config.Object) (seen sighting, live *cri.Pod) {
+func look(ctx context.Context, containers Runtime, name string, wanted config.Object) (seen sighting, live *cri.Pod) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	// With no answer there is nothing to wait for.
-	pods, _ := s.runtime.Pods(ctx, render.ComponentSelector(name))
+	pods, _ := containers.Pods(ctx, render.ComponentSelector(name))
 	for _, pod := range pods {
 		// Anyone can give a pod these labels.
 		if pod.Annotations[sourceAnnotation] != "http" {

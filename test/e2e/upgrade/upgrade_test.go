@@ -4,25 +4,16 @@
 package upgrade
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/vishvananda/netns"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster"
@@ -38,6 +29,8 @@ func TestUpgrade(t *testing.T) {
 	c.ExpectPodNetwork(t, c.Nodes()[1].Name, c.Nodes()[2].Name)
 
 	t.Run("upgrade-k8s", func(t *testing.T) { upgrade(t, c) })
+	t.Run("a flag of the API server", func(t *testing.T) { changeFlag(t, c, "apiServer", "kube-apiserver", "event-ttl", "2h") })
+	t.Run("a flag of etcd", func(t *testing.T) { changeFlag(t, c, "etcd", "etcd", "snapshot-count", "20000") })
 	if !t.Run("rotate-ca", func(t *testing.T) { rotate(t, c) }) {
 		return // The reset would bury the logs.
 	}
@@ -62,18 +55,7 @@ func workloads(t *testing.T, c *harness.Cluster) map[string]string {
 
 func upgrade(t *testing.T, c *harness.Cluster) {
 	before := workloads(t, c)
-	client, count := kubePrismClient(t, c, c.Nodes()[1].PID), 0
-	c.Kubectl("create", "configmap", "counter").Run(t)
-	stop := harness.Probe(t, func(ctx context.Context) error {
-		count++
-		counter := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "counter"}, Data: map[string]string{"count": fmt.Sprint(count)}}
-		_, err := client.CoreV1().ConfigMaps("default").Update(ctx, counter, metav1.UpdateOptions{})
-		return err
-	})
-
-	c.Talosctl(c.IPs[0], "upgrade-k8s", "--to", release.KubernetesVersion).Run(t)
-	outage := stop()
-	t.Logf("%d of %d writes through KubePrism failed; the longest gap was %s", outage.Failures, outage.Probes, outage.Longest)
+	expectNoDisruption(t, c, func() { c.Talosctl(c.IPs[0], "upgrade-k8s", "--to", release.KubernetesVersion).Run(t) })
 
 	assert.Equal(t, strings.Repeat("v"+release.KubernetesVersion, 3), c.Kubectl("get", "nodes", "-o", "jsonpath={range .items[*]}{.status.nodeInfo.kubeletVersion}{end}").Run(t))
 	harness.Eventually(t, func(t *assert.CollectT) {
@@ -84,32 +66,36 @@ func upgrade(t *testing.T, c *harness.Cluster) {
 	c.Talosctl(c.IPs[0], "health").Run(t)
 }
 
-// kubePrismClient connects from inside a node's network, as a pod on its host would.
-func kubePrismClient(t *testing.T, c *harness.Cluster, pid int) kubernetes.Interface {
-	config, err := clientcmd.BuildConfigFromFlags("https://127.0.0.1:7445", c.Kubeconfig())
-	require.NoError(t, err)
-	config.Timeout, config.QPS = 30*time.Second, -1
-	config.Dial = func(_ context.Context, network, address string) (conn net.Conn, err error) {
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			// The thread stays locked, so that it ends with the goroutine.
-			runtime.LockOSThread()
-			var node netns.NsHandle
-			if node, err = netns.GetFromPid(pid); err != nil {
-				return
-			}
-			defer node.Close()
-			if err = netns.Set(node); err == nil {
-				conn, err = net.Dial(network, address)
-			}
-		}()
-		<-done
-		return conn, err
+// expectNoDisruption also fails if a controller manager or a scheduler exits by itself.
+func expectNoDisruption(t *testing.T, c *harness.Cluster, change func()) {
+	settle := func() {
+		for _, ip := range c.IPs {
+			c.Settled(t, ip)
+		}
 	}
-	client, err := kubernetes.NewForConfig(config)
-	require.NoError(t, err)
-	return client
+	settle()
+	c.ExpectWritesThroughout(t, func() {
+		change()
+		settle()
+	})
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Equal(t, "0 0 0 0 0 0", c.Kubectl("-n", "kube-system", "get", "pods", "-l", "k8s-app in (kube-controller-manager,kube-scheduler)",
+			"-o", "jsonpath={.items[*].status.containerStatuses[0].restartCount}").Run(t))
+	})
+}
+
+// changeFlag patches one control plane after another.
+func changeFlag(t *testing.T, c *harness.Cluster, section, program, flag, value string) {
+	expectNoDisruption(t, c, func() {
+		for _, ip := range c.IPs {
+			c.Patch(t, ip, fmt.Sprintf("cluster: {%s: {extraArgs: {%s: %q}}}", section, flag, value))
+			harness.Eventually(t, func(t *assert.CollectT) {
+				assert.Contains(t, c.OnNode(ip, "cat", "/proc/"+c.PIDs(t, ip, program)[0]+"/cmdline").Run(t), "--"+flag+"="+value)
+				c.Kubectl("--server", "https://"+ip+":6443", "get", "--raw", "/readyz").Run(t)
+			})
+			c.Settled(t, ip)
+		}
+	})
 }
 
 func rotate(t *testing.T, c *harness.Cluster) {
