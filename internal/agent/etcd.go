@@ -4,7 +4,6 @@ import (
 	"github.com/tholepin/thole/internal/node/etcd"
 	"github.com/tholepin/thole/internal/node/runtime"
 	"github.com/tholepin/thole/internal/node/services"
-	"github.com/tholepin/thole/internal/node/staticpods"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -18,7 +17,7 @@ func (n *node) etcdControllers() []reconcile.Controller {
 		services.Controller(n.store, services.Service{
 			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
 			BeforeStart: func(resources.ServiceSpec) error { return n.etcd.MayStart() },
-			BeforeStop:  func() { staticpods.AwaitAPIServerStop(resources.View{Source: n.state}, n.runtime) },
+			BeforeStop:  n.beforeEtcdStops,
 			RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
 		}),
 	}

@@ -3,10 +3,14 @@ package agent
 import (
 	"context"
 
+	"go.uber.org/zap"
+
 	"github.com/tholepin/thole/internal/node/balancer"
 	"github.com/tholepin/thole/internal/node/services"
+	"github.com/tholepin/thole/internal/node/staticpods"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
 )
 
 // RunKubePrism is the process that the agent starts as the service "kubeprism".
@@ -17,5 +21,14 @@ func (n *node) kubePrismControllers() []reconcile.Controller {
 		balancer.Service(),
 		services.Controller(n.store, services.Service{ID: render.KubePrismService, Probe: balancer.Probe, BeforeStart: balancer.BeforeStart}),
 		balancer.Upstreams(),
+	}
+}
+
+// beforeEtcdStops keeps a planned stop of etcd from KubePrism's clients.
+func (n *node) beforeEtcdStops() {
+	view := resources.View{Source: n.state}
+	staticpods.AwaitAPIServerStop(view, n.runtime)
+	if err := balancer.HandOverEtcdLeadership(view); err != nil {
+		n.log.Warn("hand over etcd's leadership; etcd will do so as it stops", zap.Error(err))
 	}
 }

@@ -153,10 +153,10 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		"service-cluster-ip-range":           strings.Join(spec.ServiceCIDRs, ","),
 		"tls-cipher-suites":                  strings.Join(cipherSuites, ","),
 		"tls-min-version":                    "VersionTLS12",
-		// A stopping server first leaves the "kubernetes" Service, and kube-proxy follows
-		// during this delay. It then closes its port and sends GOAWAY, upon which clients
+		// A stopping server first leaves the "kubernetes" Service, and kube-proxy and KubePrism
+		// follow during this delay. It then closes its port and sends GOAWAY, upon which clients
 		// move at once. With shutdown-send-retry-after they would be told to wait 5 s.
-		"shutdown-delay-duration": "1s",
+		"shutdown-delay-duration": "500ms",
 		// Without this, open watches hold a stopping server until it is killed.
 		"shutdown-watch-termination-grace-period": "1s",
 	}
@@ -181,7 +181,7 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		b.findings.Refuse(apiServerFlags.field+".bind-address", "pods and the other nodes cannot reach %s; give an address of this node, or set advertise-address to that of a proxy in front of it", bound)
 	}
 	server, findings := b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
-	server.Pod.Spec.TerminationGracePeriodSeconds = new(int64(apiServerGrace(command).Seconds()))
+	server.Pod.Spec.TerminationGracePeriodSeconds = new(int64(apiServerGrace(command).Round(time.Second).Seconds()))
 	return server, findings
 }
 

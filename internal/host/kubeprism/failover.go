@@ -27,7 +27,9 @@ const (
 // link is a connection to an upstream.
 type link struct {
 	net.Conn
-	address string
+	address     string
+	http2       atomic.Bool
+	pausedUntil atomic.Pointer[time.Time]
 }
 
 // track lists a connection for evict, until the returned function is called.

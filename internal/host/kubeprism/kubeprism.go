@@ -32,6 +32,8 @@ type Settings struct {
 	// Refuse turns a connection away while no upstream accepts. Otherwise it is held, so
 	// that its client goes on as soon as one does, with no backoff.
 	Refuse bool `json:"refuse"`
+	// Pause holds every client's requests for a moment, whenever it has a new value that is not empty.
+	Pause string `json:"pause,omitempty"`
 	// Credentials are for the checks. With none, the last ones stay.
 	Credentials *Credentials `json:"credentials,omitempty"`
 }
@@ -40,6 +42,8 @@ type Settings struct {
 type Upstream struct {
 	Address string `json:"address"`
 	Route   Route  `json:"route"`
+	// Announced is true while the server is in the "kubernetes" Service, which it leaves as it begins to stop.
+	Announced bool `json:"announced,omitempty"`
 }
 
 // Route is how an upstream is reached. Among ready upstreams the lowest is preferred.
@@ -107,6 +111,7 @@ type proxy struct {
 	mu          sync.Mutex
 	upstreams   []Upstream
 	credentials *Credentials
+	lastPause   string
 	// checks has the function that ends each address's checks.
 	checks map[string]context.CancelFunc
 }
@@ -130,6 +135,14 @@ func (p *proxy) apply(ctx context.Context, settings Settings) error {
 		if settings.Partial && !lists(wanted, known.Address) {
 			wanted = append(wanted, known)
 		}
+		stays := func(one Upstream) bool { return one.Address == known.Address && one.Announced }
+		if known.Announced && !settings.Partial && !slices.ContainsFunc(wanted, stays) {
+			p.pool.depart(known.Address)
+		}
+	}
+	if settings.Pause != "" && settings.Pause != p.lastPause {
+		p.lastPause = settings.Pause
+		p.pool.pause(RequestedPause, func(*link) bool { return true })
 	}
 	p.upstreams, p.credentials = wanted, credentials
 	p.pool.set(wanted)

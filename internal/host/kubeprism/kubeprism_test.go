@@ -6,9 +6,11 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -116,6 +118,62 @@ func TestNewUpstreamsCloseNoConnection(t *testing.T) {
 	l.expect(l.client(false), second)
 	l.expect(connected, first)
 }
+
+func TestPauses(t *testing.T) {
+	t.Parallel()
+	l := startLab(t)
+	server, _ := l.upstream(Direct)
+	announced := server
+	announced.Announced = true
+	l.configure(Settings{Upstreams: []Upstream{announced}})
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: l.security.Clone(), ForceAttemptHTTP2: true}}
+	l.expect(client, server)
+
+	for _, c := range []struct {
+		settings Settings
+		pause    time.Duration
+	}{{Settings{Upstreams: []Upstream{server}}, departurePause}, {Settings{Upstreams: []Upstream{server}, Pause: "1"}, RequestedPause}} {
+		began := time.Now()
+		l.configure(c.settings)
+		l.expect(client, server)
+		assert.GreaterOrEqual(t, time.Since(began), c.pause)
+	}
+}
+
+func TestPausesOnlyWhatIsAffected(t *testing.T) {
+	leaving, staying := Upstream{Address: "leaving", Announced: true}, Upstream{Address: "staying", Announced: true}
+	both, p := []Upstream{leaving, staying}, &proxy{}
+	http1, http2, other := &link{address: "leaving"}, &link{address: "leaving"}, &link{address: "staying"}
+	for conn, protocol := range map[*link]string{http1: "http/1.1", http2: "h2", other: "h2"} {
+		p.pool.track(conn)
+		hello := greeting{to: &uplink{link: conn, to: io.Discard}}
+		require.Error(t, tls.Client(hello, &tls.Config{ServerName: "localhost", NextProtos: []string{protocol}}).Handshake())
+	}
+	for _, step := range []struct {
+		settings Settings
+		paused   []*link
+	}{
+		{Settings{Upstreams: both}, nil},
+		{Settings{Upstreams: []Upstream{{Address: "leaving"}}, Partial: true}, nil},
+		{Settings{Upstreams: both, Pause: "1"}, []*link{http1, http2, other}},
+		{Settings{Upstreams: both, Pause: "1"}, nil},
+		{Settings{Upstreams: []Upstream{staying}}, []*link{http2}},
+	} {
+		require.NoError(t, p.apply(t.Context(), step.settings))
+		for _, conn := range []*link{http1, http2, other} {
+			assert.Equal(t, slices.Contains(step.paused, conn), conn.pausedUntil.Swap(nil) != nil, step.settings)
+		}
+	}
+}
+
+// greeting is a connection that gets no answer.
+type greeting struct {
+	net.Conn
+	to io.Writer
+}
+
+func (g greeting) Write(data []byte) (int, error) { return g.to.Write(data) }
+func (greeting) Read([]byte) (int, error)         { return 0, io.EOF }
 
 func TestASecondProcessLeavesTheFirstAlone(t *testing.T) {
 	l := startLab(t)

@@ -135,7 +135,7 @@ func (p *pool) forward(ctx context.Context, client net.Conn) {
 		_, _ = io.Copy(client, server.Conn)
 		closeBoth()
 	})
-	_, _ = io.Copy(&stallWatch{conn: server.Conn, stalled: func() { p.doubt(ctx, server.address) }}, client)
+	_, _ = io.Copy(&uplink{link: server, to: &stallWatch{conn: server.Conn, stalled: func() { p.doubt(ctx, server.address) }}}, client)
 	closeBoth()
 	directions.Wait()
 }

@@ -76,7 +76,7 @@ func Upstreams() reconcile.Controller {
 	var poll reconcile.Poller
 	return reconcile.Controller{
 		Name:    "kubeprism-upstreams",
-		Inputs:  resources.NodeAnd(apiServers, serviceStatus, resources.ControlPlaneMembers, resources.KubeAccess, resources.APIServerStatus),
+		Inputs:  resources.NodeAnd(apiServers, serviceStatus, resources.PauseRequested, resources.ControlPlaneMembers, resources.KubeAccess, resources.APIServerStatus),
 		Outputs: []resources.Ref{resources.KubePrismConfig, resources.KubePrismStatus},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
@@ -112,6 +112,9 @@ func settings(r resources.Reader, node *render.Node) kubeprism.Settings {
 		// A kubelet calls the API before it starts a static pod. To hold that call would
 		// hold up the very server that it is waiting for.
 		Refuse: node.ControlPlane != nil && (local == nil || !local.Starting),
+	}
+	if request := resources.PauseRequested.Get(r); request != nil {
+		wanted.Pause = request.Note
 	}
 	if access := resources.KubeAccess.Get(r); access != nil {
 		wanted.Credentials = &kubeprism.Credentials{CAs: access.CAs, Certificate: access.Certificate}

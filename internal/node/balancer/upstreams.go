@@ -16,17 +16,21 @@ import (
 
 // upstreams lists each API server once, with the shortest route that is known to it.
 func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resources.Item[cluster.MemberSpec]) []kubeprism.Upstream {
+	// A host announces one of its addresses, and serves on all.
+	anyAnnounced := func(host ...netip.Addr) bool {
+		return announced != nil && slices.ContainsFunc(host, func(addr netip.Addr) bool { return slices.Contains(announced.Addresses, addr) })
+	}
 	var all []kubeprism.Upstream
 	if node.ControlPlane != nil {
-		all = append(all, kubeprism.Upstream{Address: node.LocalAPIServerAddress().String(), Route: kubeprism.Local})
+		all = append(all, kubeprism.Upstream{Address: node.LocalAPIServerAddress().String(), Route: kubeprism.Local, Announced: anyAnnounced(node.Addresses()...)})
 	}
-	add := func(host string, port uint16, route kubeprism.Route) {
+	add := func(host string, port uint16, route kubeprism.Route, isAnnounced bool) {
 		address := net.JoinHostPort(host, strconv.Itoa(int(port)))
 		own := node.ControlPlane != nil && port == node.Cluster.LocalAPIServerPort && slices.Contains(node.Names(), host)
 		// An endpoint that is KubePrism itself would loop.
 		self := port == node.KubePrismPort && (host == loopback || host == "localhost")
 		if !own && !self && !slices.ContainsFunc(all, func(known kubeprism.Upstream) bool { return known.Address == address }) {
-			all = append(all, kubeprism.Upstream{Address: address, Route: route})
+			all = append(all, kubeprism.Upstream{Address: address, Route: route, Announced: isAnnounced})
 		}
 	}
 	discovered := map[netip.Addr]bool{}
@@ -37,18 +41,18 @@ func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 		}
 		for _, addr := range member.Spec.Addresses {
 			discovered[addr] = true
-			add(addr.String(), port, kubeprism.Direct)
+			add(addr.String(), port, kubeprism.Direct, anyAnnounced(member.Spec.Addresses...))
 		}
 	}
 	if announced != nil {
 		for _, addr := range announced.Addresses {
 			// Kubernetes has one port for all API servers, so it can only be a guess.
 			if !discovered[addr] {
-				add(addr.String(), node.Cluster.LocalAPIServerPort, kubeprism.Direct)
+				add(addr.String(), node.Cluster.LocalAPIServerPort, kubeprism.Direct, true)
 			}
 		}
 	}
-	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port, kubeprism.Indirect)
+	add(node.Cluster.Endpoint.Host, node.Cluster.Endpoint.Port, kubeprism.Indirect, false)
 	return all
 }
 

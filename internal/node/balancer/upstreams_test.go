@@ -26,7 +26,7 @@ func TestUpstreams(t *testing.T) {
 		{Spec: &cluster.MemberSpec{Addresses: addrs("198.51.100.11"), ControlPlane: &cluster.ControlPlane{APIServerPort: 443}}},
 	}
 	announced := &k8s.EndpointSpec{Addresses: addrs("198.51.100.11", "198.51.100.12")}
-	others := []kubeprism.Upstream{{Address: "198.51.100.11:443", Route: kubeprism.Direct}, {Address: "198.51.100.12:6443", Route: kubeprism.Direct}}
+	others := []kubeprism.Upstream{{Address: "198.51.100.11:443", Route: kubeprism.Direct, Announced: true}, {Address: "198.51.100.12:6443", Route: kubeprism.Direct, Announced: true}}
 
 	for name, c := range map[string]struct {
 		role        machine.Type

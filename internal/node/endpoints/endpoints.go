@@ -55,15 +55,16 @@ func FromConfig() reconcile.Controller {
 	}
 }
 
-// FromKubernetes publishes the addresses at which API servers announce themselves.
+// FromKubernetes publishes the addresses at which API servers announce themselves, and a
+// control plane's request for a pause.
 func FromKubernetes() reconcile.Controller {
 	output := resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
-	servers := kube.NewMirror(sliceAddresses)
-	changes := servers.Subscribe(func(addrs []netip.Addr) any { return addrs })
+	servers := kube.NewMirror(readSlice)
+	changes := servers.Subscribe(func(slice announcement) any { return slice })
 	return reconcile.Controller{
 		Name:    "api-server-endpoints",
 		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
-		Outputs: []resources.Ref{output},
+		Outputs: []resources.Ref{output, resources.PauseRequested},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			access := resources.KubeAccess.Get(p)
 			if access == nil {
@@ -84,13 +85,25 @@ func FromKubernetes() reconcile.Controller {
 			if err := reconcile.Until(watching, err, "the list of API servers"); err != nil {
 				return err
 			}
-			output.Put(p, k8s.EndpointSpec{Addresses: sorted(slices.Concat(servers.All()...))})
+			var addrs []netip.Addr
+			for _, slice := range servers.All() {
+				if addrs = append(addrs, slice.Addresses...); slice.Pause != "" {
+					resources.PauseRequested.Put(p, resources.Milestone{Note: slice.Pause})
+				}
+			}
+			output.Put(p, k8s.EndpointSpec{Addresses: sorted(addrs)})
 			return nil
 		},
 	}
 }
 
-func sliceAddresses(slice *discoveryv1.EndpointSlice) []netip.Addr {
+// announcement is what a node needs of the EndpointSlice of the API servers.
+type announcement struct {
+	Addresses []netip.Addr
+	Pause     string
+}
+
+func readSlice(slice *discoveryv1.EndpointSlice) announcement {
 	var addrs []netip.Addr
 	for _, endpoint := range slice.Endpoints {
 		for _, text := range endpoint.Addresses {
@@ -99,7 +112,7 @@ func sliceAddresses(slice *discoveryv1.EndpointSlice) []netip.Addr {
 			}
 		}
 	}
-	return addrs
+	return announcement{Addresses: addrs, Pause: slice.Annotations[resources.PauseAnnotation]}
 }
 
 func sorted(addrs []netip.Addr) []netip.Addr {

@@ -433,7 +433,7 @@ spec:
     - --service-account-key-file=/system/secrets/kubernetes/kube-apiserver/service-account.pub
     - --service-account-signing-key-file=/system/secrets/kubernetes/kube-apiserver/service-account.key
     - --service-cluster-ip-range=fd00:96::/112,10.96.0.0/12
-    - --shutdown-delay-duration=1s
+    - --shutdown-delay-duration=500ms
     - --shutdown-watch-termination-grace-period=1s
     - --tls-cert-file=/system/secrets/kubernetes/kube-apiserver/apiserver.pem
     - --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_AES_256_GCM_SHA384,TLS_CHACHA20_POLY1305_SHA256,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256
