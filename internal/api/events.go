@@ -28,6 +28,8 @@ type history struct {
 	mu      sync.Mutex
 	events  []*machine.Event
 	dropped int
+	// actor is that of the last shutdown or reset. Only describe uses it.
+	actor string
 	// grown is closed, and replaced, at each event.
 	grown chan struct{}
 }
@@ -135,6 +137,7 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 func (h *history) describe(change state.Event) {
 	if intent := resources.SpecOf[resources.Lifecycle](change.Resource); intent != nil {
 		h.describeIntent(resources.SpecOf[resources.Lifecycle](change.Old), intent)
+		h.actor = intent.Actor
 	}
 
 	if summary := resources.SpecOf[runtime.MachineStatusSpec](change.Resource); summary != nil {
@@ -144,7 +147,12 @@ func (h *history) describe(change state.Event) {
 		for _, unmet := range summary.Status.UnmetConditions {
 			event.Status.UnmetConditions = append(event.Status.UnmetConditions, &machine.MachineStatusEvent_MachineStatus_UnmetCondition{Name: unmet.Name, Reason: unmet.Reason})
 		}
-		h.add("", event)
+		// A client that waits for a shutdown or reset gets only its actor's events, and must see what blocks the drain.
+		var actor string
+		if summary.Stage == runtime.MachineStageShuttingDown || summary.Stage == runtime.MachineStageResetting {
+			actor = h.actor
+		}
+		h.add(actor, event)
 	}
 
 	if service := resources.SpecOf[resources.ServiceStatus](change.Resource); service != nil {
