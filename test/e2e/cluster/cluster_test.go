@@ -34,6 +34,8 @@ func TestCluster(t *testing.T) {
 	t.Run("killed agent", s.killedAgent)
 	t.Run("frozen and dead agent", func(t *testing.T) { c.ExpectWorkWithoutAgent(t, c.Nodes()[1], 0) })
 	t.Run("CPU policy", s.cpuPolicy)
+	t.Run("damaged state", s.damagedState)
+	t.Run("healthy after damage", s.healthyAfterDamage)
 	t.Run("service restart", s.serviceRestart)
 	t.Run("power cut", s.powerCut)
 	t.Run("shutdown and reboot", s.shutdownAndReboot)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
@@ -113,7 +114,7 @@ func (s suite) shutdownAndReboot(t *testing.T) {
 	s.Talosctl(s.worker, "patch", "mc", "--mode", "staged", "--patch", "machine: {nodeLabels: {example.com/staged: done}}").Run(t)
 	assert.NotContains(t, s.config(t, s.worker), "example.com/staged")
 
-	s.Talosctl(s.worker, "shutdown", "--wait", "--timeout", harness.Patience.String()).Run(t)
+	s.blockedShutdown(t)
 	s.OnNode(s.worker, "busybox", "pidof", "containerd", "kubelet", "httpd", "kube-proxy", "coredns").Fail(t)
 	assert.Equal(t, "true", s.unschedulable(t))
 	assert.NotContains(t, s.OnNode(s.worker, "nft", "list", "tables").Run(t), "kube-proxy")
@@ -131,9 +132,13 @@ func (s suite) reset(t *testing.T) {
 	require.NoError(t, os.WriteFile(config, []byte(s.config(t, s.worker)), 0o600))
 	s.Talosctl(s.worker, "reset", "--reboot", "--wait", "--timeout", harness.Patience.String()).Run(t)
 	s.expectUnconfigured(t)
+	s.expectResetAdvice(t)
 
 	s.Talosctl(s.worker, "apply-config", "--insecure", "-f", config).Run(t)
 	s.Settled(t, s.worker)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.NotContains(t, s.Kubectl("get", "node", s.workerName, "-o", "jsonpath={.metadata.annotations}").Run(t), resources.AnnotationReset)
+	})
 	s.ExpectWeb(t, "client", "server", "server")
 
 	s.ResetWithKills(t, s.worker)

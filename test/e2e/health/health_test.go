@@ -55,11 +55,13 @@ func TestHealth(t *testing.T) {
 	t.Run("stock talosctl", c.stockTalosctl)
 	t.Run("the provider's checks", c.providerChecks)
 	t.Run("a caller's roles", c.roles)
+	t.Run("another cluster's talosconfig", c.otherClustersTalosconfig)
 	t.Run("a node with two addresses", c.twoAddresses)
 	t.Run("attach", c.attach)
 	t.Run("node cordoned", c.cordoned)
 	t.Run("kubelet down", c.kubeletDown)
 	t.Run("diagnostic", c.diagnostic)
+	t.Run("node reset", c.resetWithoutDrain)
 	t.Run("node stopped", c.nodeStopped)
 	t.Run("disabled components", c.disabled)
 	t.Run("API server crashing", c.apiServerCrashing)
@@ -187,6 +189,30 @@ func (c cluster) roles(t *testing.T) {
 	assert.Contains(t, output, "PermissionDenied")
 	assert.NotContains(t, output, "waiting for all k8s nodes to report: OK")
 	c.wait(t, "--talosconfig", reader, "--until=etcd")
+
+	text := c.wait(t, "--talosconfig", reader)
+	assert.Contains(t, text, "not checked: nodes-report, kube-proxy, coredns; these need a talosconfig with the role os:admin")
+	assert.Contains(t, text, "ok   all control plane components to be ready")
+	assert.Contains(t, text, "ok   all k8s nodes to report ready")
+	c.Kubectl("cordon", c.workerName).Run(t)
+	c.expectCause(t, c.worker, "^Node .* is cordoned", "--talosconfig", reader)
+	c.Kubectl("uncordon", c.workerName).Run(t)
+}
+
+func (c cluster) otherClustersTalosconfig(t *testing.T) {
+	other := filepath.Join(t.TempDir(), "talosconfig")
+	harness.Program("talosctl", "gen", "config", "other", "https://"+c.cp+":6443", "--output-types=talosconfig", "--output", other).Run(t)
+	report, status := c.look(t, "--talosconfig", other, "--endpoints", c.cp)
+	require.Equal(t, 3, status)
+	assert.Contains(t, report.Problems[0].Next, "use this cluster's talosconfig")
+}
+
+// resetWithoutDrain leaves no note on the Node, so only the certificate tells of it.
+func (c cluster) resetWithoutDrain(t *testing.T) {
+	c.Talosctl(c.worker, "reset", "--graceful=false", "--wait=false").Run(t)
+	report := c.expectCause(t, c.worker, "^the node has no config: it was reset")
+	assert.Contains(t, report.Problems[0].Next, "kubectl delete node "+c.workerName)
+	assert.NotContains(t, report.Explain(), "start the machine")
 }
 
 func (c cluster) twoAddresses(t *testing.T) {
