@@ -112,10 +112,10 @@ func (b *componentBuilder) config(name string, content []byte) string {
 	return b.configMount() + "/" + name
 }
 
-// kubeconfig adds credentials for the local API server, and returns their path.
+// kubeconfig adds credentials for the API server, and returns their path.
 func (b *componentBuilder) kubeconfig(keys Secrets) string {
 	user := "system:" + b.name
-	return b.secret(kubeconfigName, fileKubeconfig(user, keys.Kubernetes.LocalEndpoint.String(),
+	return b.secret(kubeconfigName, fileKubeconfig(user, keys.APIServer,
 		b.secret("accepted-cas.crt", pki.Bundle(keys.Kubernetes.AcceptedCAs)),
 		b.certificate("client.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: user, Organizations: []string{user}, Client: true})))
 }

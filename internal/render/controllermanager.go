@@ -3,7 +3,6 @@ package render
 import (
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
@@ -26,15 +25,6 @@ func (n Node) ControllerManagerConfig() k8s.ControllerManagerConfigSpec {
 	}
 }
 
-// With the usual ten seconds to renew its lease, a component exits whenever its
-// API server is restarted.
-const leaseDuration, renewDeadline = 25 * time.Second, 20 * time.Second
-
-// setsLeaseTimes tells when to leave both to the user, as they must fit each other.
-func setsLeaseTimes(extra config.Args) bool {
-	return extra["leader-elect-lease-duration"] != nil || extra["leader-elect-renew-deadline"] != nil
-}
-
 const issuedCredentials = "the credentials are issued from cluster.ca"
 
 var controllerManagerFlags = flagPolicy{
@@ -48,7 +38,7 @@ var controllerManagerFlags = flagPolicy{
 }
 
 // ControllerManager renders the controller manager.
-func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Component, config.Findings) {
+func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets, lease LeaseTimes) (Component, config.Findings) {
 	b := &componentBuilder{
 		name: k8s.ControllerManagerID, section: "cluster.controllerManager", uid: controllerManagerUID, requests: requests("50m", "256Mi"),
 		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
@@ -83,7 +73,7 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets) (Comp
 	extra := plainArgs(spec.ExtraArgs)
 	maps.Copy(defaults, b.servingFlags(keys, extra))
 	if !setsLeaseTimes(extra) {
-		defaults["leader-elect-lease-duration"], defaults["leader-elect-renew-deadline"] = leaseDuration.String(), renewDeadline.String()
+		defaults["leader-elect-lease-duration"], defaults["leader-elect-renew-deadline"] = lease.Duration.String(), lease.RenewDeadline.String()
 	}
 	flags := controllerManagerFlags.merge(defaults, extra, &b.findings)
 	return b.build(flags, withProbes(flags, controllerManagerPort, "/healthz", ""))

@@ -84,10 +84,10 @@ func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 	}
 	add(APIServer(n.APIServerConfigs(), keys))
 	if spec := n.ControllerManagerConfig(); spec.Enabled {
-		add(ControllerManager(spec, keys))
+		add(ControllerManager(spec, keys, SharedLease))
 	}
 	if spec := n.SchedulerConfig(); spec.Enabled {
-		add(Scheduler(spec, keys))
+		add(Scheduler(spec, keys, SharedLease))
 	}
 
 	bootstrap, more := n.BootstrapConfig()

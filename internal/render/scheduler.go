@@ -33,7 +33,7 @@ var schedulerFlags = flagPolicy{
 }
 
 // Scheduler renders the scheduler.
-func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Findings) {
+func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets, lease LeaseTimes) (Component, config.Findings) {
 	b := &componentBuilder{
 		name: k8s.SchedulerID, section: "cluster.scheduler", uid: schedulerUID, requests: requests("10m", "64Mi"),
 		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
@@ -48,7 +48,7 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets) (Component, config.Fi
 	file.ClientConnection.Kubeconfig = kubeconfig
 	extra, election := plainArgs(spec.ExtraArgs), &file.LeaderElection
 	if !setsLeaseTimes(extra) && election.LeaseDuration.Duration == 0 && election.RenewDeadline.Duration == 0 {
-		election.LeaseDuration.Duration, election.RenewDeadline.Duration = leaseDuration, renewDeadline
+		election.LeaseDuration.Duration, election.RenewDeadline.Duration = lease.Duration, lease.RenewDeadline
 	}
 
 	defaults := map[string]string{

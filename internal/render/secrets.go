@@ -13,6 +13,8 @@ import (
 type Secrets struct {
 	Kubernetes secrets.KubernetesRootSpec
 	Etcd       secrets.EtcdRootSpec
+	// APIServer is the URL in the components' kubeconfigs.
+	APIServer string
 }
 
 // OSRoot returns the root of trust of the Talos API.
@@ -47,7 +49,8 @@ func (n Node) Secrets() Secrets {
 	local, _ := url.Parse(n.LocalAPIServer())
 	tokenID, tokenSecret, _ := strings.Cut(n.Cluster.Token, ".")
 	return Secrets{
-		Etcd: secrets.EtcdRootSpec{EtcdCA: n.ControlPlane.Etcd.CA},
+		APIServer: n.APIServer(),
+		Etcd:      secrets.EtcdRootSpec{EtcdCA: n.ControlPlane.Etcd.CA},
 		Kubernetes: secrets.KubernetesRootSpec{
 			Name:                      n.Cluster.Name,
 			Endpoint:                  endpoint,

@@ -80,7 +80,7 @@ func controllerManager(p *reconcile.Pass, node *render.Node) (*render.Component,
 	if resources.ControllerManagerConfig.Put(p, spec); !spec.Enabled {
 		return nil, nil
 	}
-	rendered, findings := render.ControllerManager(spec, node.Secrets())
+	rendered, findings := render.ControllerManager(spec, node.Secrets(), leaseTimes(p))
 	rendered.Stamp(resources.ControllerManagerConfig.Version(p))
 	return &rendered, findings
 }
@@ -90,7 +90,7 @@ func scheduler(p *reconcile.Pass, node *render.Node) (*render.Component, config.
 	if resources.SchedulerConfig.Put(p, spec); !spec.Enabled {
 		return nil, nil
 	}
-	rendered, findings := render.Scheduler(spec, node.Secrets())
+	rendered, findings := render.Scheduler(spec, node.Secrets(), leaseTimes(p))
 	rendered.Stamp(resources.SchedulerConfig.Version(p))
 	return &rendered, findings
 }

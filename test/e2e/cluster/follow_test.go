@@ -34,9 +34,5 @@ func (s suite) movedAPIServer(t *testing.T) {
 	s.Settled(t, s.controlPlane)
 
 	assert.Contains(t, s.Kubectl("--kubeconfig", "/dev/null", "--server", server, "--insecure-skip-tls-verify", "--token", token, "auth", "whoami").Run(t), "system:serviceaccount:default:default")
-	// Only the controller manager makes this pod, and only the scheduler sets this condition.
-	s.Kubectl("create", "deployment", "moved", "--image", "unused").Run(t)
-	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Contains(t, s.Kubectl("get", "pods", "-l", "app=moved", "-o", "jsonpath={..conditions[*].type}").Run(t), "PodScheduled")
-	})
+	s.ExpectLeadersAtWork(t, "moved")
 }
