@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 	"k8s.io/client-go/discovery"
 
 	"github.com/tholepin/thole/test/e2e/faults"
@@ -91,7 +89,7 @@ func cutHolder(t *testing.T, c *harness.Cluster) {
 	// server has gone, some of these connections lead there.
 	var inside []*pinger
 	for range 8 {
-		inside = append(inside, startPinger(t, c, "127.0.0.1:7445", dialInside(c.ProcPath(observer, "ns/net"))))
+		inside = append(inside, startPinger(t, c, "127.0.0.1:7445", c.DialInside(observer)))
 	}
 	outside := startPinger(t, c, faults.SharedAddress+":6443", nil)
 	all := append([]*pinger{outside}, inside...)
@@ -157,27 +155,6 @@ func longestGap(t *testing.T, pingers ...*pinger) (longest time.Duration) {
 		}, harness.Patience, 20*time.Millisecond)
 	}
 	return longest.Round(10 * time.Millisecond)
-}
-
-// dialInside dials from a network namespace.
-func dialInside(namespace string) func(context.Context, string, string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		file, err := os.Open(namespace)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		var dialled sync.WaitGroup
-		dialled.Go(func() {
-			// The thread stays locked, and so is never used again.
-			runtime.LockOSThread()
-			if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
-				conn, err = new(net.Dialer).DialContext(ctx, network, address)
-			}
-		})
-		dialled.Wait()
-		return conn, err
-	}
 }
 
 func (b *backup) take(t *testing.T, c *harness.Cluster) {
