@@ -28,9 +28,10 @@ import (
 
 const (
 	configEntry = "config.yaml"
-	// importedEntry is the hash of the file that was last given with --config.
-	importedEntry store.Entry[string] = store.OutlastsReset + "imported"
-	stagedEntry   store.Entry[staged] = "staged"
+	// importedEntry is the hash of the file that was last given with --config. Were it
+	// lost, that file would replace what has been applied through the API since.
+	importedEntry store.Mirrored[string] = store.OutlastsReset + "imported"
+	stagedEntry   store.Entry[staged]    = "staged"
 )
 
 // staged is a config for the next boot.

@@ -133,6 +133,8 @@ func TestFileIsImportedOnlyWhenItHasChanged(t *testing.T) {
 	assert.Equal(t, "file", importAs("file"))
 	a.apply("api", resources.Now)
 	assert.Equal(t, "api", importAs("file"))
+	require.NoError(t, a.store.Write("kept-imported.json", nil))
+	assert.Equal(t, "api", importAs("file"), "a damaged record does not bring the file back")
 	assert.Equal(t, "edited", importAs("edited"))
 
 	require.NoError(t, a.Drop(t.Context()))
