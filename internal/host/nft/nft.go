@@ -6,6 +6,7 @@
 package nft
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -23,7 +24,8 @@ const maxTransaction = 8 << 20
 // Remove deletes a table, if it exists.
 func Remove(name string) error {
 	conn, _ := begin(name)
-	if err := conn.Flush(); err != nil {
+	// The two errors are those of a kernel without nftables, which has no table either.
+	if err := conn.Flush(); err != nil && !errors.Is(err, unix.EPROTONOSUPPORT) && !errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("remove nftables table %s: %w", name, err)
 	}
 	return nil
@@ -64,6 +66,22 @@ func begin(name string) (*nftables.Conn, *nftables.Table) {
 	// Adding it first makes the deletion succeed either way.
 	conn.DelTable(conn.AddTable(table))
 	return conn, table
+}
+
+var (
+	accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop   = []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}
+)
+
+// ruleAdder returns a function that appends a rule, given in parts, to a chain.
+func ruleAdder(conn *nftables.Conn) func(*nftables.Chain, ...[]expr.Any) {
+	return func(chain *nftables.Chain, parts ...[]expr.Any) {
+		conn.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: slices.Concat(parts...)})
+	}
+}
+
+func matchLink(key expr.MetaKey, name string) []expr.Any {
+	return []expr.Any{&expr.Meta{Key: key, Register: 1}, equals([]byte(name + "\x00"))}
 }
 
 type side int

@@ -8,12 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"syscall"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/tholepin/thole/internal/host/links"
@@ -36,9 +34,6 @@ type Steering struct {
 	Exempt []netip.Addr
 }
 
-// setChunk keeps the elements of one message within netlink's 64 KiB.
-const setChunk = 1000
-
 // Write replaces a table with one that steers.
 func (s Steering) Write(name string) error {
 	conn, table := begin(name)
@@ -49,14 +44,11 @@ func (s Steering) Write(name string) error {
 	outgoing := conn.AddChain(&nftables.Chain{
 		Table: table, Name: "kubespan_outgoing", Type: nftables.ChainTypeRoute, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityFilter,
 	})
-	add := func(chain *nftables.Chain, parts ...[]expr.Any) {
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(parts...)})
-	}
-	accept := []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
+	add := ruleAdder(conn)
 
 	add(prerouting, matchMark(s.OwnMark, s.Mask), accept)
 	add(outgoing, matchMark(s.OwnMark, s.Mask), accept)
-	add(outgoing, []expr.Any{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}, equals([]byte("lo\x00"))}, accept)
+	add(outgoing, matchLink(expr.MetaKeyOIFNAME, "lo"), accept)
 	passPorts := func(match []expr.Any) {
 		for _, port := range s.DirectPorts {
 			add(outgoing, match, matchPort(source, port), accept)
@@ -88,33 +80,8 @@ func (s Steering) Write(name string) error {
 
 // matchDestinations adds a set with one family's prefixes, and matches on it.
 func matchDestinations(conn *nftables.Conn, table *nftables.Table, name string, is4 bool, prefixes []netip.Prefix) ([]expr.Any, error) {
-	set := &nftables.Set{Table: table, Name: name + "6", KeyType: nftables.TypeIP6Addr, Interval: true}
-	if is4 {
-		set.Name, set.KeyType = name+"4", nftables.TypeIPAddr
-	}
-	// The kernel refuses ranges that overlap.
-	var builder netipx.IPSetBuilder
-	for _, prefix := range prefixes {
-		if prefix.Addr().Is4() == is4 {
-			builder.AddPrefix(prefix)
-		}
-	}
-	merged, err := builder.IPSet()
-	if err != nil {
-		return nil, err
-	}
-	var elements []nftables.SetElement
-	for _, span := range merged.Ranges() {
-		elements = append(elements, nftables.SetElement{Key: span.From().AsSlice()})
-		if end := span.To().Next(); end.IsValid() {
-			elements = append(elements, nftables.SetElement{Key: end.AsSlice(), IntervalEnd: true})
-		}
-	}
-	err = conn.AddSet(set, nil)
-	for chunk := range slices.Chunk(elements, setChunk) {
-		err = errors.Join(err, conn.SetAddElements(set, chunk))
-	}
-	return append(matchFamily(is4), loadAddress(destination, is4), &expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID}), err
+	set, err := addSet(conn, table, name, is4, prefixes)
+	return matchSet(destination, set), err
 }
 
 func matchSource(addr netip.Addr) []expr.Any {

@@ -88,12 +88,8 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 		return err
 	}
 
-	for name, watch := range map[string]func(context.Context, func()) error{"routes": policy.Watch, "tables": nft.WatchTables} {
-		_, err := p.Go(reconcile.Task{Name: name, Work: func(ctx context.Context, working func()) error {
-			return watch(ctx, func() { working(); p.Wake() })
-		}})
-		p.Unfinished(err)
-	}
+	p.Unfinished(reconcile.WakeOn(p, "routes", policy.Watch))
+	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
 	p.Unfinished(policy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
 	fresh, err := unannounced(p, t.disk, node)
 	p.Unfinished(err)
