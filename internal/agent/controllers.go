@@ -90,7 +90,7 @@ func (n *node) controllers() []reconcile.Controller {
 		},
 		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{
-			staticpods.Server(n.podServer, n.runtime),
+			staticpods.Server(n.podServer, n.runtime, staticpods.GuardWithNftables(n.ledger)),
 		},
 		n.clusterObjectControllers(),
 		[]reconcile.Controller{

@@ -7,6 +7,9 @@
 // The config's own pods are written as one file each. One invalid pod makes the
 // kubelet refuse a whole list, and only the kubelet knows all of its rules;
 // files it judges one by one.
+//
+// The kubelet runs whatever is served at its URL, and cannot tell who serves it.
+// So it is given the URL only once a PortGuard lets no one but the agent answer there.
 package staticpods
 
 import (
@@ -20,17 +23,19 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 func listen(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
-	return new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+	return nft.ListenReserved(ctx, address)
 }
 
 type server struct {
 	Endpoint
+	guard   PortGuard
 	feed    *feed
 	journal journal
 
@@ -41,9 +46,9 @@ type server struct {
 }
 
 // Server serves the control plane's pods.
-func Server(endpoint Endpoint, runtime Runtime) reconcile.Controller {
-	s := &server{Endpoint: endpoint, feed: newFeed(endpoint.Token), runtime: runtime, handovers: map[string]*handover{}}
-	inputs := []resources.Ref{resources.StaticPods}
+func Server(endpoint Endpoint, runtime Runtime, guard PortGuard) reconcile.Controller {
+	s := &server{Endpoint: endpoint, guard: guard, feed: newFeed(endpoint.Token), runtime: runtime, handovers: map[string]*handover{}}
+	inputs := []resources.Ref{resources.Model, resources.StaticPods}
 	for _, name := range render.Components {
 		inputs = append(inputs, resources.PodDecided(name))
 	}
@@ -53,11 +58,15 @@ func Server(endpoint Endpoint, runtime Runtime) reconcile.Controller {
 }
 
 func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
+	// The guard comes first, as it matters most when another program has the port.
+	unguarded := s.guard(p, s.Address)
 	serving, err := p.Go(reconcile.Task{Name: "serve", Work: s.serve})
 	if err := reconcile.Until(serving, err, "the static pod server's port"); err != nil {
 		return err
 	}
-	resources.StaticPodServerStatus.Put(p, k8s.StaticPodServerStatusSpec{URL: "http://" + s.Address.String() + "/"})
+	if p.Unfinished(unguarded); unguarded == nil {
+		resources.StaticPodServerStatus.Put(p, k8s.StaticPodServerStatusSpec{URL: "http://" + s.Address.String() + "/"})
+	}
 
 	for _, name := range render.Components {
 		if resources.PodDecided(name).Get(p) == nil {

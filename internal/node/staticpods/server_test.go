@@ -58,7 +58,7 @@ func TestServer(t *testing.T) {
 	}
 
 	pods := &fakeRuntime{}
-	stop := env.Start(Server(endpoint, pods))
+	stop := env.Start(Server(endpoint, pods, noGuard))
 	env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("static-pod-server").Reason, "in use") })
 	assert.Nil(t, resources.StaticPodServerStatus.Get(env), "the kubelet must not be sent to someone else's server")
 	require.NoError(t, taken.Close())
