@@ -3,6 +3,7 @@ package kube
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,6 +20,7 @@ func NewNodes() *Nodes { return NewMirror(summarizeNode) }
 type Node struct {
 	Name                string
 	UID                 types.UID
+	Created             time.Time
 	Labels, Annotations map[string]string
 	Taints              []corev1.Taint
 	Unschedulable       bool
@@ -32,7 +34,7 @@ type Node struct {
 
 func summarizeNode(node *corev1.Node) Node {
 	summary := Node{
-		Name: node.Name, UID: node.UID, Labels: node.Labels, Annotations: node.Annotations,
+		Name: node.Name, UID: node.UID, Created: node.CreationTimestamp.Time, Labels: node.Labels, Annotations: node.Annotations,
 		Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable, OS: node.Status.NodeInfo.OSImage,
 		Ready: slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue

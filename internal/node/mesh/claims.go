@@ -23,6 +23,8 @@ type world struct {
 	// node returns what Kubernetes says of a name, and whether it can tell. Of a
 	// Node that does not exist it can: that has no address and no subnet.
 	node func(name string) (kube.Node, bool)
+	// conflicts has, by name, the Nodes that have lost their pod subnets to an older claim.
+	conflicts map[string]kube.SubnetConflict
 	// holders has the ID that each key and prefix was last given to.
 	holders map[string]string
 }
@@ -74,6 +76,10 @@ func judge(w world, affiliates []cluster.AffiliateSpec) verdict {
 	allowed := map[string][]netip.Prefix{}
 	for _, won := range j.settle(prefixes) {
 		allowed[won.by.NodeID] = append(allowed[won.by.NodeID], won.prefix)
+		// An agent that restarts while Kubernetes is down cannot refuse those subnets again.
+		if slices.ContainsFunc(j.refusedSubnets, won.prefix.Overlaps) && covers(w.network.PodSubnets, won.prefix) {
+			j.contested[won.what] = won.by.NodeID
+		}
 	}
 
 	for _, key := range keys {
@@ -90,6 +96,8 @@ type judgement struct {
 	granted map[string]*cluster.AffiliateSpec
 	// subnets are the granted claims that lie in the pod network.
 	subnets []claim
+	// refusedSubnets were announced, and refused before any claims were compared.
+	refusedSubnets []netip.Prefix
 }
 
 func label(a *cluster.AffiliateSpec) string { return cmp.Or(a.Nodename, a.NodeID) }
@@ -137,11 +145,16 @@ func (j *judgement) claimsOf(a *cluster.AffiliateSpec) (claims []claim) {
 	}
 	for _, subnet := range a.KubeSpan.AdditionalAddresses {
 		for _, part := range subtract(subnet.Masked(), excluded) {
-			if covers(network.PodSubnets, part) && (!known || covers(node.PodCIDRs, part)) {
-				add(part, known)
-			} else {
+			switch conflict, lost := j.world.conflicts[a.Nodename]; {
+			case lost:
+				j.refuse(a, "%s", conflict)
+			case !covers(network.PodSubnets, part) || known && !covers(node.PodCIDRs, part):
 				j.refuse(a, "%s is outside its pod subnets", part)
+			default:
+				add(part, known)
+				continue
 			}
+			j.refusedSubnets = append(j.refusedSubnets, part)
 		}
 	}
 	return claims

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
 	"github.com/tholepin/thole/internal/config"
@@ -152,6 +154,37 @@ func TestTheHolderKeepsAContestedAddressAcrossARestart(t *testing.T) {
 	holder, impostor := affiliate(3), affiliate(2, "192.0.2.3")
 	run([]cluster.AffiliateSpec{holder}, []cluster.AffiliateSpec{impostor})
 	run([]cluster.AffiliateSpec{impostor, holder})
+}
+
+func TestTheOlderNodeKeepsItsPodSubnet(t *testing.T) {
+	disk, err := store.Open(t.TempDir())
+	require.NoError(t, err)
+	const subnet, part = "10.244.3.0/24", "10.244.3.0/25"
+	// The second agent starts while Kubernetes is down.
+	for _, kubernetesUp := range []bool{true, false} {
+		env, nodes := reconciletest.New(t), kube.NewNodes()
+		controller := peersController(disk, nodes)
+		if kubernetesUp {
+			nodes.Set(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n3", CreationTimestamp: metav1.Unix(1, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{subnet}}})
+			nodes.Set(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2", CreationTimestamp: metav1.Unix(2, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{part}}})
+			nodes.Listed(map[string]bool{"n2": true, "n3": true})
+		}
+		env.SetNode(testconfig.Node(t, machine.TypeWorker, meshOn))
+		resources.MeshIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})
+		resources.LocalAffiliate.Put(env, resources.Announcement{Affiliate: affiliate(1)})
+		resources.Affiliates.ID("id2").Put(env, affiliate(2, part))
+		resources.Affiliates.ID("id3").Put(env, affiliate(3, subnet))
+		resources.MembersLoaded.Put(env, resources.Milestone{})
+		stop := env.Start(controller)
+		env.Eventually(func(t *assert.CollectT) {
+			diagnostic := resources.Diagnostics.ID("kubespan-peer-n2").Get(env)
+			require.NotNil(t, diagnostic)
+			assert.Regexp(t, part+" .* n3", diagnostic.Message)
+		})
+		assert.Contains(t, resources.PeerSpecs.ID(key(3)).Get(env).AllowedIPs, netip.MustParsePrefix(subnet))
+		assert.NotContains(t, resources.PeerSpecs.ID(key(2)).Get(env).AllowedIPs, netip.MustParsePrefix(part))
+		stop()
+	}
 }
 
 func TestAdvance(t *testing.T) {

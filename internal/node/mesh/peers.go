@@ -23,12 +23,13 @@ type peers struct {
 	disk    *store.Store
 	nodes   *kube.Nodes
 	changes *kube.Subscription[kube.Node]
+	claims  kube.SubnetClaims
 	// holders is nil until the stored ones have been read.
 	holders, contested map[string]string
 }
 
 func peersController(disk *store.Store, nodes *kube.Nodes) reconcile.Controller {
-	c := &peers{disk: disk, nodes: nodes, changes: nodes.Subscribe(func(node kube.Node) any { return []any{node.Addresses, node.PodCIDRs} })}
+	c := &peers{disk: disk, nodes: nodes, changes: nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })}
 	return reconcile.Controller{
 		Name:      "kubespan-peers",
 		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.LocalAffiliate, resources.MembersLoaded, resources.Affiliates, resources.Members),
@@ -59,10 +60,15 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 
 	listed := node.ReadsAllNodes() && c.nodes.Complete()
-	result := judge(world{self: local.Affiliate, subnet: identity.Subnet, network: node.Network, holders: c.holders, node: func(name string) (kube.Node, bool) {
+	w := world{self: local.Affiliate, subnet: identity.Subnet, network: node.Network, holders: c.holders, node: func(name string) (kube.Node, bool) {
 		found, exists := c.nodes.Get(name)
 		return found, exists || listed
-	}}, currentAffiliates(p))
+	}}
+	// In a part of the list, a younger claim could pass for the only one and be kept.
+	if listed {
+		w.conflicts = c.claims.Resolve(c.nodes.All(), node.Network.PodSubnets)
+	}
+	result := judge(w, currentAffiliates(p))
 	c.holders = result.holders
 
 	for key, spec := range result.peers {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
@@ -33,9 +34,11 @@ type network struct {
 	book    *ledger.Ledger
 	nodes   *kube.Nodes
 	changes *kube.Subscription[kube.Node]
+	claims  kube.SubnetClaims
 
 	flannel        *kube.Mirror[*corev1.Pod, bool]
 	flannelChanges *kube.Subscription[bool]
+	filtered       nft.VXLANFilter
 	masqueraded    []netip.Prefix
 	standby        nft.Standby
 }
@@ -43,9 +46,11 @@ type network struct {
 // Controller runs the pod network while the config asks for flannel.
 func Controller(book *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
 	n := &network{book: book, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
-	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.Addresses, node.PodCIDRs} })
+	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
-	return reconcile.Controller{Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, apiServers), Reconcile: n.reconcile}
+	return reconcile.Controller{
+		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, apiServers), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
+	}
 }
 
 func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
@@ -72,7 +77,14 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 
 	p.After(repairPeriod)
-	err := n.converge(node, self)
+	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
+	all := n.nodes.All()
+	conflicts := n.claims.Resolve(all, node.Network.PodSubnets)
+	for name, conflict := range conflicts {
+		resources.Diagnose(p, "pod-subnet-"+name, "the pod network sends nothing to Node "+name,
+			fmt.Errorf("%s\ndelete Node %s and restart its kubelet, so that it is given a free subnet", conflict, name))
+	}
+	p.Unfinished(n.converge(node, self, all, conflicts))
 	if standby, known := planStandby(node, apiServers.Get(p)); known && standby != n.standby && n.masqueraded != nil {
 		// It only saves time, so a kernel that lacks a part of it is no fault.
 		n.standby = standby
@@ -80,10 +92,10 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 			p.Log.Warn(err.Error())
 		}
 	}
-	return err
+	return nil
 }
 
-func (n *network) converge(node *render.Node, self kube.Node) error {
+func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, conflicts map[string]kube.SubnetConflict) error {
 	local := node.NodeIPs()[0]
 	mtu, err := linkMTU(local)
 	if err != nil {
@@ -92,9 +104,10 @@ func (n *network) converge(node *render.Node, self kube.Node) error {
 	if node.KubeSpan != nil {
 		mtu = min(mtu, int(node.KubeSpan.MTU))
 	}
-	tunnel, problems := planTunnel(self, local, n.nodes.All(), node.Network.PodSubnets, mtu)
+	tunnel, problems := planTunnel(self, local, all, conflicts, node.Network.PodSubnets, mtu)
 
 	claimed := n.book.Converge(owner,
+		ledger.Change{Kind: ledger.Table, Name: filterName},
 		ledger.Change{Kind: ledger.Link, Name: bridgeName},
 		ledger.Change{Kind: ledger.Link, Name: tunnelName},
 		ledger.Change{Kind: ledger.Table, Name: tableName},
@@ -102,6 +115,12 @@ func (n *network) converge(node *render.Node, self kube.Node) error {
 	)
 	if claimed != nil {
 		return claimed
+	}
+	if filter := planFilter(self, local, all); !reflect.DeepEqual(filter, n.filtered) || !nft.Exists(filterName) {
+		if err := filter.Write(filterName); err != nil {
+			return err
+		}
+		n.filtered = filter
 	}
 	if subnets := node.Network.PodSubnets; !slices.Equal(subnets, n.masqueraded) || !nft.Exists(tableName) {
 		if err := nft.Masquerade(tableName, subnets); err != nil {

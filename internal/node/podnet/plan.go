@@ -4,6 +4,10 @@
 // follows from the Node objects: a node's tunnel address is derived from its pod
 // subnet, so nothing has to be announced or agreed. Plain routes would be faster
 // between neighbours, but clouds drop packets from addresses they do not know.
+//
+// Of two Nodes with overlapping subnets only the older claim gets traffic. VXLAN
+// has no authentication, so a filter that admits only Nodes is in place before
+// the tunnel is, and both stay when the agent stops.
 package podnet
 
 import (
@@ -26,6 +30,8 @@ const (
 	bridgeName = "thole-pods"
 	tunnelName = "thole-vxlan"
 	tableName  = "thole-pods"
+	// filterName is a table apart, so that rewriting the other leaves no gap.
+	filterName = "thole-vxlan"
 	tunnelID   = 1
 	tunnelPort = render.PodTunnelPort
 
@@ -35,8 +41,11 @@ const (
 )
 
 // planTunnel returns the tunnel of a node whose packets leave through a link of
-// the given MTU, and the peers that it cannot reach.
-func planTunnel(self kube.Node, local netip.Addr, all []kube.Node, podSubnets []netip.Prefix, linkMTU int) (tunnel links.VXLAN, problems []error) {
+// the given MTU, and the peers that it cannot reach. It leaves out the peers
+// that have lost their subnets to an older claim.
+func planTunnel(
+	self kube.Node, local netip.Addr, all []kube.Node, conflicts map[string]kube.SubnetConflict, podSubnets []netip.Prefix, linkMTU int,
+) (tunnel links.VXLAN, problems []error) {
 	overhead := 70
 	if local.Is4() {
 		overhead = 50
@@ -44,23 +53,36 @@ func planTunnel(self kube.Node, local netip.Addr, all []kube.Node, podSubnets []
 	tunnel = links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: linkMTU - overhead, Local: terminal(local, self.PodCIDRs)}
 
 	for _, peer := range all {
-		if peer.Name == self.Name || len(peer.PodCIDRs) == 0 || len(peer.Addresses) == 0 {
+		if _, lost := conflicts[peer.Name]; lost || peer.Name == self.Name || len(peer.PodCIDRs) == 0 || len(peer.Addresses) == 0 {
 			continue
 		}
 		i := slices.IndexFunc(peer.Addresses, func(addr netip.Addr) bool { return addr.Is4() == local.Is4() })
 		switch {
 		case i < 0:
 			problems = append(problems, fmt.Errorf("reach the pods of Node %s: it has no address of the same family as %s", peer.Name, local))
-		case slices.ContainsFunc(peer.PodCIDRs, func(subnet netip.Prefix) bool {
-			// A kubelet may register its Node with any subnet, and must not draw other traffic.
-			return !within(subnet, podSubnets) || slices.ContainsFunc(self.PodCIDRs, subnet.Overlaps)
-		}):
+		// A kubelet may register its Node with any subnet, and must not draw other traffic.
+		case !peer.SubnetsWithin(podSubnets),
+			slices.ContainsFunc(peer.PodCIDRs, func(subnet netip.Prefix) bool { return slices.ContainsFunc(self.PodCIDRs, subnet.Overlaps) }):
 			problems = append(problems, fmt.Errorf("reach the pods of Node %s: its subnets %v are outside cluster.network.podSubnets, or overlap this node's", peer.Name, peer.PodCIDRs))
 		default:
 			tunnel.Peers = append(tunnel.Peers, terminal(peer.Addresses[i], peer.PodCIDRs))
 		}
 	}
 	return tunnel, problems
+}
+
+// planFilter admits every address of every other Node: a host with several may
+// send from any, and a NAT gateway gives its packets the external one.
+func planFilter(self kube.Node, local netip.Addr, all []kube.Node) nft.VXLANFilter {
+	filter := nft.VXLANFilter{
+		Port: tunnelPort, ID: tunnelID, Bridge: bridgeName, Tunnel: tunnelName, Own: append([]netip.Addr{local}, self.Addresses...),
+	}
+	for _, peer := range all {
+		if peer.Name != self.Name {
+			filter.Peers = append(filter.Peers, peer.Addresses...)
+		}
+	}
+	return filter
 }
 
 // planStandby leads the API's Service to an API server until kube-proxy does. CoreDNS
@@ -78,10 +100,6 @@ func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, b
 		return nft.Standby{}, false
 	}
 	return nft.Standby{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
-}
-
-func within(subnet netip.Prefix, all []netip.Prefix) bool {
-	return slices.ContainsFunc(all, func(outer netip.Prefix) bool { return outer.Bits() <= subnet.Bits() && outer.Contains(subnet.Addr()) })
 }
 
 func terminal(host netip.Addr, subnets []netip.Prefix) links.Terminal {

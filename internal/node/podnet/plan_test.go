@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
@@ -48,7 +49,7 @@ func TestPlanTunnel(t *testing.T) {
 	}
 	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
 
-	tunnel, problems := planTunnel(self, self.Addresses[0], all, subnets, 1500)
+	tunnel, problems := planTunnel(self, self.Addresses[0], all, nil, subnets, 1500)
 	assert.Equal(t, 1450, tunnel.MTU)
 	require.Len(t, tunnel.Peers, 1)
 	require.Len(t, problems, 4)
@@ -56,14 +57,37 @@ func TestPlanTunnel(t *testing.T) {
 		assert.ErrorContains(t, errors.Join(problems...), "Node "+name+":")
 	}
 
-	theirs, _ := planTunnel(peer, peer.Addresses[1], all[:2], subnets, 1500)
+	theirs, _ := planTunnel(peer, peer.Addresses[1], all[:2], nil, subnets, 1500)
 	assert.Equal(t, theirs.Local, tunnel.Peers[0], "both ends derive the same")
 	assert.NotEqual(t, theirs.Local.MAC, tunnel.Local.MAC)
 	assert.EqualValues(t, 0b10, tunnel.Local.MAC[0]&0b11)
 
-	tunnel, _ = planTunnel(self, self.Addresses[1], all, subnets, 1500)
+	tunnel, _ = planTunnel(self, self.Addresses[1], all, nil, subnets, 1500)
 	assert.Equal(t, 1430, tunnel.MTU)
 	assert.Len(t, tunnel.Peers, 2)
+}
+
+func TestAYoungerNodeDrawsNoTrafficFromAThird(t *testing.T) {
+	self, owner := testNode("self", "10.244.1.0/24", "192.0.2.1"), testNode("owner", "10.244.2.0/24", "192.0.2.2")
+	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+	for _, subnet := range []string{"10.244.2.0/24", "10.244.2.128/25", "10.244.2.0/23"} {
+		younger := testNode("a-younger", subnet, "192.0.2.3")
+		younger.Created = owner.Created.Add(time.Second)
+		all := []kube.Node{younger, owner, self}
+
+		tunnel, problems := planTunnel(self, self.Addresses[0], all, new(kube.SubnetClaims).Resolve(all, subnets), subnets, 1500)
+		assert.Empty(t, problems)
+		require.Len(t, tunnel.Peers, 1, subnet)
+		assert.Equal(t, owner.Addresses[0], tunnel.Peers[0].Host)
+	}
+}
+
+func TestPlanFilter(t *testing.T) {
+	self, peer := testNode("self", "10.244.1.0/24", "203.0.113.1"), testNode("peer", "10.244.2.0/24", "192.0.2.2", "2001:db8::2", "203.0.113.2")
+	local := netip.MustParseAddr("192.0.2.1")
+	filter := planFilter(self, local, []kube.Node{peer, self})
+	assert.Equal(t, peer.Addresses, filter.Peers)
+	assert.Equal(t, []netip.Addr{local, self.Addresses[0]}, filter.Own)
 }
 
 func TestCNIConfig(t *testing.T) {
