@@ -19,6 +19,7 @@ func (n *node) clusterObjectControllers() []reconcile.Controller {
 		manifests.Publish(client),
 		talosaccess.Endpoints(),
 		talosaccess.Accounts(n.now),
+		servingcerts.PublishNames(n.nodes),
 		servingcerts.Controller(),
 	}
 }

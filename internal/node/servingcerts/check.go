@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -33,48 +32,51 @@ func inUse(kubelet config.Kubelet) bool {
 	return kubelet.ExtraConfig["serverTLSBootstrap"] == true
 }
 
-// petition is a kubelet's request for a serving certificate, and for nothing else.
-type petition struct {
+// servingRequest is a kubelet's request for a serving certificate, and for nothing else.
+type servingRequest struct {
 	node  string
 	hosts []string
+	// credential is the ID of the sender's client certificate, if Kubernetes has recorded it.
+	credential string
 }
 
-func readRequest(r *request) (petition, error) {
+func readRequest(r *request) (servingRequest, error) {
 	node, isNode := strings.CutPrefix(r.Spec.Username, "system:node:")
 	if !isNode || node == "" || !slices.Contains(r.Spec.Groups, nodesGroup) {
-		return petition{}, errors.New("it is not from a kubelet")
+		return servingRequest{}, errors.New("it is not from a kubelet")
 	}
 	if !slices.Contains(r.Spec.Usages, certificatesv1.UsageServerAuth) || !servingUsages.HasAll(r.Spec.Usages...) {
-		return petition{}, errors.New("its usages are not those of a server")
+		return servingRequest{}, errors.New("its usages are not those of a server")
 	}
 	block, _ := pem.Decode(r.Spec.Request)
 	if block == nil {
-		return petition{}, errors.New("it is not PEM")
+		return servingRequest{}, errors.New("it is not PEM")
 	}
 	parsed, err := x509.ParseCertificateRequest(block.Bytes)
 	if err != nil {
-		return petition{}, err
+		return servingRequest{}, err
 	}
 	hosts := pki.Hosts(parsed.DNSNames, parsed.IPAddresses)
 	switch {
 	case parsed.Subject.CommonName != r.Spec.Username || !slices.Equal(parsed.Subject.Organization, []string{nodesGroup}):
-		return petition{}, errors.New("its subject is not the kubelet that sent it")
+		return servingRequest{}, errors.New("its subject is not the kubelet that sent it")
 	case len(hosts) == 0 || len(parsed.EmailAddresses)+len(parsed.URIs) > 0:
-		return petition{}, errors.New("it must name hosts, and nothing else")
+		return servingRequest{}, errors.New("it must name hosts, and nothing else")
 	}
-	return petition{node: node, hosts: hosts}, nil
+	return servingRequest{node: node, hosts: hosts, credential: strings.Join(r.Spec.Extra[credentialKey], ",")}, nil
 }
 
 // match returns why the Node may not have the certificate, if it may not.
-func (p petition) match(node *corev1.Node, api apiNames) error {
-	_, isControlPlane := node.Labels[constants.LabelNodeRoleControlPlane]
-	for _, host := range p.hosts {
+func (r servingRequest) match(node *corev1.Node, api apiNames, local localKubelet) error {
+	for _, host := range r.hosts {
 		host = canonical(host)
 		switch {
 		case !slices.ContainsFunc(node.Status.Addresses, func(address corev1.NodeAddress) bool { return canonical(address.Address) == host }):
 			return fmt.Errorf("%q is not among the addresses of Node %s", host, node.Name)
-		case api.reserves(host), !isControlPlane && slices.ContainsFunc(api.hosts, func(other string) bool { return canonical(other) == host }):
+		case api.reserves(host):
 			return fmt.Errorf("with %q, Node %s could pass for the API server or a Service", host, node.Name)
+		case api.has(host) && !local.sent(r):
+			return fmt.Errorf("with %q, Node %s could pass for the API server; a control plane grants such a name only to its own kubelet", host, node.Name)
 		}
 	}
 	return nil
@@ -83,8 +85,14 @@ func (p petition) match(node *corev1.Node, api apiNames) error {
 // apiNames is how clients know the API server.
 type apiNames struct {
 	network config.Network
-	// hosts are those of the control planes, and of the cluster's endpoint.
+	// hosts are the names and addresses in any control plane's certificate, and what the cluster's endpoint resolves to.
 	hosts []string
+}
+
+// has reports whether an API server is known by a host, also through a wildcard.
+func (a apiNames) has(host string) bool {
+	_, domain, _ := strings.Cut(host, ".")
+	return slices.ContainsFunc(a.hosts, func(other string) bool { return canonical(other) == host || canonical(other) == "*."+domain })
 }
 
 // reserves reports whether a host is one that no Node can have.

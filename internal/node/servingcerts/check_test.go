@@ -2,9 +2,9 @@ package servingcerts
 
 import (
 	"crypto/x509"
-	"net/netip"
 	"testing"
 
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/testconfig"
 )
 
 // attempt is a kubelet's request, and its Node.
@@ -19,6 +20,7 @@ type attempt struct {
 	subject pki.Request
 	spec    certificatesv1.CertificateSigningRequestSpec
 	node    corev1.Node
+	local   localKubelet
 }
 
 // claim has the Node list a host, and the request ask for it.
@@ -28,20 +30,37 @@ func (a *attempt) claim(host string) {
 }
 
 func TestReview(t *testing.T) {
-	api := apiNames{
-		network: config.Network{DNSDomain: "cluster.local", ServiceSubnets: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}},
-		hosts:   []string{"198.51.100.10", "api.example.org"},
+	controlPlane := testconfig.Node(t, machine.TypeControlPlane, `
+machine: {network: {interfaces: [{interface: eth0, vip: {ip: 192.0.2.100}}]}}
+cluster: {apiServer: {certSANs: [Other.example.org, "*.lb.example.org", "2001:db8::99"]}}`)
+	api := apiNames{network: controlPlane.Network, hosts: append(certificateNames(&controlPlane), "198.51.100.10", "api.example.org")}
+	// asControlPlane makes the attempt at the control plane w1, whose kubelet has the client certificate "own".
+	asControlPlane := func(credential ...string) func(*attempt) {
+		return func(a *attempt) {
+			a.claim("198.51.100.10")
+			a.local = localKubelet{node: "w1", credentials: []string{"own"}}
+			a.spec.Extra = map[string]certificatesv1.ExtraValue{credentialKey: credential}
+		}
 	}
 	claims := func(host string) func(*attempt) { return func(a *attempt) { a.claim(host) } }
 	for name, test := range map[string]struct {
 		change func(*attempt)
 		want   string
 	}{
-		"its own names": {claims("W1.example.org"), ""},
-		"a control plane's own address": {func(a *attempt) {
+		"its own names":                                     {claims("W1.example.org"), ""},
+		"a control plane's own address":                     {asControlPlane("own"), ""},
+		"that, before Kubernetes 1.32":                      {asControlPlane(), ""},
+		"a control plane's name with another's credentials": {asControlPlane("other"), "could pass for"},
+		"a name in certSANs":                                {claims("other.example.org."), "could pass for"},
+		"an address in certSANs":                            {claims("2001:DB8:0::99"), "could pass for"},
+		"a name under a wildcard in certSANs":               {claims("w1.lb.example.org"), "could pass for"},
+		"a name that the wildcard does not match":           {claims("w1.rack.lb.example.org"), ""},
+		"the shared address":                                {claims("192.0.2.100"), "could pass for"},
+		"a control plane's host name":                       {claims(controlPlane.ShortName()), "could pass for"},
+		"a Node that is only labelled as a control plane": {func(a *attempt) {
 			a.claim("198.51.100.10")
 			a.node.Labels = map[string]string{"node-role.kubernetes.io/control-plane": ""}
-		}, ""},
+		}, "could pass for"},
 		"another address":           {func(a *attempt) { a.subject.Hosts = []string{"198.51.100.21"} }, "not among"},
 		"another name":              {func(a *attempt) { a.subject.Hosts = []string{"w1", "w2"} }, "not among"},
 		"no name":                   {func(a *attempt) { a.subject.Hosts = nil }, "must name hosts"},
@@ -75,7 +94,7 @@ func TestReview(t *testing.T) {
 		asked, err := readRequest(&request{Spec: a.spec})
 		if err == nil {
 			assert.Equal(t, "w1", asked.node)
-			err = asked.match(&a.node, api)
+			err = asked.match(&a.node, api, a.local)
 		}
 		if test.want == "" {
 			assert.NoError(t, err, name)

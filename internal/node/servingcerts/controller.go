@@ -2,14 +2,15 @@
 //
 // The cluster's CA signs them, and a kubelet writes its own Node's addresses. So
 // it is on only where the control plane's config asks for such certificates, and
-// never grants a name by which clients know the API server. A request that it
-// does not approve is left pending: the Node may be late, or another approver
-// may know better.
+// grants a name of any API server to no kubelet but this control plane's own. A
+// request that it does not approve is left pending: the Node may be late, or
+// another approver may know better.
 package servingcerts
 
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -61,14 +63,20 @@ func Controller() reconcile.Controller {
 				return err
 			}
 
-			api := apiNames{network: node.Network, hosts: resources.ControlPlaneHosts(p)}
-			unapproved := false
-			for _, next := range pending.All() {
-				if next != nil {
-					err := review(ctx, client, next, api)
-					p.Unfinished(err)
-					unapproved = unapproved || err != nil
-				}
+			requests := slices.DeleteFunc(pending.All(), func(r *request) bool { return r == nil })
+			if len(requests) == 0 {
+				return nil
+			}
+			recorded, err := clusterNames(ctx, client)
+			if err != nil {
+				return err
+			}
+			api := apiNames{network: node.Network, hosts: slices.Concat(certificateNames(node), recorded, resources.ControlPlaneHosts(p))}
+			local, unapproved := readLocalKubelet(node.Name(), paths.KubeletPKI), false
+			for _, next := range requests {
+				err := review(ctx, client, next, api, local)
+				p.Unfinished(err)
+				unapproved = unapproved || err != nil
 			}
 			if unapproved {
 				p.After(recheck.Next())
@@ -78,7 +86,7 @@ func Controller() reconcile.Controller {
 	}
 }
 
-func review(ctx context.Context, client kubernetes.Interface, r *request, api apiNames) error {
+func review(ctx context.Context, client kubernetes.Interface, r *request, api apiNames, local localKubelet) error {
 	unfit := func(cause error) error {
 		return reconcile.Waiting("certificate request %s to be approved or denied by hand: %v", r.Name, cause)
 	}
@@ -95,7 +103,7 @@ func review(ctx context.Context, client kubernetes.Interface, r *request, api ap
 	if err != nil {
 		return fmt.Errorf("read Node %s: %w", asked.node, err)
 	}
-	if err := asked.match(node, api); err != nil {
+	if err := asked.match(node, api, local); err != nil {
 		return unfit(err)
 	}
 
