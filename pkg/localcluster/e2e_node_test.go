@@ -135,7 +135,7 @@ func TestFilesInPlacesThatNodesDoNotShare(t *testing.T) {
 	c := h.create(localcluster.Options{Name: "b-files", Binary: binary, Bundle: bundle, Offline: true})
 
 	assert.Equal(t, "imagesa runtime", sh(t, c, 0, fmt.Sprintf("cat %s %s/libexec/thole/containerd", bundle, filepath.Dir(binary))))
-	assert.Equal(t, binary+" agent --shared-kernel --maintenance-from 10.5.0.0/24 --bundle "+bundle,
+	assert.Equal(t, binary+" agent --shared-kernel --maintenance-from 10.5.0.1/32 --bundle "+bundle,
 		sh(t, c, 0, `tr '\0' ' ' </proc/`+sh(t, c, 0, agentPID)+"/cmdline"))
 
 	require.NoError(t, c.Stop(t.Context(), localcluster.StopOptions{Kill: true}))

@@ -44,7 +44,8 @@ type Options struct {
 	// Offline gives the nodes no route off this machine.
 	Offline bool
 
-	// NoConfig leaves the nodes in maintenance mode.
+	// NoConfig leaves the nodes in maintenance mode, in which they take a config
+	// from root and from the user who ran sudo.
 	NoConfig bool
 	// KubernetesVersion is, if empty, the one that Thole is tested with.
 	KubernetesVersion string

@@ -113,7 +113,7 @@ func (b *booter) network(ctx context.Context, p *progress) error {
 			return fmt.Errorf("turn forwarding on: %w", err)
 		}
 	}
-	return network.Up(ctx)
+	return network.Up(ctx, b.store.Owner(b.cluster.Name))
 }
 
 func (b *booter) bootAll(ctx context.Context, nodes []*record.Node) error {
@@ -179,7 +179,7 @@ func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Fact
 }
 
 func agentCommand(rec *record.Cluster) []string {
-	command := []string{rec.Binary, "agent", "--shared-kernel", "--maintenance-from", rec.Network.Subnet.String()}
+	command := []string{rec.Binary, "agent", "--shared-kernel", "--maintenance-from", rec.Network.MaintenanceFrom().String()}
 	if rec.Bundle != "" {
 		command = append(command, "--bundle", rec.Bundle)
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
 )
 
-func (n Network) addRules(ctx context.Context) error {
-	if _, err := tool.Run(ctx, n.ruleset(), "nft", "-f", "-"); err != nil {
+func (n Network) addRules(ctx context.Context, owner uint32) error {
+	if _, err := tool.Run(ctx, n.ruleset(owner), "nft", "-f", "-"); err != nil {
 		return err
 	}
 	return editForward(ctx, "-I", n.missingAccepts)

@@ -42,8 +42,9 @@ func Survey() (taken []Use, mtu int, err error) {
 }
 
 // Up makes the rules and then the bridge, so that it is never open by mistake.
-func (n Network) Up(ctx context.Context) error {
-	if err := n.addRules(ctx); err != nil {
+// The owner is the user who, besides root, may give a node its first config.
+func (n Network) Up(ctx context.Context, owner uint32) error {
+	if err := n.addRules(ctx, owner); err != nil {
 		return err
 	}
 	bridge := &netlink.Bridge{LinkAttrs: n.attrs(n.Bridge)}

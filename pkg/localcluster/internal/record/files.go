@@ -48,6 +48,16 @@ func (s Store) MakeClientDir(cluster string) error {
 	return os.Lchown(dir, user.uid, user.gid)
 }
 
+// Owner returns the user who created a cluster through sudo, or else root. It is
+// the owner of the folder for credentials, whoever starts the cluster later.
+func (s Store) Owner(cluster string) uint32 {
+	var info unix.Stat_t
+	if unix.Lstat(s.clientDir(cluster), &info) != nil {
+		return 0
+	}
+	return info.Uid
+}
+
 // WriteCredentials writes a file that only the invoking user can read.
 func WriteCredentials(path string, data []byte) error {
 	return writeFile(path, data, 0o600, invoker())
