@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/logfile"
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/paths"
@@ -120,6 +119,7 @@ func (s *supervisor) reconcile(ctx context.Context, p *reconcile.Pass) error {
 
 	if s.process != nil {
 		s.check(ctx, p)
+		p.Unfinished(s.repairFiles(spec))
 	}
 	p.Unfinished(logfile.Trim(s.Log))
 	resources.PutService(p, s.ID, s.status)
@@ -185,11 +185,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
 }
 
 func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*process.Process, error) {
-	configs := fileset.Set{Owner: spec.User}
-	for path, content := range spec.Files {
-		configs.Files = append(configs.Files, fileset.File{Path: path, Content: []byte(content)})
-	}
-	if _, err := configs.Write(time.Now()); err != nil {
+	if err := writeFiles(spec); err != nil {
 		return nil, fmt.Errorf("prepare %s: %w", s.ID, err)
 	}
 	if s.BeforeStart != nil {
