@@ -1,6 +1,8 @@
 package kubelet
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,7 +43,7 @@ func (c checkpoint) dropIfStale() error {
 		PolicyName string `json:"policyName"`
 	}
 	stale := json.Unmarshal(content, &state) != nil || state.PolicyName != c.Policy
-	if recorded, err := os.ReadFile(c.record); err == nil && string(recorded) != c.Settings {
+	if recorded, known := c.recorded(); known && recorded != c.digest() {
 		stale = true
 	}
 	if stale {
@@ -49,13 +51,22 @@ func (c checkpoint) dropIfStale() error {
 			return fmt.Errorf("remove the kubelet's checkpoint: %w", err)
 		}
 	}
-	return files.Write(c.record, []byte(c.Settings), files.Private)
+	return files.Write(c.record, []byte(c.digest()), files.Private)
 }
 
-// recordIfUnknown is for an adopted kubelet whose agent kept no record.
+// recordIfUnknown is for an adopted kubelet whose record is missing or damaged.
 func (c checkpoint) recordIfUnknown() error {
-	if files.Exists(c.record) {
+	if _, known := c.recorded(); known {
 		return nil
 	}
-	return files.Write(c.record, []byte(c.Settings), files.Private)
+	return files.Write(c.record, []byte(c.digest()), files.Private)
+}
+
+// digest is what the record holds, so that damage can be told from other settings.
+func (c checkpoint) digest() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(c.Settings))) }
+
+func (c checkpoint) recorded() (digest string, known bool) {
+	text, _ := os.ReadFile(c.record) // What cannot be read is no digest.
+	sum, err := hex.DecodeString(string(text))
+	return string(text), err == nil && len(sum) == sha256.Size
 }

@@ -73,3 +73,18 @@ func TestReadsThePolicyOfACheckpointWithNoRecord(t *testing.T) {
 		assert.Equal(t, kept, files.Exists(c.Path), content)
 	}
 }
+
+func TestADamagedRecordCostsNoCheckpoint(t *testing.T) {
+	c := checkpointsIn(t, t.TempDir(), "")[0]
+	for _, damage := range []string{"", "garbage", c.digest()[:32]} {
+		require.NoError(t, os.WriteFile(c.Path, []byte(`{"policyName":"none"}`), 0o600))
+		require.NoError(t, os.WriteFile(c.record, []byte(damage), 0o600))
+		require.NoError(t, c.dropIfStale())
+		assert.FileExists(t, c.Path, "%q", damage)
+
+		require.NoError(t, os.WriteFile(c.record, []byte(damage), 0o600))
+		require.NoError(t, c.recordIfUnknown())
+		_, known := c.recorded()
+		assert.True(t, known, "%q", damage)
+	}
+}
