@@ -13,6 +13,7 @@ import (
 	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/node/change"
 	"github.com/tholepin/thole/internal/node/checkup"
 	"github.com/tholepin/thole/internal/node/controlplane"
 	"github.com/tholepin/thole/internal/node/credentials"
@@ -70,6 +71,7 @@ func (n *node) controllers() []reconcile.Controller {
 			runtime.Bundle(n.options.Bundle),
 
 			machineconfig.Controller(n.level),
+			change.Controller(n.config.Rollout(), resources.View{Source: n.state}, n.runtime),
 			facts.Identity(),
 			hostsetup.Controller(n.ledger),
 		},
@@ -87,6 +89,7 @@ func (n *node) controllers() []reconcile.Controller {
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),
 			controlplane.Readiness(n.runtime),
+			controlplane.Leases(n.runtime),
 		},
 		controlplane.Components(n.store, n.runtime),
 		[]reconcile.Controller{

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,7 +38,12 @@ type history struct {
 func newHistory() *history { return &history{grown: make(chan struct{})} }
 
 func (h *history) add(actor string, payload proto.Message) {
-	data, _ := proto.Marshal(payload) // At worst the event is empty.
+	data, err := proto.Marshal(payload)
+	if err != nil {
+		// A program's message in an event may not be UTF-8.
+		h.add(actor, &machine.TaskEvent{Task: fmt.Sprintf("an event was lost: encode %s: %v", proto.MessageName(payload), err), Action: machine.TaskEvent_STOP})
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.events = append(h.events, &machine.Event{
@@ -114,12 +120,15 @@ func (m machineService) Events(request *machine.EventsRequest, stream machine.Ma
 // follow turns changes of the state into events.
 func (h *history) follow(ctx context.Context, st state.State) error {
 	changes := make(chan state.Event)
-	for _, kind := range []resources.Ref{resources.ServiceStatuses, resources.MachineStatus, resources.Intent} {
-		if err := st.WatchKind(ctx, kind.Pointer(), changes); err != nil {
+	watching, stop := context.WithCancel(ctx)
+	for _, kind := range []resources.Ref{resources.ServiceStatuses, resources.MachineStatus, resources.Intent, resources.ConfigEvents} {
+		if err := st.WatchKind(watching, kind.Pointer(), changes); err != nil {
+			stop()
 			return fmt.Errorf("watch %s: %w", kind.Pointer().Type(), err)
 		}
 	}
 	go func() {
+		defer stop()
 		for {
 			select {
 			case <-ctx.Done():
@@ -127,6 +136,11 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 			case change := <-changes:
 				if change.Type == state.Created || change.Type == state.Updated {
 					h.describe(change)
+				} else if change.Type == state.Errored {
+					// A watch that has fallen behind is over.
+					err := errors.Join(change.Error, h.follow(ctx, st))
+					h.add("", &machine.TaskEvent{Task: "events were lost: " + err.Error(), Action: machine.TaskEvent_STOP})
+					return
 				}
 			}
 		}
@@ -134,7 +148,25 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 	return nil
 }
 
+// configEvent returns the one of Talos's events that is nearest in meaning.
+func configEvent(event resources.ConfigEvent) proto.Message {
+	switch event.Outcome {
+	case resources.ConfigRefused:
+		return &machine.ConfigValidationErrorEvent{Error: event.Message}
+	case resources.ChangeRejected:
+		return &machine.ConfigLoadErrorEvent{Error: event.Message}
+	case resources.ConfigAccepted, resources.ChangeStarted:
+		return &machine.TaskEvent{Task: event.Message, Action: machine.TaskEvent_START}
+	default:
+		return &machine.TaskEvent{Task: event.Message, Action: machine.TaskEvent_STOP}
+	}
+}
+
 func (h *history) describe(change state.Event) {
+	if event := resources.SpecOf[resources.ConfigEvent](change.Resource); event != nil {
+		h.add("", configEvent(*event))
+	}
+
 	if intent := resources.SpecOf[resources.Lifecycle](change.Resource); intent != nil {
 		h.describeIntent(resources.SpecOf[resources.Lifecycle](change.Old), intent)
 		h.actor = intent.Actor

@@ -4,6 +4,11 @@
 // that CSI drivers, CNI plugins and Cluster API expect, and cannot move.
 package paths
 
+import (
+	"crypto/sha256"
+	"fmt"
+)
+
 // Thole's own folders.
 const (
 	// Data can be crossed, but not listed, by the user that etcd runs as.
@@ -59,3 +64,8 @@ const (
 
 // ServiceLog returns the log file of a service. The agent's own is "machined".
 func ServiceLog(service string) string { return Logs + "/" + service + ".log" }
+
+// Program returns where a service's binary is kept once it has been taken out of an image.
+func Program(service, image string) string {
+	return fmt.Sprintf("%s/%s/%.8x/%[2]s", Programs, service, sha256.Sum256([]byte(image)))
+}

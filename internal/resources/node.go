@@ -9,8 +9,9 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// Model and HostFacts are in place before any controller starts. A missing Model
-// therefore means that the node has no config, and never "not yet".
+// Model is what the node runs: the active config, less the changes that are pending or
+// were rejected. It and HostFacts are in place before any controller starts. A missing
+// Model therefore means that the node has no config, and never "not yet".
 var (
 	Model     = own[config.Model]("Models", meta.Sensitive).ID("active")
 	HostFacts = own[render.Host]("HostFacts", meta.NonSensitive, [2]string{"Hostname", "hostname"}, [2]string{"Addresses", "addresses"}).ID("local")
@@ -49,7 +50,7 @@ var (
 	MachinePodsWritten = milestones.ID("machine-pods-written")
 	// FirewallTried also follows a failure to open the firewall, or no wish to.
 	FirewallTried = milestones.ID("firewall-tried")
-	// ConfigOnTrial exists while the active config is one that will be taken back.
+	// ConfigOnTrial exists while the Model has manifests from a config in try mode, or may get them.
 	ConfigOnTrial = milestones.ID("config-on-trial")
 	// BundleTried also follows a failed import, as images can still be pulled.
 	BundleTried = milestones.ID("bundle-tried")
@@ -152,8 +153,19 @@ type ServiceStatus struct {
 	HealthMessage string         `yaml:"healthMessage,omitempty"`
 	HealthChanged time.Time      `yaml:"healthChanged,omitempty"`
 	Events        []ServiceEvent `yaml:"events"`
-	// Programs are the binaries that run, or would after a rollback.
+	// Programs has the binary that runs.
 	Programs []string `yaml:"programs,omitempty"`
+	// Started is when this agent last started the program, and LogStart the size of its log then.
+	Started  time.Time `yaml:"started,omitempty"`
+	LogStart int64     `yaml:"logStart,omitempty"`
+	// Crash is set while the program keeps ending by itself.
+	Crash *ServiceCrash `yaml:"crash,omitempty"`
+}
+
+// ServiceCrash is the last of several runs in a row that ended by themselves.
+type ServiceCrash struct {
+	Started time.Time `yaml:"started"`
+	Cause   string    `yaml:"cause"`
 }
 
 // ServiceEvent is a change in a service.

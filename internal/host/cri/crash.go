@@ -15,6 +15,9 @@ type Run struct {
 	// Annotations are those of the pod, and nil if it has no live sandbox.
 	Annotations map[string]string
 	Running     bool
+	// ID is that of the newest container, and Created when it was made.
+	ID      string
+	Created time.Time
 	// Crash is the container's last failure in this sandbox, if it has had one.
 	Crash *Crash
 }
@@ -35,11 +38,14 @@ const killed = 137
 // Latest returns the state of a pod.
 func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error) {
 	pods, err := c.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": namespace, "io.kubernetes.pod.name": name})
-	if len(pods) == 0 || pods[0].State != runtime.PodSandboxState_SANDBOX_READY {
+	if len(pods) == 0 || !pods[0].Live() {
 		return Run{}, err
 	}
 	containers := pods[0].Containers
 	run := Run{Annotations: pods[0].Annotations, Running: len(containers) > 0 && containers[0].State == runtime.ContainerState_CONTAINER_RUNNING}
+	if len(containers) > 0 {
+		run.ID, run.Created = containers[0].Id, time.Unix(0, containers[0].CreatedAt)
+	}
 
 	i := slices.IndexFunc(containers, func(container *runtime.Container) bool {
 		return container.State == runtime.ContainerState_CONTAINER_EXITED
@@ -56,7 +62,7 @@ func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error
 	if outOfMemory {
 		run.Crash.Cause = "it ran out of memory"
 	} else if run.Crash.Cause == "" {
-		run.Crash.Cause = logfile.Cause(status.LogPath)
+		run.Crash.Cause = logfile.Cause(status.LogPath, 0)
 	}
 	return run, nil
 }

@@ -54,6 +54,9 @@ type Pod struct {
 // Path returns "namespace/name".
 func (p Pod) Path() string { return p.GetMetadata().GetNamespace() + "/" + p.GetMetadata().GetName() }
 
+// Live reports whether the sandbox runs.
+func (p Pod) Live() bool { return p.State == runtime.PodSandboxState_SANDBOX_READY }
+
 // Pods returns the sandboxes that have the labels, by name and then newest first.
 func (c *Client) Pods(ctx context.Context, labels map[string]string) ([]Pod, error) {
 	sandboxes, err := c.service.ListPodSandbox(ctx, &runtime.ListPodSandboxRequest{Filter: &runtime.PodSandboxFilter{LabelSelector: labels}})

@@ -39,6 +39,14 @@ func (s *Store) TakeProgram(ctx context.Context, name, path, target string) erro
 	return nil
 }
 
+// TakeService is TakeProgram for the program in /usr/local/bin that has target's name.
+func (s *Store) TakeService(ctx context.Context, name, target string) error {
+	if err := files.MakeDir(filepath.Dir(target), files.Access{Mode: 0o755}); err != nil {
+		return err
+	}
+	return s.TakeProgram(ctx, name, "/usr/local/bin/"+filepath.Base(target), target)
+}
+
 // topmost returns the file that the layers show at a path, which has no links and
 // exists in the image. It is empty if that cannot be told.
 func topmost(layers []string, path string) string {

@@ -110,6 +110,8 @@ func TestCause(t *testing.T) {
 		"its log is empty":                    "",
 		"the last words":                      "starting\nthe last words\n",
 		"Error: unknown flag: --x":            "2030-01-01T00:00:00Z stderr F Error: unknown flag: --x\n" + strings.Repeat("2030-01-01T00:00:00Z stderr F usage\n", 300),
+		"Error: 2 faults: a b":                "Error: 2 faults:\n  a\n  b\n\nUsage:\n",
+		`E0101 "command failed" err=< a b >`:  "E0101 \"command failed\" err=<\n\ta\n\tb\n >\nI0101 bye\n",
 		"panic: second":                       "panic: first\npanic: second\n\tmain.go:1\n",
 		"fatal error: a race":                 "fatal error: a race\n" + strings.Repeat("\ngoroutine 7 [IO wait]:\nmain.main()\n\tmain.go:1\n", causeLines),
 		"this run's last words":               "panic: an earlier run\n" + strings.Repeat("this run's last words\n", causeLines),
@@ -118,6 +120,19 @@ func TestCause(t *testing.T) {
 	} {
 		path := t.TempDir() + "/log"
 		write(t, path, log)
-		assert.Equal(t, want, Cause(path))
+		assert.Equal(t, want, Cause(path, 0))
 	}
+}
+
+func TestAnEarlierRunIsNeverQuoted(t *testing.T) {
+	const earlier = "Error: an earlier run\n"
+	path := t.TempDir() + "/log"
+	write(t, path, earlier+"I0101 starting\n")
+	assert.Equal(t, "I0101 starting", Cause(path, int64(len(earlier))))
+	assert.Empty(t, LastError(path, int64(len(earlier))))
+
+	path += "2"
+	write(t, path, earlier+"E0101 first\nE0101 second\nI0101 going on\n")
+	assert.Equal(t, "E0101 second", LastError(path, int64(len(earlier))))
+	assert.Equal(t, "E0101 second", LastError(path, 1<<20), "after the log was trimmed")
 }

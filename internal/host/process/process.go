@@ -152,15 +152,24 @@ func (p *Process) Exit() (string, bool) {
 	}
 }
 
-// Stop asks the process to end, kills it after the grace period, and returns
-// when it is gone.
-func (p *Process) Stop(grace time.Duration) {
-	// A signal fails only if the process has ended already.
-	_ = p.handle.Signal(syscall.SIGTERM)
-	select {
-	case <-p.done:
-	case <-time.After(grace):
-		_ = p.handle.Kill()
-		<-p.done
+// killTime is how long a killed process gets to end. One that waits for a dead disk never does.
+const killTime = 30 * time.Second
+
+// Stop asks the process to end, and kills it after the grace period. It returns nil once
+// the process is gone.
+func (p *Process) Stop(grace time.Duration) error {
+	for _, step := range []struct {
+		signal syscall.Signal
+		limit  time.Duration
+	}{{syscall.SIGTERM, grace}, {syscall.SIGKILL, killTime}} {
+		if err := p.handle.Signal(step.signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+			return fmt.Errorf("stop process %d: %w", p.PID, err)
+		}
+		select {
+		case <-p.done:
+			return nil
+		case <-time.After(step.limit):
+		}
 	}
+	return fmt.Errorf("stop process %d: it has not ended %s after it was killed", p.PID, killTime)
 }

@@ -29,7 +29,7 @@ func start(t *testing.T, script string) (Spec, *Process) {
 	spec := Spec{Name: name, Program: program, Args: []string{"-c", script}, Env: []string{"GIVEN=yes"}}
 	p, err := Start(spec, w)
 	require.NoError(t, err)
-	t.Cleanup(func() { p.Stop(0) })
+	t.Cleanup(func() { assert.NoError(t, p.Stop(0)) })
 	require.NoError(t, w.Close())
 	line, err := bufio.NewReader(r).ReadString('\n')
 	require.NoError(t, err)
@@ -63,7 +63,7 @@ func TestAProcessIsFoundAgainAndStopped(t *testing.T) {
 	_, ended := found.Exit()
 	assert.False(t, ended)
 
-	found.Stop(time.Minute)
+	require.NoError(t, found.Stop(time.Minute))
 	assert.Equal(t, "signal: terminated", exitOf(t, started))
 	found, err = Find(spec.Name, os.Getuid())
 	require.NoError(t, err)
@@ -72,7 +72,7 @@ func TestAProcessIsFoundAgainAndStopped(t *testing.T) {
 
 func TestAProcessThatWillNotEndIsKilled(t *testing.T) {
 	_, p := start(t, "trap '' TERM; "+idle)
-	p.Stop(time.Millisecond)
+	require.NoError(t, p.Stop(time.Millisecond))
 	assert.Equal(t, "signal: killed", exitOf(t, p))
 }
 

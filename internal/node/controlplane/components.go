@@ -8,14 +8,19 @@ package controlplane
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/cri"
@@ -35,11 +40,9 @@ type component struct {
 	render func(*reconcile.Pass, *render.Node) (*render.Component, config.Findings)
 
 	runtime *cri.Client
-	guard   *rollout.Guard[corev1.Pod]
+	disk    *store.Store
 	early   headStart
-	// trialID is the pod that was last rendered, and unwellSince when it was last healthy, or new.
-	trialID     string
-	unwellSince time.Time
+	history history
 }
 
 // Components returns the controllers of the three pods.
@@ -52,11 +55,11 @@ func Components(disk *store.Store, runtime *cri.Client) []reconcile.Controller {
 		{name: k8s.ControllerManagerID, render: controllerManager, configs: []resources.Ref{resources.ControllerManagerConfig}},
 		{name: k8s.SchedulerID, render: scheduler, configs: []resources.Ref{resources.SchedulerConfig}},
 	} {
-		c.runtime, c.guard = runtime, rollout.New[corev1.Pod](disk, c.name)
+		c.runtime, c.disk, c.history = runtime, disk, history{disk: disk, entry: store.Entry[corev1.Pod]("pod-" + c.name)}
 		controllers = append(controllers, reconcile.Controller{
 			Name: c.name,
 			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess, resources.EtcdSaved,
-				resources.ServiceStatuses.ID(render.EtcdService), resources.ServiceStatuses.ID(render.KubeletService)),
+				resources.LegacySpecInUse(c.name), resources.OtherConfigsInUse),
 			Outputs:   append(c.configs, resources.StaticPods, resources.Diagnostics, resources.PodDecided(c.name)),
 			Reconcile: c.reconcile,
 		})
@@ -95,7 +98,10 @@ func scheduler(p *reconcile.Pass, node *render.Node) (*render.Component, config.
 	return &rendered, findings
 }
 
-func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
+func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
+	if err := c.history.load(); err != nil {
+		return err
+	}
 	var (
 		rendered *render.Component
 		findings config.Findings
@@ -127,33 +133,54 @@ func (c *component) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	var pod *corev1.Pod
 	wait := c.startCondition(*membership, *server)
 	switch {
-	case wait == nil && c.name == k8s.APIServerID && !c.hasRun() && hasJoined(*membership):
+	case wait == nil && c.name == k8s.APIServerID && !c.hasRun() && !server.HasServed && hasJoined(*membership):
 		wait = awaitFounder(p, node, *membership)
 	case err == nil && c.wantsHeadStart(*membership, *server) && c.early.begin(p, render.ComponentKubeconfig(c.name), headStartLimit):
 		wait = nil
 	}
-	if wait != nil {
+	switch {
+	case wait != nil:
 		p.Unfinished(wait)
-	} else if err == nil {
-		pod = c.choose(ctx, p, node, rendered)
-		p.Unfinished(c.pruneFiles(rendered.Pod))
-	} else if last, _ := c.guard.InUse(); len(last) > 0 {
-		pod = &last[0]
+	case err == nil:
+		if pod, err = c.choose(p, rendered.Pod); err != nil {
+			return err
+		}
+		p.Unfinished(c.history.add(pod))
+		if resources.OtherConfigsInUse.Get(p) == nil {
+			p.Unfinished(c.pruneFiles(pod))
+		}
+	case c.hasRun():
+		pod = c.history.last
+	case server.HasServed:
+		// The pod runs although there is no record of it. To publish none would stop it.
+		return err
 	}
 	c.publish(p, pod)
 	return nil
 }
 
-func (c *component) hasRun() bool {
-	ran, _ := c.guard.InUse() // Choosing the pod reports it.
-	return len(ran) > 0
+func (c *component) hasRun() bool { return c.history.last != nil }
+
+// specAnnotation differs between pods that would run differently, so that a sandbox shows which one it belongs to.
+const specAnnotation = "thole.dev/spec-hash"
+
+// choose returns the rendered pod, or the one to which the first release rolled back, with the current secrets.
+func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod) (*corev1.Pod, error) {
+	legacy, err := rollout.LegacySpec[corev1.Pod](p, c.disk, c.name)
+	if legacy != nil {
+		metav1.SetMetaDataAnnotation(&legacy.ObjectMeta, constants.AnnotationStaticPodSecretsVersion, rendered.Annotations[constants.AnnotationStaticPodSecretsVersion])
+		return legacy, nil
+	}
+	text, _ := json.Marshal(rendered) // Kubernetes's types always encode.
+	rendered.Annotations[specAnnotation] = fmt.Sprintf("%.8x", sha256.Sum256(text))
+	return rendered, err
 }
 
 // remove stops the pod itself, as a kubelet that has just restarted stops none
 // until it reaches an API server, and this may have been the last.
 func (c *component) remove(p *reconcile.Pass) error {
 	// Without a config, a reset has stopped all pods.
-	if last, _ := c.guard.InUse(); len(last) > 0 && resources.Model.Get(p) != nil {
+	if c.hasRun() && resources.Model.Get(p) != nil {
 		stopped, err := p.Go(reconcile.Task{Name: "stop", Work: func(ctx context.Context, _ func()) error {
 			return c.runtime.StopPods(ctx, render.ComponentSelector(c.name), stopGrace, false)
 		}})
@@ -161,7 +188,7 @@ func (c *component) remove(p *reconcile.Pass) error {
 			return err
 		}
 	}
-	return errors.Join(c.guard.Forget(), os.RemoveAll(render.ComponentDir(c.name)))
+	return errors.Join(c.history.forget(), os.RemoveAll(render.ComponentDir(c.name)))
 }
 
 const stopGrace = 10 * time.Second
@@ -191,16 +218,9 @@ func (c *component) writeFiles(p *reconcile.Pass, rendered *render.Component, fi
 	return err
 }
 
-// pruneFiles removes the configuration of pods that can never run again.
-func (c *component) pruneFiles(wanted *corev1.Pod) error {
-	inUse, err := c.guard.InUse()
-	if err != nil {
-		return err
-	}
-	dirs := mounted(wanted)
-	for _, pod := range inUse {
-		dirs = append(dirs, mounted(&pod)...)
-	}
+// pruneFiles removes the configuration of pods that no longer run.
+func (c *component) pruneFiles(current *corev1.Pod) error {
+	dirs := mounted(current)
 	root := render.ComponentDir(c.name)
 	return files.Prune(root, func(name string) bool { return slices.Contains(dirs, filepath.Join(root, name)) })
 }

@@ -32,11 +32,11 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 		poll  reconcile.Poller
 		check readyCheck
 	)
-	pod, started := resources.StaticPods.ID(k8s.APIServerID), time.Now()
+	pod := resources.StaticPods.ID(k8s.APIServerID)
 	return reconcile.Controller{
 		Name:    "api-server-readiness",
 		Service: render.KubeletService,
-		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.EtcdMembership, pod),
+		Inputs:  resources.NodeAnd(resources.KubeAccess, pod),
 		Outputs: []resources.Ref{resources.APIServerStatus},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node, access := resources.ControlPlane(p), resources.KubeAccess.Get(p)
@@ -54,9 +54,6 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 				err := check.run(ctx, node.LocalAPIServer(), *access)
 				health.Answers = err == nil || errors.As(err, new(probe.StatusError))
 				if health.Ready = err == nil; health.Ready {
-					if !health.HasServed {
-						releaseDeadLeases(ctx, p, containers, started)
-					}
 					poll.Reset()
 					p.After(readyPeriod)
 					health.HasServed, health.Since = true, time.Now()

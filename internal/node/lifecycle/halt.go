@@ -33,7 +33,7 @@ func Halt() error {
 func stopService(name string, user int) error {
 	running, err := process.Find(name, user)
 	if running != nil {
-		running.Stop(haltGrace)
+		return running.Stop(haltGrace)
 	}
 	return err
 }

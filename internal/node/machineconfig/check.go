@@ -93,7 +93,8 @@ func (h *Holder) describe(cfg *config.Config, plan *render.Plan) (string, error)
 	if err != nil {
 		return "", fmt.Errorf("compare the configs: %w", err)
 	}
-	before, _ := h.current().Plan()
+	// A rejected change never came to run, so to undo it restarts nothing.
+	before, _ := resources.Node(h.view).Plan()
 	changes, err := preview.Compare(before, plan)
 	return changes.Summary() + "\nConfig diff:\n\n" + cmp.Or(diff, "No changes."), err
 }

@@ -2,6 +2,7 @@ package machineconfig
 
 import (
 	"context"
+	"errors"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 	"go.uber.org/zap"
@@ -15,13 +16,16 @@ import (
 func Controller(level zap.AtomicLevel) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "config",
-		Inputs:  resources.NodeAnd(),
-		Outputs: []resources.Ref{resources.ClusterInfo, resources.OSRoot, resources.KubernetesRoot, resources.EtcdRoot},
+		Inputs:  resources.NodeAnd(resources.StoredConfigFaults),
+		Outputs: []resources.Ref{resources.ClusterInfo, resources.OSRoot, resources.KubernetesRoot, resources.EtcdRoot, resources.Diagnostics},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil {
 				p.Unfinished(reconcile.Waiting("a machine config"))
 				return nil
+			}
+			if faults := resources.StoredConfigFaults.Get(p); faults != nil {
+				resources.Diagnose(p, "stored-config", "the stored config keeps running, but does not pass this version's checks; apply a corrected one", errors.New(faults.Note))
 			}
 			if node.Debug {
 				level.SetLevel(zap.DebugLevel)

@@ -1,5 +1,5 @@
 // Package machineconfig holds the node's machine config: it checks a new one,
-// stores it, and puts it in the state for the controllers.
+// stores it, and hands it to the rollout, which decides when each part of it runs.
 //
 // A config is on disk before anything acts on it, unless it is only being tried;
 // a trial therefore also ends with the agent. One that is refused changes
@@ -20,6 +20,8 @@ import (
 	talosconfig "github.com/siderolabs/talos/pkg/machinery/resources/config"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/rollout"
@@ -52,53 +54,13 @@ type Holder struct {
 	state     state.State
 	view      resources.View
 	store     *store.Store
+	rollout   *rollout.Rollout
 	conflicts []Conflict
 
 	mu sync.Mutex
 	// stored and active are nil while there is no config, and differ during a trial.
 	stored, active *config.Config
 	trial          *time.Timer
-}
-
-// Open puts the stored config, if there is one, in the state.
-func Open(ctx context.Context, st state.State, disk *store.Store, conflicts ...Conflict) (*Holder, error) {
-	h := &Holder{state: st, view: resources.View{Source: st}, store: disk, conflicts: conflicts}
-	text, err := disk.Read(configEntry)
-	if text == nil || err != nil {
-		return h, err
-	}
-	text, next, err := h.takeStaged(text)
-	if err != nil {
-		return nil, fmt.Errorf("load the staged config: %w", err)
-	}
-
-	// They are not rendered here: a part that no longer renders fails by itself.
-	cfg, findings := config.Load(text)
-	if err := findings.Err(); err != nil {
-		return nil, fmt.Errorf("load %s: %w", disk.Path(configEntry), err)
-	}
-	h.stored = cfg
-	if staged, _ := config.Load(next); staged != nil {
-		cfg = staged
-	}
-	return h, errors.Join(h.activate(ctx, h.stored), h.showPersistent(ctx, cfg))
-}
-
-// takeStaged returns the config of this boot, and one that waits for the next.
-func (h *Holder) takeStaged(stored []byte) (current, next []byte, err error) {
-	waiting, err := stagedEntry.Load(h.store)
-	switch {
-	case waiting == nil:
-		return stored, nil, err
-	case waiting.Replaces != hash(stored):
-		return stored, nil, stagedEntry.Remove(h.store)
-	case waiting.Boot == resources.Boot.Get(h.view).ID:
-		return stored, []byte(waiting.Text), nil
-	}
-	if err := h.store.Write(configEntry, []byte(waiting.Text)); err != nil {
-		return nil, nil, err
-	}
-	return []byte(waiting.Text), nil, stagedEntry.Remove(h.store)
 }
 
 func hash(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }
@@ -142,13 +104,17 @@ func Imported(disk *store.Store, text []byte) (bool, error) {
 func (h *Holder) Drop(ctx context.Context) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	// The rollout's copy goes first, or a crash would let it restore the config.
+	if err := h.rollout.Drop(ctx); err != nil {
+		return err
+	}
 	if err := h.store.Remove(configEntry); err != nil {
 		return err
 	}
-	h.stored, h.active = nil, nil
-	errs := []error{h.endTrial(ctx)}
+	h.stored, h.active, h.trial = nil, nil, nil
+	var errs []error
 	for _, ptr := range []resource.Pointer{
-		resources.Model.Pointer(), talosconfig.NewMachineType().Metadata(),
+		resources.StoredConfigFaults.Pointer(), talosconfig.NewMachineType().Metadata(),
 		talosconfig.NewMachineConfig(nil).Metadata(), talosconfig.NewMachineConfigWithID(nil, talosconfig.PersistentID).Metadata(),
 	} {
 		errs = append(errs, resources.Delete(ctx, h.state, ptr))
@@ -156,15 +122,26 @@ func (h *Holder) Drop(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (h *Holder) activate(ctx context.Context, cfg *config.Config) error {
+// activate makes a config the active one. If it returns an error, the last one still is.
+func (h *Holder) activate(ctx context.Context, request rollout.Request) error {
+	cfg := request.Config
+	request.AtOnce = !hasJoined(cfg.Model)
+	if err := h.rollout.Want(ctx, request); err != nil {
+		return err
+	}
 	h.active = cfg
 	machineType := talosconfig.NewMachineType()
 	machineType.SetMachineType(cfg.Model.Type)
-	return errors.Join(
-		resources.Replace(ctx, h.state, talosconfig.NewMachineConfig(cfg.Provider)),
-		resources.Replace(ctx, h.state, machineType),
-		resources.Replace(ctx, h.state, resources.Model.New(*cfg.Model)),
-	)
+	return errors.Join(resources.Replace(ctx, h.state, talosconfig.NewMachineConfig(cfg.Provider)), resources.Replace(ctx, h.state, machineType))
+}
+
+// hasJoined reports whether the node is part of a cluster. One that is not has no work to
+// protect, and must not found or join a cluster with parts of an earlier config.
+func hasJoined(model *config.Model) bool {
+	if model.ControlPlane != nil {
+		return files.Exists(paths.EtcdData + "/member")
+	}
+	return files.Exists(paths.KubeletClientCert)
 }
 
 // showPersistent publishes a config that waits for the next boot.
@@ -177,13 +154,26 @@ func (h *Holder) showPersistent(ctx context.Context, cfg *config.Config) error {
 	return resources.Replace(ctx, h.state, res)
 }
 
-// current returns the active config on this host, or nil if there is none.
-func (h *Holder) current() *render.Node { return resources.Node(h.view) }
+// Rollout returns what decides which parts of the active config run.
+func (h *Holder) Rollout() *rollout.Rollout { return h.rollout }
 
-// servedEtcdImage returns the image of the etcd that last served on this node, or "".
-func (h *Holder) servedEtcdImage() string {
-	if served := rollout.LastGood[resources.ServiceSpec](h.store, render.EtcdService); served != nil {
-		return served.Image
+// current returns the active config on this host, or nil if there is none.
+func (h *Holder) current() *render.Node {
+	if h.active == nil {
+		return nil
 	}
-	return ""
+	return &render.Node{Model: h.active.Model, Host: *resources.HostFacts.Get(h.view)}
+}
+
+// servedEtcdImage returns the image of the etcd that has served this node's data, or "".
+func (h *Holder) servedEtcdImage() string {
+	running := resources.ControlPlane(h.view)
+	if running == nil || !hasJoined(running.Model) {
+		return ""
+	}
+	// An image that is on trial may never get to serve.
+	if trial := h.rollout.Status().Trial; trial != nil && !trial.Final {
+		return trial.Before.ControlPlane.Etcd.Image
+	}
+	return running.ControlPlane.Etcd.Image
 }

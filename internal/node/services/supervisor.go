@@ -8,12 +8,12 @@ package services
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/tholepin/thole/internal/host/logfile"
+	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/reconcile"
@@ -23,14 +23,12 @@ import (
 )
 
 const (
-	probePeriod = 5 * time.Second
-	// startingProbe bounds the probe of a starting process, whose port may be open and
-	// silent: no request is heard meanwhile.
-	startingProbe = time.Second
-	stopGrace     = 20 * time.Second
+	stopGrace = 20 * time.Second
 	// steadyAfter is how long a process must have run for its end to be news, and
 	// not part of a crash loop.
 	steadyAfter = 30 * time.Second
+	// crashLoop is more than one crash, as a single one may be chance.
+	crashLoop = 2
 )
 
 // Service is what differs between the services.
@@ -43,10 +41,6 @@ type Service struct {
 	BeforeStart func(resources.ServiceSpec) error
 	// BeforeStop, if set, runs once the status says Stopping, and before the process is signalled.
 	BeforeStop func()
-	// Needs names a service without which this one fails through no fault of its own.
-	Needs string
-	// HealthNeedsPeers means that only a crash counts against a new spec.
-	HealthNeedsPeers bool
 	// RestartedBy are the requests that it obeys, besides a client's.
 	RestartedBy []resources.Single[resources.RestartRequest]
 	// Log is its log file, if not the usual one.
@@ -55,7 +49,7 @@ type Service struct {
 
 type supervisor struct {
 	Service
-	guard    *rollout.Guard[resources.ServiceSpec]
+	disk     *store.Store
 	process  *process.Process
 	searched bool
 	status   resources.ServiceStatus
@@ -68,11 +62,12 @@ type supervisor struct {
 	failure error
 	failed  string
 	// crashes counts how often that spec has ended by itself.
-	crashes   int
-	lastCrash string
+	crashes int
 
 	poll    reconcile.Poller
 	probeAt time.Time
+	// answer gets the result of the probe that is under way, if one is.
+	answer chan error
 }
 
 // Controller supervises one service.
@@ -80,16 +75,12 @@ func Controller(disk *store.Store, service Service) reconcile.Controller {
 	if service.Log == "" {
 		service.Log = paths.ServiceLog(service.ID)
 	}
-	s := &supervisor{Service: service, guard: rollout.New[resources.ServiceSpec](disk, service.ID), backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
+	s := &supervisor{Service: service, disk: disk, backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
 	s.RestartedBy, s.obeyed = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[int]string{}
-	inputs := []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests, resources.Model, resources.Intent, resources.Waits}
-	if service.Needs != "" {
-		inputs = append(inputs, resources.ServiceStatuses.ID(service.Needs))
-	}
 	return reconcile.Controller{
 		Name:      service.ID,
 		Service:   service.ID,
-		Inputs:    inputs,
+		Inputs:    []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests, resources.LegacySpecInUse(service.ID), resources.Intent, resources.Waits},
 		Outputs:   resources.ServiceOutputs(resources.Diagnostics),
 		Reconcile: s.reconcile,
 	}
@@ -103,16 +94,19 @@ func (s *supervisor) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	spec := resources.ServiceSpecs.ID(s.ID).Get(p)
 	switch intent := resources.Intent.Get(p); {
 	case spec != nil && spec.Want != resources.Run:
-		s.stop(p, "Stopping, as it is no longer wanted")
-		if p.Unfinished(s.guard.Forget()); spec.Want == resources.Absent {
-			return nil
+		if err := s.stop(p, "Stopping, as it is no longer wanted"); err != nil || spec.Want == resources.Absent {
+			return err
 		}
 		s.record(p, resources.Finished, "Stopped")
 	case intent.Halts(s.ID):
-		s.stop(p, "Stopping, for the "+string(intent.Action))
+		if err := s.stop(p, "Stopping, for the "+string(intent.Action)); err != nil {
+			return err
+		}
 		s.record(p, resources.Finished, "Stopped")
 	case spec != nil:
-		s.run(p, s.choose(p, *spec))
+		if err := s.run(p, *spec); err != nil {
+			return err
+		}
 	case s.process == nil:
 		s.record(p, resources.Preparing, s.blocker(p))
 	}
@@ -143,45 +137,70 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 	if exit, ended := s.process.Exit(); ended {
 		if time.Since(s.startedAt) > steadyAfter {
 			s.backoff.Reset()
+			s.crashes = 0
 		}
-		s.fail(p, s.process.Fingerprint, fmt.Errorf("%s ended (%s): %s", s.ID, exit, logfile.Cause(s.Log)))
 		// A signal comes from outside, and says nothing about the spec.
-		if strings.HasPrefix(exit, "signal") {
-			s.crashes--
+		if !strings.HasPrefix(exit, "signal") {
+			s.crashes++
 		}
+		s.fail(p, s.process.Fingerprint, fmt.Errorf("%s ended (%s): %s", s.ID, exit, logfile.Cause(s.Log, s.status.LogStart)))
 		s.process = nil
 	}
 	return nil
 }
 
-func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) {
+func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
+	legacy, err := rollout.LegacySpec[resources.ServiceSpec](p, s.disk, s.ID)
+	if err != nil {
+		return err
+	}
+	if legacy != nil && legacy.Lineage == spec.Lineage {
+		legacy.SecretsHash = spec.SecretsHash
+		spec = *legacy
+	}
+	s.status.Programs = []string{spec.Program}
+
 	for i, source := range s.RestartedBy {
 		if request := source.Get(p); request != nil && request.ID != s.obeyed[i] {
+			if err := s.stop(p, "Stopping, as "+request.Reason); err != nil {
+				return err
+			}
 			s.obeyed[i], s.startAt = request.ID, time.Time{}
-			s.stop(p, "Stopping, as "+request.Reason)
 		}
 	}
 	wanted := s.processSpec(spec)
 	fingerprint := wanted.Fingerprint()
 	if s.process != nil && s.process.Fingerprint == fingerprint {
-		return
+		return nil
 	}
-	s.stop(p, "Stopping, as its configuration has changed")
+	if err := s.stop(p, "Stopping, as its configuration has changed"); err != nil {
+		return err
+	}
 
 	if s.failed != fingerprint {
-		s.failure, s.failed, s.startAt, s.crashes = nil, "", time.Time{}, 0
+		s.failure, s.failed, s.startAt, s.crashes, s.status.Crash = nil, "", time.Time{}, 0, nil
 		s.backoff.Reset()
 	}
 	if time.Now().After(s.startAt) {
+		s.status.Started, s.status.LogStart = time.Now(), logfile.Size(s.Log)
 		started, err := s.start(wanted, spec)
 		if err == nil {
 			s.follow(p, started, "Started process %d")
-			return
+			return nil
 		}
+		s.crashes++
 		s.fail(p, fingerprint, err)
 	}
 	p.At(s.startAt)
 	s.reportFailure(p)
+	return nil
+}
+
+func (s *supervisor) processSpec(spec resources.ServiceSpec) process.Spec {
+	return process.Spec{
+		Name: s.ID, Program: spec.Program, Args: spec.Args, User: spec.User, Salt: fmt.Sprint(spec.SecretsHash, spec.Files),
+		Env: append([]string{"PATH=" + probe.SystemPath}, spec.Env...),
+	}
 }
 
 func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*process.Process, error) {
@@ -203,7 +222,7 @@ func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*pr
 
 func (s *supervisor) follow(p *reconcile.Pass, running *process.Process, message string) {
 	now := time.Now()
-	s.process, s.startedAt, s.probeAt = running, now, now
+	s.process, s.startedAt, s.probeAt, s.answer = running, now, now, nil
 	s.poll.Reset()
 	s.record(p, resources.Running, fmt.Sprintf(message, running.PID))
 	wake := p.Wake
@@ -215,63 +234,27 @@ func (s *supervisor) follow(p *reconcile.Pass, running *process.Process, message
 
 func (s *supervisor) fail(p *reconcile.Pass, fingerprint string, cause error) {
 	delay := s.backoff.Next()
-	s.crashes, s.lastCrash = s.crashes+1, cause.Error()
+	if s.crashes >= crashLoop {
+		s.status.Crash = &resources.ServiceCrash{Started: s.status.Started, Cause: cause.Error()}
+	}
 	s.failure, s.failed, s.startAt = cause, fingerprint, time.Now().Add(delay)
 	s.record(p, resources.Waiting, fmt.Sprintf("Starting again in %s: %v", delay, cause))
 }
 
-func (s *supervisor) stop(p *reconcile.Pass, message string) {
+func (s *supervisor) stop(p *reconcile.Pass, message string) error {
 	if s.process == nil {
-		return
+		return nil
 	}
 	s.record(p, resources.Stopping, message)
 	if s.BeforeStop != nil {
 		s.BeforeStop()
 	}
-	s.process.Stop(stopGrace)
+	if err := s.process.Stop(stopGrace); err != nil {
+		return fmt.Errorf("stop %s: %w", s.ID, err)
+	}
 	s.process = nil
 	s.record(p, resources.Finished, "Stopped")
-}
-
-// check probes often while the service is coming up, and seldom once it is well.
-func (s *supervisor) check(ctx context.Context, p *reconcile.Pass) {
-	if time.Now().After(s.probeAt) {
-		// Until it has answered once, a young process is starting and not unhealthy.
-		starting, limit := s.status.Healthy == nil && time.Since(s.startedAt) <= probePeriod, probePeriod
-		if starting {
-			limit = startingProbe
-		}
-		ctx, cancel := context.WithTimeout(ctx, limit)
-		err := s.Probe(ctx)
-		cancel()
-		now := time.Now()
-		if err == nil || !starting {
-			s.status = s.status.WithHealth(err, now)
-		}
-		if err == nil {
-			s.failure, s.probeAt = nil, now.Add(probePeriod)
-			s.poll.Reset()
-		} else {
-			s.probeAt = now.Add(s.poll.Next())
-		}
-	}
-	p.At(s.probeAt)
-
-	switch {
-	case s.status.IsHealthy():
-	case s.failure != nil:
-		s.reportFailure(p)
-	case s.status.Healthy == nil:
-		p.Unfinished(reconcile.Waiting("%s to start", s.ID))
-	default:
-		p.Unfinished(errors.New(s.ID + " is not healthy: " + s.status.HealthMessage))
-	}
-}
-
-func (s *supervisor) reportFailure(p *reconcile.Pass) {
-	if p.Unfinished(s.failure); s.crashes >= crashesToReject {
-		resources.Diagnose(p, s.ID+"-crashed", s.ID+" keeps failing", s.failure)
-	}
+	return nil
 }
 
 // blocker says why the service has no spec.

@@ -16,16 +16,13 @@ import (
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/rollout"
 	"github.com/tholepin/thole/internal/store"
 )
 
-// script is a service that refuses --unknown, crashes on --crash, and otherwise
-// says in a file that it is up.
+// script is a service that crashes on --crash, ends in silence on --quit, and otherwise says in a file that it is up.
 const script = `#!/bin/sh
 case "$*" in
-*--unknown*) echo "Error: unknown flag"; exit 2 ;;
---version*) exit 0 ;;
+*--quit*) exit 1 ;;
 *--crash*) echo "Error: it cannot work"; exit 1 ;;
 esac
 echo "$$ $*" >"${0%/*}/up"
@@ -49,7 +46,7 @@ func newFixture(t *testing.T) *fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if left, _ := process.Find(f.id, os.Getuid()); left != nil {
-			left.Stop(0)
+			assert.NoError(t, left.Stop(0))
 		}
 	})
 	f.restartAgent()
@@ -92,7 +89,6 @@ func (f *fixture) expect(flag, diagnostic string) string {
 		assert.Regexp(t, "^"+diagnostic+"$", messages)
 		assert.True(t, resources.ServiceStatuses.ID(f.id).Get(f).IsHealthy())
 		assert.True(t, strings.HasSuffix(f.up(), " "+flag), f.up())
-		assert.NotNil(t, rollout.LastGood[resources.ServiceSpec](f.disk, f.id))
 	})
 	file, err := os.ReadFile(f.dir + "/conf/file")
 	require.NoError(f.t, err)
@@ -113,7 +109,7 @@ func TestProcessOutlivesTheAgent(t *testing.T) {
 
 	adopted, err := process.Find(f.id, os.Getuid())
 	require.NoError(t, err)
-	adopted.Stop(0)
+	require.NoError(t, adopted.Stop(0))
 	f.Eventually(func(t *assert.CollectT) { assert.NotEqual(t, first, f.up()) })
 
 	f.want("--b")
@@ -125,22 +121,32 @@ func TestProcessOutlivesTheAgent(t *testing.T) {
 	assert.Nil(t, left)
 }
 
-func TestBadSpecsAreRejected(t *testing.T) {
+func TestCrashIsQuotedFromItsOwnRun(t *testing.T) {
 	f := newFixture(t)
+	for _, test := range []struct{ flag, cause string }{{"--crash", "Error: it cannot work"}, {"--quit", "its log is empty"}} {
+		f.want(test.flag)
+		f.Eventually(func(t *assert.CollectT) {
+			status := resources.ServiceStatuses.ID(f.id).Get(f)
+			require.NotNil(t, status)
+			require.NotNil(t, status.Crash)
+			assert.Equal(t, f.id+" ended (exit status 1): "+test.cause, status.Crash.Cause)
+			assert.NotNil(t, resources.Diagnostics.ID(f.id+"-crashed").Get(f))
+		})
+	}
 	f.want("--a")
-	first := f.expect("--a", "")
+	f.expect("--a", "")
+	assert.Nil(t, resources.ServiceStatuses.ID(f.id).Get(f).Crash)
+}
 
-	f.want("--unknown")
-	assert.Equal(t, first, f.expect("--a", `\w+ refused a change to --a, --unknown, file, .*: Error: unknown flag`))
+func TestSpecThatTheFirstReleaseRolledBackToKeepsRunning(t *testing.T) {
+	f := newFixture(t)
+	good := fmt.Sprintf(`{"good": {"id": "1", "spec": {"Want": "run", "Program": %q, "Args": ["--a"], "Files": {%q: "--a"}}}, "rejection": {"id": "2"}}`,
+		filepath.Join(f.dir, f.id), f.dir+"/conf/file")
+	require.NoError(t, f.disk.Write("rollout-"+f.id+".json", []byte(good)))
+	resources.LegacySpecInUse(f.id).Put(f, resources.Milestone{})
+	f.want("--b")
+	f.expect("--a", "")
 
-	const rolledBack = `\w+ was rolled back after a change to --a, --crash, file: .*Error: it cannot work`
-	f.want("--crash")
-	second := f.expect("--a", rolledBack)
-	assert.NotEqual(t, first, second)
-
-	f.restartAgent()
-	f.want("--crash")
-	assert.Equal(t, second, f.expect("--a", rolledBack))
-	f.want("--a")
-	assert.Equal(t, second, f.expect("--a", ""))
+	resources.LegacySpecInUse(f.id).Remove(f)
+	f.expect("--b", "")
 }

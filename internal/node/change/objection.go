@@ -1,4 +1,4 @@
-package rollout
+package change
 
 import (
 	"bytes"
@@ -13,10 +13,10 @@ import (
 
 const askTimeout = 30 * time.Second
 
-// Objection runs a command with --version before its flags. Every program that
+// objection runs a command with --version before its flags. Every program that
 // Thole runs then parses the flags, and exits. It returns what the program has
 // against them, or an error if it was killed and so gave no answer.
-func Objection(cmd *exec.Cmd) (string, error) {
+func objection(cmd *exec.Cmd) (string, error) {
 	var output bytes.Buffer
 	cmd.Args = slices.Insert(slices.Clone(cmd.Args), 1, "--version")
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &output, &output, time.Second
