@@ -6,6 +6,9 @@ KUBERNETES_VERSION := $(shell sed -n 's/.*KubernetesVersion *= "\(.*\)"/\1/p' $(
 TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELEASE))
 # The upgrade test starts from this one.
 PREVIOUS_KUBERNETES := 1.33.4
+# The commit of the last release, whose clusters must start under this one.
+LAST_RELEASE := 29930fd
+LONG_SUITES := compat refusals turns ha upgrade faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)
@@ -90,8 +93,8 @@ down: bin/thole
 
 test: setup build bundle lint unit e2e
 
-test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar
-	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h ./test/e2e/upgrade ./test/e2e/faults
+test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
+	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
 
 test-vm: setup deb bundle vm-image
 	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
@@ -129,6 +132,13 @@ e2e: setup build bundle .cache/docker-registry
 # Go knows best whether this is up to date.
 bin/thole: FORCE
 	$(BUILD_THOLE)
+
+bin/thole-release: .cache/release-$(LAST_RELEASE)/go.mod
+	cd $(<D) && go build -buildvcs=false -ldflags '-s -w' -o '$(CURDIR)/$@' ./cmd/thole
+
+.cache/release-$(LAST_RELEASE)/go.mod:
+	mkdir -p $(@D)
+	git archive $(LAST_RELEASE) | tar -xm -C $(@D)
 
 .PRECIOUS: .cache/cross/%/thole .cache/cross/%/thole.exe
 .cache/cross/%/thole: FORCE

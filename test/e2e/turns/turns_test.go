@@ -1,0 +1,125 @@
+//go:build e2e && long
+
+// Package turns gives three control planes the same change at once.
+package turns
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/pkg/localcluster"
+	"github.com/tholepin/thole/test/e2e/harness"
+)
+
+type suite struct {
+	*harness.Cluster
+	all string
+}
+
+func TestTurns(t *testing.T) {
+	c := harness.Create(t, localcluster.Options{Name: "turns", ControlPlanes: 3})
+	s := suite{Cluster: c, all: strings.Join(c.IPs, ",")}
+	s.settled(t)
+	t.Run("one at a time", s.oneAtATime)
+	t.Run("one rollback", s.oneRollback)
+	t.Run("schedulers that stand by", s.standby)
+	t.Run("no quorum", s.noQuorum)
+}
+
+func (s suite) settled(t *testing.T) {
+	for _, ip := range s.IPs {
+		s.Settled(t, ip)
+	}
+}
+
+func (s suite) get(t require.TestingT, kind, field string) string {
+	return s.Talosctl(s.all, "get", kind, "-o", "jsonpath={.spec."+field+"}").Run(t)
+}
+
+func (s suite) oneAtATime(t *testing.T) {
+	s.Patch(t, s.all, "cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}")
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, s.get(t, "waits", "reason"), "its turn to change kube-apiserver")
+	})
+	s.settled(t)
+
+	// In the order of their times, each trial has passed before the next begins.
+	var events []resources.ConfigEvent
+	for decoder := json.NewDecoder(strings.NewReader(s.Talosctl(s.all, "get", "configevents", "-o", "json").Run(t))); decoder.More(); {
+		var event struct{ Spec resources.ConfigEvent }
+		require.NoError(t, decoder.Decode(&event))
+		events = append(events, event.Spec)
+	}
+	slices.SortFunc(events, func(a, b resources.ConfigEvent) int { return a.Time.Compare(b.Time) })
+	var outcomes []string
+	for _, event := range events {
+		if event.Outcome != resources.ConfigAccepted {
+			outcomes = append(outcomes, string(event.Outcome))
+		}
+	}
+	assert.Equal(t, slices.Repeat([]string{"Started", "Passed"}, 3), outcomes)
+}
+
+func (s suite) oneRollback(t *testing.T) {
+	servers := func() (pids []string) {
+		for _, ip := range s.IPs {
+			pids = append(pids, s.PIDs(t, ip, "kube-apiserver")...)
+		}
+		return pids
+	}
+	before := servers()
+	s.Patch(t, s.all, "cluster: {apiServer: {extraArgs: {max-requests-inflight: '-1'}}}")
+	s.settled(t)
+	diagnostics := s.get(t, "diagnostics", "message")
+	assert.Equal(t, 3, strings.Count(diagnostics, "was rolled back after a change to --max-requests-inflight"), diagnostics)
+	assert.Equal(t, 2, strings.Count(diagnostics, "was not tried here"), diagnostics)
+	after, restarted := servers(), 0
+	for i := range before {
+		if before[i] != after[i] {
+			restarted++
+		}
+	}
+	assert.Equal(t, 1, restarted)
+
+	s.Patch(t, s.all, "cluster: {apiServer: {extraArgs: {max-requests-inflight: {$patch: delete}}}}")
+	s.settled(t)
+	assert.Empty(t, s.get(t, "diagnostics", "message"))
+	assert.Equal(t, after, servers())
+}
+
+// A scheduler that is healthy and places no pod does no harm until it leads.
+func (s suite) standby(t *testing.T) {
+	s.Patch(t, s.all, "cluster: {scheduler: {config: {profiles: [{schedulerName: other}]}}}")
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, s.get(t, "diagnostics", "message"), "kube-scheduler was rolled back after a change to cluster.scheduler.config.profiles")
+	})
+	s.Kubectl("create", "deployment", "placed", "--image", release.PauseImage).Run(t)
+	s.Kubectl("rollout", "status", "--timeout", harness.Patience.String(), "deployment/placed").Run(t)
+	s.Patch(t, s.all, "cluster: {scheduler: {config: {$patch: delete}}}")
+	s.settled(t)
+}
+
+func (s suite) noQuorum(t *testing.T) {
+	const change = "cluster: {etcd: {extraArgs: {log-level: warn}}}"
+	s.CutPower(t, s.IPs[2])
+	s.Patch(t, s.IPs[0], change)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, s.Talosctl(s.IPs[0], "get", "waits").Run(t), "etcd would lose its quorum while this member restarts")
+	})
+
+	s.CutPower(t, s.IPs[1])
+	harness.Eventually(t, func(t *assert.CollectT) {
+		etcd := s.PIDs(t, s.IPs[0], "etcd")
+		assert.Contains(t, s.OnNode(s.IPs[0], "busybox", "cat", "/proc/"+etcd[0]+"/cmdline").Run(t), "--log-level=warn")
+	})
+	s.RestorePower(t, s.IPs[1:]...)
+	s.settled(t)
+	assert.Empty(t, s.get(t, "diagnostics", "message"))
+}
