@@ -26,7 +26,7 @@ linters:
         - name: indent-error-flow
         - name: package-comments
         - name: receiver-naming
-    # Imports point one way: cli, agent, api and node, everything else.
+    # The import rules of docs/architecture.md.
     depguard:
       rules:
         cli:
@@ -38,14 +38,14 @@ linters:
           files: ["!**/internal/cli/**", "!**/internal/agent/**"]
           deny:
             - pkg: github.com/tholepin/thole/internal/agent
-              desc: only the command line starts the agent
-        duties:
-          files: ["!**/internal/agent/**"]
+              desc: only the command line starts the agent; clients know its API and its resources
+        controllers:
+          files: ["**/internal/cli/**", "**/internal/agent/*/**"]
           deny:
-            - pkg: github.com/tholepin/thole/internal/node/
-              desc: duties meet in the state, and only the agent wires them
-            - pkg: github.com/tholepin/thole/internal/api
-              desc: only the agent starts the API
+            - pkg: github.com/tholepin/thole/internal/agent/controllers/
+              desc: controllers share data through resources, and only the package agent wires them
+            - pkg: github.com/tholepin/thole/internal/agent/api
+              desc: only the package agent starts the API
         host:
           files: ["**/internal/host/**"]
           deny:

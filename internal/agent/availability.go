@@ -1,8 +1,8 @@
 package agent
 
 import (
-	"github.com/tholepin/thole/internal/node/vip"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/vip"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 )
 
 func (n *node) availabilityControllers() []reconcile.Controller {

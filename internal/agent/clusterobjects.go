@@ -1,10 +1,10 @@
 package agent
 
 import (
-	"github.com/tholepin/thole/internal/node/manifests"
-	"github.com/tholepin/thole/internal/node/servingcerts"
-	"github.com/tholepin/thole/internal/node/talosaccess"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/manifests"
+	"github.com/tholepin/thole/internal/agent/controllers/servingcerts"
+	"github.com/tholepin/thole/internal/agent/controllers/talosaccess"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 )
 
 // clusterObjectControllers are a control plane's duties inside Kubernetes.

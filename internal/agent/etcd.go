@@ -1,10 +1,10 @@
 package agent
 
 import (
-	"github.com/tholepin/thole/internal/node/etcd"
-	"github.com/tholepin/thole/internal/node/runtime"
-	"github.com/tholepin/thole/internal/node/services"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/etcd"
+	"github.com/tholepin/thole/internal/agent/controllers/runtime"
+	"github.com/tholepin/thole/internal/agent/controllers/services"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )

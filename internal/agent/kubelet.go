@@ -1,11 +1,11 @@
 package agent
 
 import (
-	"github.com/tholepin/thole/internal/node/kubelet"
-	"github.com/tholepin/thole/internal/node/runtime"
-	"github.com/tholepin/thole/internal/node/services"
-	"github.com/tholepin/thole/internal/node/staticpods"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/kubelet"
+	"github.com/tholepin/thole/internal/agent/controllers/runtime"
+	"github.com/tholepin/thole/internal/agent/controllers/services"
+	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )

@@ -5,10 +5,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tholepin/thole/internal/node/balancer"
-	"github.com/tholepin/thole/internal/node/services"
-	"github.com/tholepin/thole/internal/node/staticpods"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/balancer"
+	"github.com/tholepin/thole/internal/agent/controllers/services"
+	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )

@@ -1,8 +1,8 @@
 package agent
 
 import (
-	"github.com/tholepin/thole/internal/node/metrics"
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/controllers/metrics"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 )
 
 func (n *node) metricsControllers() []reconcile.Controller {

@@ -3,12 +3,12 @@ package agent
 import (
 	"slices"
 
+	"github.com/tholepin/thole/internal/agent/controllers/discovery"
+	"github.com/tholepin/thole/internal/agent/controllers/endpoints"
+	"github.com/tholepin/thole/internal/agent/controllers/mesh"
+	"github.com/tholepin/thole/internal/agent/controllers/podnet"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/probe"
-	"github.com/tholepin/thole/internal/node/discovery"
-	"github.com/tholepin/thole/internal/node/endpoints"
-	"github.com/tholepin/thole/internal/node/mesh"
-	"github.com/tholepin/thole/internal/node/podnet"
-	"github.com/tholepin/thole/internal/reconcile"
 )
 
 // networkControllers find the other nodes, and connect this one to them.

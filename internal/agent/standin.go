@@ -9,15 +9,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tholepin/thole/internal/agent/controllers/etcd"
+	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
+	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/install"
-	"github.com/tholepin/thole/internal/node/etcd"
-	"github.com/tholepin/thole/internal/node/lifecycle"
-	"github.com/tholepin/thole/internal/node/machineconfig"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
 )
 
 // StandIn takes the place of a stopped agent, for install and uninstall. They thus

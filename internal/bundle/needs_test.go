@@ -18,7 +18,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func needsOf(t *testing.T, typ machine.Type, patches ...string) (Needs, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/agent"
-	"github.com/tholepin/thole/internal/settings"
+	"github.com/tholepin/thole/internal/config/settings"
 )
 
 func nodeCommands() []*cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tholepin/thole/internal/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
 	"github.com/tholepin/thole/pkg/attach"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tholepin/thole/internal/rendezvous"
+	"github.com/tholepin/thole/internal/discovery"
 )
 
 func discoveryCommands() []*cobra.Command {
@@ -23,7 +23,7 @@ func discoveryCommands() []*cobra.Command {
 
 func newDiscoveryServeCommand() *cobra.Command {
 	var (
-		server                    rendezvous.Server
+		server                    discovery.Server
 		listen, certFile, keyFile string
 		plaintext                 bool
 	)
@@ -46,7 +46,7 @@ It cannot read their records, and keeps them in memory only.`,
 				return errors.New("serve discovery: give either --tls-cert and --tls-key, or --plaintext")
 			default:
 				scheme = "https"
-				if server.TLS, err = rendezvous.ServerTLS(certFile, keyFile); err != nil {
+				if server.TLS, err = discovery.ServerTLS(certFile, keyFile); err != nil {
 					return err
 				}
 			}
@@ -64,6 +64,6 @@ It cannot read their records, and keeps them in memory only.`,
 	flags.StringVar(&keyFile, "tls-key", "", "the `FILE` with the certificate's key")
 	flags.BoolVar(&plaintext, "plaintext", false, "serve without TLS, for an http:// endpoint")
 	flags.StringArrayVar(&server.ClusterIDs, "cluster-id", nil, "serve only the cluster with this `ID` (repeatable)")
-	flags.IntVar(&server.MaxAffiliates, "max-affiliates", rendezvous.DefaultMaxAffiliates, "hold at most `N` nodes, in all clusters together")
+	flags.IntVar(&server.MaxAffiliates, "max-affiliates", discovery.DefaultMaxAffiliates, "hold at most `N` nodes, in all clusters together")
 	return cmd
 }

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/tholepin/thole/internal/clientconfig"
-	"github.com/tholepin/thole/internal/health"
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/health"
 )
 
 // Scripts depend on these. Status 1 is left to errors of the command itself.

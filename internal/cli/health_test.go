@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/clientconfig"
-	"github.com/tholepin/thole/internal/health"
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/health"
 )
 
 func TestHealthRefusesBadFlagsAndCreatesNoTalosconfig(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/tholepin/thole/internal/health"
+	"github.com/tholepin/thole/internal/cluster/health"
 )
 
 // healthView shows a wait: on a terminal as the whole report, redrawn, and

@@ -15,9 +15,9 @@ import (
 
 	"github.com/tholepin/thole/internal/agent"
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/config/settings"
 	"github.com/tholepin/thole/internal/doctor"
 	"github.com/tholepin/thole/internal/install"
-	"github.com/tholepin/thole/internal/settings"
 )
 
 func newInstallCommand() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/preview"
 	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/render/preview"
 )
 
 // previewFlags are what the commands that only read a config share.

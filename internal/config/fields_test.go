@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/golden"
+	"github.com/tholepin/thole/internal/testutil/golden"
 )
 
 // unclassed returns the fields below path that no treatment covers.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/release"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func soundHost() facts {

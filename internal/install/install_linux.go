@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/config/settings"
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/paths"
-	"github.com/tholepin/thole/internal/settings"
-	"github.com/tholepin/thole/internal/store"
 )
 
 // Request is what 'thole install' was asked for.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/golden"
+	"github.com/tholepin/thole/internal/testutil/golden"
 )
 
 func TestUnit(t *testing.T) {

@@ -16,10 +16,10 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/host/systemd"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/store"
 )
 
 // keptConfig is named by its content, as a host may have served several clusters.

@@ -12,7 +12,7 @@ import (
 	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func TestClientsFollowTheAPIServersAddress(t *testing.T) {

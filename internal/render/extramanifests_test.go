@@ -11,7 +11,7 @@ import (
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func TestExtraManifestReadsYAMLAsPeopleWriteIt(t *testing.T) {

@@ -18,11 +18,11 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/golden"
 	"github.com/tholepin/thole/internal/host/fileset"
-	"github.com/tholepin/thole/internal/preview"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/render/preview"
+	"github.com/tholepin/thole/internal/testutil/golden"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func load(t testing.TB, patches ...string) (*render.Plan, config.Findings) {

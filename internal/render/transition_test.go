@@ -19,7 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func newCA(t *testing.T) *talosx509.PEMEncodedCertificateAndKey {

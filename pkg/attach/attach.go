@@ -20,7 +20,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/tholepin/thole/internal/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
 )
 
 // ErrIncomplete matches an error about an object, a field or an address that is

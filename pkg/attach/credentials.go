@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/tholepin/thole/internal/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
 )
 
 // callTimeout bounds a call to the managed cluster, which may well be down.

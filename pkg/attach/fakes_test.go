@@ -26,9 +26,9 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tholepin/thole/internal/capitest"
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/capitest"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 	"github.com/tholepin/thole/pkg/attach"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 

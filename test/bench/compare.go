@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tholepin/thole/internal/reconcile"
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 

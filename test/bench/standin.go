@@ -18,10 +18,10 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/vishvananda/netlink"
 
+	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
-	"github.com/tholepin/thole/internal/reconcile"
 	"github.com/tholepin/thole/internal/release"
 )
 

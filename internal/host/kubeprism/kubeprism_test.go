@@ -21,7 +21,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 // lab is a running KubePrism, and credentials that its upstreams accept.

@@ -16,7 +16,7 @@ import (
 	"sync"
 
 	"github.com/tholepin/thole/internal/host/firewall"
-	"github.com/tholepin/thole/internal/store"
+	"github.com/tholepin/thole/internal/host/store"
 )
 
 // Kind is what a change is made to.

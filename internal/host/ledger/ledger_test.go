@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/store"
+	"github.com/tholepin/thole/internal/host/store"
 )
 
 // host is a folder that stands for one, with a file, a link to it and a setting.

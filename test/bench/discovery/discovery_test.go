@@ -28,13 +28,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tholepin/thole/internal/agent/controllers/discovery"  //nolint:depguard // It stands in for the agent.
+	"github.com/tholepin/thole/internal/agent/controllers/nodeobject" //nolint:depguard // It stands in for the agent.
+	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/kube"
-	"github.com/tholepin/thole/internal/node/discovery"  //nolint:depguard // It stands in for the agent.
-	"github.com/tholepin/thole/internal/node/nodeobject" //nolint:depguard // It stands in for the agent.
-	"github.com/tholepin/thole/internal/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 	"github.com/tholepin/thole/test/e2e/bareapi"
 	"github.com/tholepin/thole/test/e2e/harness"
 )

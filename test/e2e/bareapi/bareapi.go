@@ -26,13 +26,13 @@ import (
 	"k8s.io/client-go/kubernetes"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
 
+	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 

@@ -28,7 +28,7 @@ import (
 
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/release"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/resources"
-	"github.com/tholepin/thole/internal/store"
 )
 
 // Damage is one way in which a file goes bad.

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tholepin/thole/internal/capitest"
+	"github.com/tholepin/thole/internal/testutil/capitest"
 	"github.com/tholepin/thole/pkg/attach"
 	"github.com/tholepin/thole/test/e2e/harness"
 )

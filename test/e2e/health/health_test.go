@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/health"
+	"github.com/tholepin/thole/internal/cluster/health"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/pkg/localcluster"

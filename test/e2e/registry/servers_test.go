@@ -26,7 +26,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 

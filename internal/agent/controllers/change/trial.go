@@ -1,0 +1,185 @@
+package change
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/agent/rollout"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	lookPeriod = 300 * time.Millisecond
+	// probation is how long the quick checks must pass. It also covers the moment before the
+	// controllers have acted on the change.
+	probation = 2 * time.Second
+	// mostDoublings bounds the patience that a change gains by being applied again and again.
+	mostDoublings = 2
+	// unlikelyFactor multiplies a check's patience in the trial of a part that is not among its suspects.
+	unlikelyFactor = 4
+	leastCureTime  = time.Minute
+)
+
+// longProbations are for changes whose effect takes a known time to show.
+var longProbations = map[rollout.Part]time.Duration{
+	// The kubelet looks for pressure, and reports its status, every ten seconds.
+	rollout.Kubelet: 11 * time.Second,
+	// These reach the cluster as objects, and take effect through its controllers.
+	rollout.Proxy: 4 * time.Second, rollout.CoreDNS: 4 * time.Second, rollout.Manifests: 4 * time.Second,
+}
+
+// observe runs the checks until one phase of a trial has its verdict, and reports that to the rollout.
+func (r *runner) observe(ctx context.Context, trial rollout.Trial) error {
+	// After a restart of the agent, or for a change that is tried late, the turn is not waited for.
+	r.turn.hold(ctx, r.view)
+	defer r.checker.cleanUp(ctx)
+
+	node, least := r.node(trial.After), probation
+	if trial.Phase != rollout.Trying {
+		node = r.node(trial.Before)
+	} else if !trial.Final {
+		for _, part := range trial.Parts {
+			least = max(least, longProbations[part])
+		}
+	}
+	// A trial that the agent finds as it starts may have been cut off by a boot.
+	checks, resumed := r.checker.required(node, trial.Required), trial.Number == r.inherited
+
+	for judge := rollout.NewJudge(time.Now(), least); ; {
+		steady := judge.Steady(time.Now())
+		failed, failure := r.checker.firstFailure(ctx, checks, steady)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case hasServed(trial, checks, failed):
+			return r.changes.Commit(ctx, trial)
+		case failure == nil && steady:
+			return r.conclude(ctx, trial)
+		case failure == nil:
+			judge.Pass(time.Now())
+		case !judge.Fail(time.Now(), weigh(*failure, *failed, trial, resumed), failed.slow, hostSpeed()):
+			r.helpRecover(ctx, trial, *failure)
+		case trial.Phase != rollout.Trying && slices.Index(trial.Required, failure.Check) > slices.Index(trial.Required, trial.Fault.Check):
+			// The check that the change broke passes again, so this is another fault.
+			return r.conclude(ctx, trial)
+		default:
+			return r.fail(ctx, trial, r.checker.explain(ctx, node, *failed, *failure, trial.Parts))
+		}
+		r.progress.set(trialProgress(trial, failed))
+		if reconcile.Pause(ctx, lookPeriod) != nil {
+			return nil
+		}
+		if current := r.changes.Status().Trial; current == nil || current.Number != trial.Number {
+			return nil
+		}
+	}
+}
+
+// weigh sets how much a failure counts in one phase of a trial.
+func weigh(failure rollout.Failure, failed check, trial rollout.Trial, resumed bool) rollout.Failure {
+	switch {
+	case trial.Phase != rollout.Trying:
+		// A change returns if its rollback cures nothing, so that is never concluded in haste.
+		failure.Patience = max(2*failed.patience, leastCureTime)
+		if !trial.Widens {
+			failure.CrashedRun = time.Time{}
+		}
+		return failure
+	case trial.Final:
+	case !slices.ContainsFunc(trial.Parts, func(part rollout.Part) bool { return slices.Contains(failed.suspects, part) }):
+		failure.Patience *= unlikelyFactor
+	}
+	failure.Patience <<= min(trial.Attempts, mostDoublings)
+	if resumed {
+		failure.Patience += startTime
+	}
+	return failure
+}
+
+// helpRecover undoes the one effect of a change that outlasts its rollback.
+func (r *runner) helpRecover(ctx context.Context, trial rollout.Trial, failure rollout.Failure) {
+	if trial.Phase != rollout.Trying && slices.Contains(trial.Parts, rollout.Etcd) && strings.Contains(failure.Cause, rpctypes.ErrNoSpace.Error()) {
+		if err := disarmNoSpace(ctx, r.view); err != nil {
+			r.log.Warn("end etcd's NOSPACE alarm", zap.Error(err))
+		}
+	}
+}
+
+func trialProgress(trial rollout.Trial, failed *check) error {
+	subject := "the trial of the change to " + trial.String()
+	if trial.Phase != rollout.Trying {
+		subject = "the node to recover, now that the change to " + trial.String() + " is taken back"
+	}
+	if failed == nil {
+		return reconcile.Waiting("%s", subject)
+	}
+	return reconcile.Waiting("%s; not shown yet: %s", subject, failed.claim)
+}
+
+// hasServed reports whether a program of another minor version has passed its own check.
+// It may then have stored what the earlier one cannot read.
+func hasServed(trial rollout.Trial, checks []check, failed *check) bool {
+	if trial.Final || trial.Phase != rollout.Trying {
+		return false
+	}
+	for _, c := range checks {
+		if failed != nil && c.rank >= failed.rank {
+			break
+		}
+		if c.serves != "" && slices.Contains(trial.Parts, c.serves) && trial.ChangesMinorVersion(c.serves) {
+			return true
+		}
+	}
+	return false
+}
+
+// conclude ends a phase in which all required checks have passed.
+func (r *runner) conclude(ctx context.Context, trial rollout.Trial) error {
+	r.checker.finish(ctx)
+	if trial.Phase != rollout.Trying {
+		message := trial.Rollback(trial.Fault.Cause)
+		token, err := r.turn.shareRejection(ctx, trial.Step, message)
+		if err != nil {
+			r.log.Warn("the other control planes may try this change too, as etcd did not take note of its rejection", zap.Error(err))
+		}
+		if err := r.changes.Cured(ctx, trial, token); err != nil {
+			return err
+		}
+		return r.event(ctx, resources.ChangeRejected, message)
+	}
+
+	untested := slices.ContainsFunc(trial.Parts, func(part rollout.Part) bool { return !r.checker.canTest(ctx, r.node(trial.After), part) })
+	if !untested {
+		if err := r.turn.withdrawRejection(ctx, trial.Step); err != nil {
+			r.log.Warn("withdraw any earlier rejection of the change from etcd", zap.Error(err))
+		}
+	}
+	if err := r.changes.Pass(ctx, trial, untested); err != nil {
+		return err
+	}
+	message := "the change to " + trial.String() + " has passed its trial"
+	if untested && !trial.Final {
+		message += ", and is tried again once its effect can be seen"
+	}
+	return r.event(ctx, resources.ChangePassed, message)
+}
+
+func (r *runner) fail(ctx context.Context, trial rollout.Trial, fault rollout.Fault) error {
+	if err := r.changes.Fail(ctx, trial, fault); err != nil {
+		return err
+	}
+	format := "taking back the change to %s: %s"
+	if trial.Final {
+		format = "the change to %s cannot be taken back, and stays despite this: %s"
+	} else if trial.Phase != rollout.Trying {
+		format = "taking back the change to %s has cured nothing, so it is not blamed: %s"
+	}
+	return r.event(ctx, resources.ChangeFailed, fmt.Sprintf(format, trial.Change, fault.Cause))
+}

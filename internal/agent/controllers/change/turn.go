@@ -1,0 +1,262 @@
+package change
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/agent/rollout"
+	"github.com/tholepin/thole/internal/host/etcdclient"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	turnKey, rejectionPrefix = "/thole/turn", "/thole/rejected/"
+	// turnLease is how long the turn outlasts a holder that has died. It covers a restart of the holder's agent.
+	turnLease, turnRenewal = 90 * time.Second, 15 * time.Second
+	turnPoll               = 500 * time.Millisecond
+	// electionTime is how long etcd may fail before the cluster counts as having no quorum.
+	electionTime = 10 * time.Second
+	etcdTimeout  = 3 * time.Second
+	// rejectionLease covers a change that an operator takes from node to node by hand.
+	rejectionLease = 24 * time.Hour
+)
+
+// turn is the right to change a control plane, which one at a time has. It is a key in etcd,
+// and so works while the API servers do not. Without a quorum there is no turn, and every
+// node goes ahead, so that a config can mend the cluster.
+type turn struct {
+	// view is set while the turn is held, and stop ends its renewal.
+	view resources.Reader
+	stop func()
+}
+
+// member identifies a control plane. Its name can change during its turn.
+type member struct {
+	ID   string `json:"id"`
+	Node string `json:"node"`
+}
+
+// sharedRejection tells the other control planes not to try a change.
+type sharedRejection struct {
+	member
+	Message string `json:"message"`
+	Token   string `json:"token"`
+}
+
+// take returns once this node has the turn, or etcd has no quorum. It calls waiting while another has it.
+func (t *turn) take(ctx context.Context, view resources.Reader, waiting func(holder string)) error {
+	if _, peers := identify(view); len(peers) == 0 {
+		return nil
+	}
+	for patience, answered := electionTime, time.Now(); time.Since(answered) < patience; {
+		switch holder, err := claim(ctx, view); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil && holder == nil:
+			t.hold(ctx, view)
+			return nil
+		case err == nil:
+			// The holder's change may cost the quorum until it is taken back.
+			patience, answered = turnLease, time.Now()
+			waiting(holder.Node)
+		}
+		if err := reconcile.Pause(ctx, turnPoll); err != nil {
+			return err
+		}
+	}
+	t.hold(ctx, view)
+	return nil
+}
+
+// hold keeps the turn, or takes it as soon as it is free, until release is called.
+func (t *turn) hold(ctx context.Context, view resources.Reader) {
+	if _, peers := identify(view); t.stop != nil || len(peers) == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	ended := make(chan struct{})
+	t.view, t.stop = view, func() {
+		cancel()
+		<-ended
+	}
+	go func() {
+		defer close(ended)
+		for reconcile.Pause(ctx, turnRenewal) == nil {
+			_, _ = claim(ctx, view) // The next renewal tries again, and the lease outlasts several.
+		}
+	}()
+}
+
+// release gives the turn up. If etcd does not hear of it, the lease runs out.
+func (t *turn) release(ctx context.Context) {
+	if t.stop == nil {
+		return
+	}
+	t.stop()
+	self, _ := identify(t.view)
+	_ = withEtcd(context.WithoutCancel(ctx), t.view, func(ctx context.Context, client *clientv3.Client) error {
+		holder, revision, err := read[member](ctx, client, turnKey)
+		if holder != nil && holder.ID == self.ID {
+			_, err = client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(turnKey), "=", revision)).Then(clientv3.OpDelete(turnKey)).Commit()
+		}
+		return err
+	})
+	t.view, t.stop = nil, nil
+}
+
+// claim takes or renews the turn. It returns the holder if that is another node.
+func claim(ctx context.Context, view resources.Reader) (other *member, err error) {
+	self, _ := identify(view)
+	err = withEtcd(ctx, view, func(ctx context.Context, client *clientv3.Client) error {
+		for {
+			holder, revision, err := read[member](ctx, client, turnKey)
+			if err != nil || holder != nil && holder.ID != self.ID {
+				other = holder
+				return err
+			}
+			put, err := leasedPut(ctx, client, turnKey, self, turnLease)
+			if err != nil {
+				return err
+			}
+			result, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(turnKey), "=", revision)).Then(put).Commit()
+			if err != nil || result.Succeeded {
+				return err
+			}
+		}
+	})
+	return other, err
+}
+
+// rejection returns another control plane's rejection of a change, or nil if there is none or etcd does not answer.
+func (t *turn) rejection(ctx context.Context, step rollout.Step) (shared *sharedRejection) {
+	if t.view == nil {
+		return nil
+	}
+	_ = withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) (err error) {
+		shared, _, err = read[sharedRejection](ctx, client, rejectionPrefix+step.Digest())
+		return err
+	})
+	if self, _ := identify(t.view); shared != nil && shared.ID == self.ID {
+		return nil
+	}
+	return shared
+}
+
+// shareRejection returns the token of the rejection.
+func (t *turn) shareRejection(ctx context.Context, step rollout.Step, message string) (string, error) {
+	if t.view == nil {
+		return "", nil
+	}
+	shared := sharedRejection{Message: message, Token: uuid.NewString()}
+	shared.member, _ = identify(t.view)
+	return shared.Token, withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) error {
+		put, err := leasedPut(ctx, client, rejectionPrefix+step.Digest(), shared, rejectionLease)
+		if err == nil {
+			_, err = client.Do(ctx, put)
+		}
+		return err
+	})
+}
+
+// withdrawRejection is for a change that has passed on its next try.
+func (t *turn) withdrawRejection(ctx context.Context, step rollout.Step) error {
+	if t.view == nil {
+		return nil
+	}
+	return withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Delete(ctx, rejectionPrefix+step.Digest())
+		return err
+	})
+}
+
+// read returns nil and revision zero for a key that does not exist.
+func read[T any](ctx context.Context, client *clientv3.Client, key string) (*T, int64, error) {
+	found, err := client.Get(ctx, key)
+	if err != nil || len(found.Kvs) == 0 {
+		return nil, 0, err
+	}
+	value := new(T)
+	return value, found.Kvs[0].ModRevision, json.Unmarshal(found.Kvs[0].Value, value)
+}
+
+func leasedPut[T any](ctx context.Context, client *clientv3.Client, key string, value T, lifetime time.Duration) (clientv3.Op, error) {
+	text, _ := json.Marshal(value) // The values are structs of strings.
+	lease, err := client.Grant(ctx, int64(lifetime.Seconds()))
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	return clientv3.OpPut(key, string(text), clientv3.WithLease(lease.ID)), nil
+}
+
+// identify returns this control plane, and the hosts of the other members of etcd.
+func identify(view resources.Reader) (self member, peers []string) {
+	node, membership := resources.ControlPlane(view), resources.EtcdMembership.Get(view)
+	if node == nil || membership == nil {
+		return member{}, nil
+	}
+	return member{ID: membership.ID, Node: node.Name()}, membership.Peers
+}
+
+// withEtcd runs a job on the first member that completes it, as the local one may be restarting.
+func withEtcd(ctx context.Context, view resources.Reader, job func(context.Context, *clientv3.Client) error) error {
+	node := resources.ControlPlane(view)
+	if node == nil {
+		return errors.New("this node is not a control plane")
+	}
+	_, peers := identify(view)
+	var err error
+	for _, host := range append([]string{etcdclient.Local}, peers...) {
+		limited, cancel := context.WithTimeout(ctx, etcdTimeout)
+		err = etcdclient.With(limited, node.ControlPlane.Etcd.CA, host, job)
+		if cancel(); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// restartKeepsQuorum returns an error while etcd has a quorum only thanks to the local
+// member, because another is down. With all members up there is nothing to wait for, even
+// in a cluster of one or two.
+func restartKeepsQuorum(ctx context.Context, node render.Node) error {
+	voters, silent, err := pollMembers(ctx, node)
+	if answering := voters - len(silent); err == nil && len(silent) > 0 && answering == voters/2+1 {
+		return fmt.Errorf("etcd would lose its quorum while this member restarts, as there is no answer from %s; "+
+			"bring that back, or remove it with 'talosctl etcd remove-member'", strings.Join(silent, ", "))
+	}
+	return nil
+}
+
+// pollMembers returns the number of voting members, and the names of those that do not answer.
+// It fails if the local member does not.
+func pollMembers(ctx context.Context, node render.Node) (voters int, silent []string, err error) {
+	ca := node.ControlPlane.Etcd.CA
+	ctx, cancel := context.WithTimeout(ctx, 2*etcdTimeout)
+	defer cancel()
+	members, err := etcdclient.Members(ctx, ca, etcdclient.Local)
+	for _, other := range members {
+		if other.IsLearner {
+			continue
+		}
+		var hosts []string
+		for _, address := range other.ClientURLs {
+			if parsed, err := url.Parse(address); err == nil {
+				hosts = append(hosts, parsed.Hostname())
+			}
+		}
+		if voters++; len(etcdclient.Serving(ctx, ca, hosts)) == 0 {
+			silent = append(silent, other.Name)
+		}
+	}
+	return voters, silent, err
+}

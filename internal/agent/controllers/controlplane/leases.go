@@ -1,0 +1,107 @@
+package controlplane
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	leaseTimeout = 2 * time.Second
+	// Leases are looked at often for a while after a pod has changed, and seldom otherwise.
+	alertTime, alertPeriod, calmPeriod = time.Minute, 500 * time.Millisecond, 10 * time.Second
+	// missedRenewals is the time in which a leader that is alive renews its lease twice.
+	missedRenewals = 5 * time.Second
+)
+
+// Leases frees a leader lease whose holder ran on this node and has ended. The controller
+// manager keeps its lease when it is stopped, and neither component gives one up when it
+// crashes, so without this the next leader would sit out the whole lease.
+func Leases(containers *cri.Client) reconcile.Controller {
+	var (
+		seen  string
+		since time.Time
+	)
+	return reconcile.Controller{
+		Name:   "leader-leases",
+		Inputs: resources.NodeAnd(resources.KubeAccess, resources.EtcdMembership, resources.APIServerStatus, resources.StaticPods),
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			node, access, membership := resources.ControlPlane(p), resources.ReadyKubeAccess(p), resources.EtcdMembership.Get(p)
+			if node == nil || access == nil || membership == nil {
+				return nil
+			}
+			state := resources.APIServerStatus.Version(p)
+			for _, name := range render.Components {
+				state += " " + resources.StaticPods.ID(name).Version(p)
+			}
+			if state != seen {
+				seen, since = state, time.Now()
+			}
+			if p.After(calmPeriod); time.Since(since) < alertTime {
+				p.After(alertPeriod)
+			}
+
+			local := *access
+			local.Server = node.LocalAPIServer()
+			client, err := kube.Client(local)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
+			defer cancel()
+			for _, name := range render.Components[1:] {
+				// A lease that cannot be freed runs out by itself.
+				if freed, err := freeLease(ctx, client, containers, name, node.Name(), len(membership.Peers) == 0); err != nil {
+					p.Log.Debug("look at a leader lease", zap.Error(err))
+				} else if freed {
+					p.Log.Info("freed the lease of a leader that has ended", zap.String("lease", name))
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func freeLease(ctx context.Context, client kubernetes.Interface, containers *cri.Client, name, nodeName string, sole bool) (bool, error) {
+	leases := client.CoordinationV1().Leases(metav1.NamespaceSystem)
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return false, err
+	}
+	// A lease names its holder by a host name, which another control plane may have too.
+	// That one's leader would be renewing it.
+	silentSince := time.Now()
+	if !sole {
+		silentSince = silentSince.Add(-missedRenewals)
+	}
+	if hostname, _ := os.Hostname(); !heldBefore(lease.Spec, hostname, silentSince) {
+		return false, nil
+	}
+	run, err := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+nodeName)
+	if err != nil || run.Running && lease.Spec.RenewTime.After(run.Created) {
+		return false, err
+	}
+	// This fails if the lease has been renewed since it was read.
+	lease.Spec.HolderIdentity = new("")
+	if _, err = leases.Update(ctx, lease, metav1.UpdateOptions{}); err != nil {
+		return false, fmt.Errorf("free lease %s: %w", name, err)
+	}
+	return true, nil
+}
+
+// heldBefore reports whether a process of the host has a lease, and has not renewed it since a time.
+func heldBefore(lease coordinationv1.LeaseSpec, hostname string, since time.Time) bool {
+	return kube.LeaseHost(lease) == hostname && hostname != "" && lease.RenewTime != nil && lease.RenewTime.Time.Before(since)
+}

@@ -1,0 +1,103 @@
+// Package etcd makes a control plane a member of its cluster's etcd, and decides
+// how the member runs.
+//
+// A membership is a stored record in one of several phases. Only the pure function
+// transition says how it changes; the rest of the package observes and acts.
+//
+// etcd never starts without a record of how this node came into the cluster: by
+// founding it, which only a bootstrap request does, or by joining. So lost data
+// leads to a join and never to a second cluster. A lost record is rebuilt from the
+// data, and data is set aside only once the node is out of its cluster.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+var (
+	serviceSpec   = resources.ServiceSpecs.ID(render.EtcdService)
+	serviceStatus = resources.ServiceStatuses.ID(render.EtcdService)
+	program       = resources.Programs.ID(render.EtcdService)
+)
+
+// Service decides how etcd runs, and keeps its certificates.
+func Service() reconcile.Controller {
+	return reconcile.Controller{
+		Name:      "etcd-spec",
+		Service:   render.EtcdService,
+		Inputs:    resources.NodeAnd(resources.EtcdMembership, resources.EtcdSaved, program),
+		Outputs:   []resources.Ref{resources.EtcdSpec, serviceSpec},
+		Reconcile: reconcileService,
+	}
+}
+
+func reconcileService(_ context.Context, p *reconcile.Pass) error {
+	node := resources.ControlPlane(p)
+	if node == nil {
+		serviceSpec.Put(p, resources.ServiceSpec{Want: resources.Absent})
+		return os.RemoveAll(paths.EtcdSecrets)
+	}
+
+	spec := node.EtcdSpec()
+	resources.EtcdSpec.Put(p, spec)
+	if len(spec.AdvertisedAddresses) == 0 || len(spec.ListenPeerAddresses) == 0 {
+		return reconcile.Waiting("an address for etcd; 'talosctl get diagnostics' says if a subnet filter matches none")
+	}
+	membership, binary := resources.EtcdMembership.Get(p), program.Get(p)
+	if membership != nil && membership.Left {
+		serviceSpec.Put(p, resources.ServiceSpec{Want: resources.Stopped})
+		return nil
+	}
+	if membership == nil || membership.Origin == nil {
+		// An earlier spec could found the cluster a second time.
+		serviceSpec.Remove(p)
+		return reconcile.Waiting("this node to found or join etcd")
+	}
+	if binary == nil || binary.Image != spec.Image {
+		return reconcile.Waiting("the etcd program")
+	}
+
+	if saved := resources.EtcdSaved.Get(p); saved == nil || saved.Etcd != spec.Image {
+		return reconcile.Waiting("the snapshot before an upgrade")
+	}
+
+	service, findings := render.Etcd(spec, *membership.Origin, node.Secrets(), node.Names())
+	if err := findings.Err(); err != nil {
+		return err
+	}
+	// Flags of an earlier membership could found the cluster a second time.
+	run, secrets := resources.RunService(binary.Path, fmt.Sprint(*membership.Origin), service)
+	due, err := secrets.Write(time.Now())
+	if err != nil {
+		return err
+	}
+	p.At(due)
+	serviceSpec.Put(p, run)
+	return nil
+}
+
+// Probe passes if a read through the local member reaches a quorum.
+func Probe(ctx context.Context) error {
+	certificate, err := tls.LoadX509KeyPair(paths.EtcdClientCert, paths.EtcdClientCert)
+	if err != nil {
+		return fmt.Errorf("read etcd's client certificate: %w", err)
+	}
+	ca, err := os.ReadFile(paths.EtcdCA)
+	if err != nil {
+		return fmt.Errorf("read etcd's CA: %w", err)
+	}
+	endpoint := probe.NewEndpoint(render.LocalEtcd+"/health", &tls.Config{Certificates: []tls.Certificate{certificate}, RootCAs: pki.Pool(ca), MinVersion: tls.VersionTLS12})
+	defer endpoint.Close()
+	return endpoint.Check(ctx)
+}

@@ -1,0 +1,93 @@
+// Package facts publishes what the node knows about its host: its name, its
+// addresses and what its kernel can do.
+package facts
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/state"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	controllerName = "host-facts"
+	// recheckPeriod catches what sends no event: DNS servers, and a new default route.
+	recheckPeriod = 15 * time.Second
+)
+
+// Source looks at the host.
+type Source struct {
+	Store        *store.Store
+	SharedKernel bool
+	// LastName returns the name under which the node last ran, or "" if that is not known.
+	LastName func() string
+}
+
+// Seed puts the facts in the state before any controller runs.
+func (s Source) Seed(ctx context.Context, st state.State) error {
+	host, err := s.look(nil)
+	if err != nil {
+		return err
+	}
+	return st.Create(ctx, resources.HostFacts.New(host), state.WithCreateOwner(controllerName))
+}
+
+// Controller keeps the facts true.
+func (s Source) Controller() reconcile.Controller {
+	return reconcile.Controller{
+		Name:    controllerName,
+		Inputs:  []resources.Ref{resources.Model},
+		Outputs: []resources.Ref{resources.HostFacts},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			p.After(recheckPeriod)
+			_, err := p.Go(reconcile.Task{Name: "addresses", Work: func(ctx context.Context, working func()) error {
+				return links.WatchAddresses(ctx, func() { working(); p.Wake() })
+			}})
+			p.Unfinished(err)
+
+			host, err := s.look(resources.Model.Get(p))
+			if err == nil {
+				resources.HostFacts.Put(p, host)
+			}
+			return err
+		},
+	}
+}
+
+func (s Source) look(model *config.Model) (render.Host, error) {
+	hostname, err := s.hostname(model)
+	if err != nil {
+		return render.Host{}, fmt.Errorf("find the host's name: %w", err)
+	}
+	all, err := links.List()
+	if err != nil {
+		return render.Host{}, err
+	}
+	gateways, err := links.Gateways()
+	if err != nil {
+		return render.Host{}, err
+	}
+	servers, search := probe.Resolvers()
+	return render.Host{
+		Hostname:         hostname,
+		Addresses:        nodeAddresses(all),
+		Gateways:         gateways,
+		Nameservers:      servers,
+		SearchDomains:    search,
+		Systemd:          probe.Systemd(),
+		CgroupV2:         probe.CgroupV2(),
+		HugeTLB:          probe.HugeTLB(),
+		AppArmor:         probe.AppArmor() && !s.SharedKernel,
+		CanLowerOOMScore: probe.CanLowerOOMScore(),
+		SharedKernel:     s.SharedKernel,
+	}, nil
+}

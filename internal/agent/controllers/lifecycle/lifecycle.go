@@ -1,0 +1,194 @@
+// Package lifecycle reboots, shuts down and resets the node.
+//
+// Each is a list of steps, and a record on disk of the one that is due. Every
+// step can be repeated, so an agent that is killed goes on where it was. The host
+// is shared: nothing here powers it off or wipes a disk, and only a power cycle
+// reboots it. A reboot ends with the agent starting over under a new boot ID.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/cri"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const intentEntry store.Mirrored[resources.Lifecycle] = "intent"
+
+// Etcd is this node's membership.
+type Etcd interface {
+	CanLeave(context.Context, resources.Reader) error
+	Leave(context.Context, resources.Reader) error
+	Forget() error
+}
+
+// Node is what the steps act on.
+type Node struct {
+	Store   *store.Store
+	Ledger  *ledger.Ledger
+	Runtime *cri.Client
+	Etcd    Etcd
+	// DropConfig takes the config out of the state.
+	DropConfig func(context.Context) error
+	// Restart makes the agent start over.
+	Restart func()
+	// Trouble, if set, hears of each step that fails.
+	Trouble func(error)
+
+	mu    sync.Mutex
+	state state.State
+	boot  string
+	// progress is what the current step waits for.
+	progress progress
+}
+
+func (n *Node) report(err error) {
+	if n.Trouble != nil {
+		n.Trouble(err)
+	}
+}
+
+// Resume finishes what the agent was restarted for. It comes before anything
+// else reads the store.
+func (n *Node) Resume(log *zap.Logger) error {
+	intent, err := intentEntry.Load(n.Store)
+	if err != nil {
+		return err
+	}
+	if intent != nil && intent.Action == resources.Reset && intent.Step == lastStep {
+		if err := n.wipe(*intent, log); err != nil {
+			return fmt.Errorf("finish the reset: %w", err)
+		}
+		intent = nil
+	}
+	if n.boot, err = bootID(paths.Boot); err != nil {
+		return fmt.Errorf("record the boot: %w", err)
+	}
+	if intent != nil && intent.Action != resources.Reset && intent.Boot != n.boot {
+		return intentEntry.Remove(n.Store)
+	}
+	return nil
+}
+
+// Seed puts the boot, and an action that is under way, in the state.
+func (n *Node) Seed(ctx context.Context, st state.State) error {
+	n.state = st
+	intent, err := intentEntry.Load(n.Store)
+	if intent != nil {
+		err = st.Create(ctx, resources.Intent.New(*intent))
+	}
+	return errors.Join(err, st.Create(ctx, resources.Boot.New(resources.BootID{ID: n.boot})))
+}
+
+// Begin records an action, and returns the ID that its events carry.
+func (n *Node) Begin(ctx context.Context, intent resources.Lifecycle) (string, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	view := resources.View{Source: n.state}
+
+	if current := resources.Intent.Get(view); current != nil {
+		if current.Action != resources.Shutdown || current.Step != lastStep {
+			return "", fmt.Errorf("a %s is under way, at step %s", current.Action, current.Step)
+		}
+		if intent.Action == resources.Reset && intent.Graceful {
+			return "", errors.New("the node is shut down; reboot it first, or reset it with --graceful=false")
+		}
+	}
+	if intent.Action == resources.Reset && intent.Graceful && inEtcd(view) {
+		if err := n.Etcd.CanLeave(ctx, view); err != nil {
+			return "", Unsafe{Cause: err}
+		}
+	}
+	intent.Actor, intent.Boot = uuid.NewString(), n.boot
+	return intent.Actor, n.enter(context.WithoutCancel(ctx), intent, stepsOf(intent)[0])
+}
+
+// Unsafe is the refusal of a graceful reset, for etcd's sake.
+type Unsafe struct{ Cause error }
+
+func (u Unsafe) Error() string {
+	return u.Cause.Error() + "; to reset the node all the same, use --graceful=false"
+}
+
+func inEtcd(r resources.Reader) bool {
+	membership := resources.EtcdMembership.Get(r)
+	return membership != nil && membership.Origin != nil && !membership.Left
+}
+
+func (n *Node) enter(ctx context.Context, intent resources.Lifecycle, next step) error {
+	intent.Step, intent.Halted = next.name, slices.Concat(intent.Halted, next.halts)
+	if err := intentEntry.Save(n.Store, intent); err != nil {
+		return fmt.Errorf("record the %s: %w", intent.Action, err)
+	}
+	return resources.Replace(ctx, n.state, resources.Intent.New(intent))
+}
+
+// Controller takes the steps.
+func (n *Node) Controller() reconcile.Controller {
+	return reconcile.Controller{
+		Name:    "lifecycle",
+		Inputs:  []resources.Ref{resources.Intent, resources.ServiceStatuses},
+		Outputs: []resources.Ref{resources.Drain},
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			if text := n.progress.get(); text != "" {
+				resources.Drain.Put(p, resources.DrainStatus{Reason: "waiting for " + text})
+			} else {
+				resources.Drain.Remove(p)
+			}
+			intent := resources.Intent.Get(p)
+			if intent == nil {
+				return nil
+			}
+			steps := stepsOf(*intent)
+			i := slices.IndexFunc(steps, func(s step) bool { return s.name == intent.Step })
+			if i < 0 {
+				return fmt.Errorf("go on with the %s: it has no step %q", intent.Action, intent.Step)
+			}
+			for _, service := range intent.Halted {
+				if status := resources.ServiceStatuses.ID(service).Get(p); status != nil && status.State != resources.Finished {
+					return reconcile.Waiting("%s to stop, for the %s", service, intent.Action)
+				}
+			}
+
+			done, err := p.Go(reconcile.Task{Name: "step", Key: intent.Actor + intent.Step, Work: func(ctx context.Context, _ func()) error {
+				n.progress.begin(p.Wake)
+				defer n.progress.set("")
+				return steps[i].take(ctx, n, *intent, p.Log)
+			}})
+			switch failure, aborted := errors.AsType[abort](err); {
+			case aborted:
+				return n.giveUp(ctx, *intent, failure)
+			case !done:
+				return reconcile.Until(done, err, n.progress.describe(*intent))
+			case i+1 < len(steps):
+				return n.enter(ctx, *intent, steps[i+1])
+			default:
+				return reconcile.Waiting("the node to boot again; 'talosctl reboot' starts one that is shut down")
+			}
+		},
+	}
+}
+
+// abort is the error of a step after which the action must not go on.
+type abort struct{ error }
+
+func (n *Node) giveUp(ctx context.Context, intent resources.Lifecycle, cause error) error {
+	if err := intentEntry.Remove(n.Store); err != nil {
+		return err
+	}
+	n.report(cause)
+	intent.Failure = cause.Error()
+	return errors.Join(resources.Replace(ctx, n.state, resources.Intent.New(intent)), resources.Delete(ctx, n.state, resources.Intent.Pointer()))
+}

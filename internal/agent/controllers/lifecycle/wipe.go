@@ -1,0 +1,47 @@
+package lifecycle
+
+import (
+	"errors"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// wipe removes what made the host a node. It keeps the images, the logs, etcd's
+// snapshots, and etcd's data, which is set aside. The intent goes last.
+func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
+	if err := n.Etcd.Forget(); err != nil {
+		return err
+	}
+	// What is stuck must not keep the node from taking a new config.
+	if err := errors.Join(
+		files.UnmountBelow(paths.KubeletData+"/pods"),
+		files.UnmountBelow(paths.KubeletData+"/plugins"),
+		files.Empty(paths.KubeletData),
+		n.Ledger.UndoAll(),
+		files.Empty(paths.ControlPlane),
+		files.RemoveTree(paths.KubeletConfig),
+		files.RemoveTree(paths.EtcdSecrets),
+		files.RemoveTree(paths.RuntimeConfig),
+		files.RemoveTree(paths.Boot),
+	); err != nil {
+		log.Error("the reset has left something behind", zap.Error(err))
+		n.report(fmt.Errorf("remove the node's data: %w", err))
+	}
+	if !intent.KeepConfig {
+		if err := errors.Join(n.Store.Clear(intentEntry.Files()...), resetEntry.Save(n.Store, true)); err != nil {
+			return err
+		}
+	}
+	return intentEntry.Remove(n.Store)
+}
+
+const resetEntry store.Entry[bool] = store.OutlastsReset + "was-reset"
+
+// WasReset reports whether the node has ever been reset.
+func (n *Node) WasReset() bool { return files.Exists(n.Store.Path(resetEntry.File())) }

@@ -1,0 +1,138 @@
+//go:build e2e
+
+package mesh
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+
+	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/host/wireguard"
+	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
+	"github.com/tholepin/thole/test/e2e/ownnet"
+)
+
+func TestMain(m *testing.M) { ownnet.Main(m) }
+
+// farEnd is set for the copy of the test that plays the other host.
+const farEnd = "THOLE_FAR_END"
+
+func identityOf(n byte) kubespan.IdentitySpec {
+	return identity{PrivateKey: wireguard.Key{0, n}, MAC: [6]byte{5: n}}.spec("test")
+}
+
+// startHost runs the tunnel of host 192.0.2.self, whose peer is 192.0.2.other.
+func startHost(t *testing.T, self, other byte) *reconciletest.Env {
+	ownnet.Shell(t, fmt.Sprintf(`ip addr add 192.0.2.%d/24 dev wire; ip link set wire up; echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter`, self))
+	disk, err := store.Open(t.TempDir())
+	require.NoError(t, err)
+	book, err := ledger.Open(disk)
+	require.NoError(t, err)
+
+	env, node := reconciletest.New(t), testconfig.Node(t, machine.TypeWorker, meshOn)
+	node.Cluster.Secret = key(1)
+	env.SetNode(node)
+	peer, addr := identityOf(other), netip.AddrFrom4([4]byte{192, 0, 2, other})
+	resources.MeshIdentity.Put(env, identityOf(self))
+	resources.PeerSpecs.ID(peer.PublicKey).Put(env, kubespan.PeerSpecSpec{
+		Address: peer.Address.Addr(), AllowedIPs: []netip.Prefix{single(addr), single(peer.Address.Addr())}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, port)},
+	})
+	resources.PeersDecided.Put(env, resources.Milestone{})
+	env.Start(tunnelController(disk, book, time.Now))
+	return env
+}
+
+func runFarEnd(t *testing.T) {
+	require.NoError(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "wire", TxQLen: -1}, PeerName: "wire", PeerTxQLen: -1, PeerNamespace: netlink.NsPid(os.Getppid())}))
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", ":7")
+	require.NoError(t, err)
+	startHost(t, 2, 1)
+	for {
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		_, _ = io.Copy(conn, conn)
+		_ = conn.Close()
+	}
+}
+
+// TestTunnel uses the kernel's WireGuard if it has one, and says which it used.
+func TestTunnel(t *testing.T) {
+	if os.Getenv(farEnd) != "" {
+		runFarEnd(t)
+	}
+	far := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestTunnel$", "-test.timeout=5m")
+	far.Env, far.Stdout, far.Stderr = append(os.Environ(), farEnd+"=1", "TMPDIR="+t.TempDir()), os.Stdout, os.Stderr
+	require.NoError(t, far.Start())
+	t.Cleanup(func() { _ = far.Wait() })
+	require.EventuallyWithT(t, func(t *assert.CollectT) { ownnet.Shell(t, "ip link show wire") }, time.Minute, 20*time.Millisecond)
+
+	// The host's own rule has the first priority, and must outlast the mesh.
+	ownnet.Shell(t, "ip rule add pref 32500 from 198.51.100.1 table 7")
+	rulesBefore := ownnet.Shell(t, "ip rule list")
+	env, peer := startHost(t, 1, 2), identityOf(2)
+	env.Eventually(func(t *assert.CollectT) {
+		status := resources.PeerStatuses.ID(peer.PublicKey).Get(env)
+		require.NotNil(t, status, env.Wait(owner))
+		assert.Equal(t, kubespan.PeerStateUp, status.State)
+		assert.Zero(t, env.Wait(owner))
+	})
+	link, err := wireguard.EnsureLink(linkName)
+	require.NoError(t, err)
+	t.Log("in userspace:", link.Userspace)
+	assert.Regexp(t, `32499:\s+from all fwmark 0x40`, ownnet.Shell(t, "ip rule list"))
+
+	received := func() uint64 {
+		link, err := netlink.LinkByName(linkName)
+		require.NoError(t, err)
+		return link.Attrs().Statistics.RxBytes
+	}
+	payload := bytes.Repeat([]byte("thole"), 100_000)
+	for i, host := range []string{"192.0.2.2", peer.Address.Addr().String(), "192.0.2.2"} {
+		// The last goes over a path that is too narrow for the tunnel's packets.
+		if i == 2 {
+			ownnet.Shell(t, "ip route add 192.0.2.2 dev wire mtu 1420")
+			payload = bytes.Repeat(payload, 40)
+		}
+		before := received()
+		conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", net.JoinHostPort(host, "7"))
+		require.NoError(t, err)
+		require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+		go func() { _, _ = conn.Write(payload) }()
+		_, err = io.ReadFull(conn, make([]byte, len(payload)))
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+		assert.Greater(t, received()-before, uint64(len(payload)), "the echo from %s came through the tunnel", host)
+	}
+
+	resources.PeerSpecs.ID(peer.PublicKey).Remove(env)
+	env.Eventually(func(t *assert.CollectT) { assert.Empty(t, resources.PeerStatuses.List(env)) })
+	require.NoError(t, wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.Seen) wireguard.Device {
+		assert.Empty(t, seen)
+		return wireguard.Device{}
+	}))
+
+	resources.Model.Remove(env)
+	env.Eventually(func(t *assert.CollectT) {
+		assert.NotContains(t, ownnet.Shell(t, "ip link"), linkName)
+		assert.Equal(t, rulesBefore, ownnet.Shell(t, "ip rule list"))
+		assert.False(t, nft.Exists(tableName))
+		assert.NoDirExists(t, wireguard.SocketDir)
+	})
+}

@@ -1,0 +1,86 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
+	"github.com/siderolabs/talos/pkg/machinery/resources/network"
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const identityEntry store.Mirrored[identity] = "kubespan-identity"
+
+// identity is chosen once, and kept for as long as the node has a config.
+type identity struct {
+	PrivateKey wgtypes.Key `json:"privateKey"`
+	MAC        [6]byte     `json:"mac"`
+}
+
+// Validate implements store.Validator.
+func (i identity) Validate() error {
+	if i.PrivateKey == (wgtypes.Key{}) {
+		return errors.New("the identity has no key")
+	}
+	return nil
+}
+
+func identityController(disk *store.Store) reconcile.Controller {
+	return reconcile.Controller{
+		Name:    "kubespan-identity",
+		Inputs:  []resources.Ref{resources.Model},
+		Outputs: []resources.Ref{resources.MeshIdentity},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			model := resources.Model.Get(p)
+			if model == nil {
+				return identityEntry.Remove(disk)
+			}
+			if model.KubeSpan == nil {
+				return nil
+			}
+			stored, err := identityEntry.Once(disk, newIdentity)
+			if err == nil {
+				resources.MeshIdentity.Put(p, stored.spec(model.Cluster.ID))
+			}
+			return err
+		},
+	}
+}
+
+func newIdentity() (identity, error) {
+	all, err := links.List()
+	if err != nil {
+		return identity{}, err
+	}
+	key, err := wgtypes.GeneratePrivateKey()
+	return identity{PrivateKey: key, MAC: chooseMAC(all, key.PublicKey())}, err
+}
+
+// chooseMAC takes the first physical link's. A container has no such link, and a
+// host that is reached by a tunnel may have no hardware address at all.
+func chooseMAC(all []links.Link, public wgtypes.Key) [6]byte {
+	for _, fits := range []func(links.Link) bool{func(l links.Link) bool { return l.Physical }, func(l links.Link) bool { return l.Default }} {
+		if i := slices.IndexFunc(all, func(link links.Link) bool { return fits(link) && len(link.MAC) == 6 }); i >= 0 {
+			return [6]byte(all[i].MAC)
+		}
+	}
+	return [6]byte(public[:])
+}
+
+func (i identity) spec(clusterID string) kubespan.IdentitySpec {
+	subnet := network.ULAPrefix(clusterID, network.ULAKubeSpan)
+	address := subnet.Addr().As16()
+	// The modified EUI-64 of RFC 4291.
+	copy(address[8:], []byte{i.MAC[0] ^ 0x02, i.MAC[1], i.MAC[2], 0xff, 0xfe, i.MAC[3], i.MAC[4], i.MAC[5]})
+	return kubespan.IdentitySpec{
+		Address: netip.PrefixFrom(netip.AddrFrom16(address), subnet.Bits()), Subnet: subnet,
+		PrivateKey: i.PrivateKey.String(), PublicKey: i.PrivateKey.PublicKey().String(),
+	}
+}

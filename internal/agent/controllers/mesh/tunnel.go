@@ -1,0 +1,198 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/host/wireguard"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	owner     = "kubespan"
+	linkName  = constants.KubeSpanLinkName
+	tableName = "thole-kubespan"
+	port      = constants.KubeSpanDefaultPort
+
+	// checkPeriod is how often the link is read while every peer is up.
+	checkPeriod = 30 * time.Second
+	// A mesh that is turned off lingers between these two times.
+	shortestLinger, longestLinger = time.Second, 15 * time.Second
+)
+
+var (
+	policy = links.Policy{Mark: constants.KubeSpanDefaultForceFirewallMark, Mask: constants.KubeSpanDefaultFirewallMask, Table: constants.KubeSpanDefaultRoutingTable}
+	// placeholder is never used. Even a loose reverse-path filter drops the IPv4
+	// packets of a link that has no IPv4 address.
+	placeholder = netip.MustParsePrefix("127.0.0.180/32")
+)
+
+// tunnel keeps the link, its routing and the peers' statuses.
+type tunnel struct {
+	book *ledger.Ledger
+	disk *store.Store
+	now  func() time.Time
+
+	// steered is the table as last written, and nil while the mesh is off.
+	steered   *nft.Steering
+	look      reconcile.Backoff
+	turnedOff time.Time
+}
+
+func tunnelController(disk *store.Store, book *ledger.Ledger, now func() time.Time) reconcile.Controller {
+	t := &tunnel{book: book, disk: disk, now: now}
+	return reconcile.Controller{
+		Name:      owner,
+		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.PeersDecided, resources.PeerSpecs, resources.NodeStatuses),
+		Outputs:   []resources.Ref{resources.PeerStatuses},
+		Reconcile: t.reconcile,
+	}
+}
+
+func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
+	node, identity := resources.Node(p), resources.MeshIdentity.Get(p)
+	if node == nil || node.KubeSpan == nil {
+		return t.turnOff(p, node)
+	}
+	t.turnedOff = time.Time{}
+	// Until everything is known, what an earlier agent set up stays as it is.
+	if identity == nil || resources.PeersDecided.Get(p) == nil {
+		return reconcile.Waiting("the list of peers")
+	}
+	specs := resources.PeerSpecs.List(p)
+	// If the config has changed since it was read, the list may be half removed.
+	if model := resources.Model.Get(p); model == nil || model.KubeSpan == nil {
+		return reconcile.Waiting("the mesh to be turned off")
+	}
+
+	if err := t.ensureLink(p, int(node.KubeSpan.MTU), identity.Address); err != nil {
+		return err
+	}
+	all, err := t.configure(p, *node, *identity, specs)
+	if err != nil {
+		return err
+	}
+
+	p.Unfinished(reconcile.WakeOn(p, "routes", policy.Watch))
+	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
+	p.Unfinished(policy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
+	fresh, err := unannounced(p, t.disk, node)
+	p.Unfinished(err)
+	if next := steering(*node, all, fresh); !reflect.DeepEqual(&next, t.steered) || !nft.Exists(tableName) {
+		if err := next.Write(tableName); err != nil {
+			return err
+		}
+		t.steered = &next
+		t.look.Reset()
+	}
+
+	// WireGuard tells nobody of a handshake.
+	p.After(checkPeriod)
+	for _, peer := range all {
+		if !peer.up {
+			p.After(t.look.Next())
+			break
+		}
+	}
+	return nil
+}
+
+// turnOff first lets the peers hear of it, which they may do only through the mesh.
+func (t *tunnel) turnOff(p *reconcile.Pass, node *render.Node) error {
+	if t.steered != nil {
+		if t.turnedOff.IsZero() {
+			t.turnedOff = t.now()
+		}
+		announced := annotation(p, node, constants.KubeSpanPublicKeyAnnotation) != ""
+		if waited := t.now().Sub(t.turnedOff); waited < shortestLinger || waited < longestLinger && announced {
+			p.After(shortestLinger / 4)
+			return reconcile.Waiting("the peers to learn that the mesh is off")
+		}
+	}
+	t.steered = nil
+	return errors.Join(t.book.Converge(owner), announcedEntry.Remove(t.disk))
+}
+
+func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) error {
+	// They are undone in reverse: marks first, so that no packet is sent nowhere.
+	err := t.book.Converge(owner,
+		ledger.Change{Kind: ledger.Dir, Name: wireguard.SocketDir},
+		ledger.Change{Kind: ledger.Socket, Name: wireguard.Socket(linkName)},
+		ledger.Change{Kind: ledger.Link, Name: linkName},
+		ledger.Change{Kind: ledger.Rule, Name: policy.String()},
+		ledger.Change{Kind: ledger.Table, Name: tableName},
+	)
+	if err != nil {
+		return err
+	}
+	// The kernel's WireGuard turns this off for the whole host.
+	p.Unfinished(t.book.Foresee(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
+	link, err := wireguard.EnsureLink(linkName)
+	if err != nil {
+		return err
+	}
+	// A host without IPv6 gets no mesh address, and still carries IPv4.
+	p.Unfinished(links.Raise(linkName, mtu, address, placeholder))
+	// Replies to a peer find the link only by their mark, which a strict filter does
+	// not see. The kernel takes the looser of this setting and the host's.
+	if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+linkName+"/rp_filter", []byte("2"), 0); err != nil {
+		p.Unfinished(fmt.Errorf("loosen the reverse-path filter of %s: %w", linkName, err))
+	}
+	if !link.Userspace {
+		return nil
+	}
+	serving, err := p.Go(reconcile.Task{Name: "wireguard-go", Key: link.Index, Work: func(ctx context.Context, working func()) error {
+		return wireguard.Serve(ctx, linkName, working)
+	}})
+	return reconcile.Until(serving, err, "WireGuard running in the agent")
+}
+
+// configure moves each peer on by one step, and publishes its status.
+func (t *tunnel) configure(p *reconcile.Pass, node render.Node, identity kubespan.IdentitySpec, specs []resources.Item[kubespan.PeerSpecSpec]) ([]peer, error) {
+	private, err1 := wgtypes.ParseKey(identity.PrivateKey)
+	preshared, err2 := wgtypes.ParseKey(node.Cluster.Secret)
+	if err1 != nil || err2 != nil {
+		return nil, errors.New("read the mesh's keys: one is not 32 bytes in base64")
+	}
+	device := wireguard.Device{
+		PrivateKey: private, PresharedKey: preshared, Port: port, Mark: constants.KubeSpanDefaultFirewallMark,
+		Keepalive: constants.KubeSpanDefaultPeerKeepalive, Peers: map[wireguard.Key]wireguard.Peer{},
+	}
+	statuses := make([]kubespan.PeerStatusSpec, len(specs))
+	err := wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.Seen) wireguard.Device {
+		for i, item := range specs {
+			key, _ := wgtypes.ParseKey(item.ID) // The ID was made from a key.
+			if previous := resources.PeerStatuses.ID(item.ID).Get(p); previous != nil {
+				statuses[i] = *previous
+			}
+			var endpoint netip.AddrPort
+			statuses[i], endpoint = advance(statuses[i], *item.Spec, seen[key], t.now())
+			device.Peers[key] = wireguard.Peer{AllowedIPs: item.Spec.AllowedIPs, Endpoint: endpoint}
+		}
+		return device
+	})
+	if err != nil {
+		return nil, err
+	}
+	all := make([]peer, len(specs))
+	for i, item := range specs {
+		resources.PeerStatuses.ID(item.ID).Put(p, statuses[i])
+		all[i] = peer{spec: *item.Spec, up: statuses[i].State == kubespan.PeerStateUp}
+	}
+	return all, nil
+}

@@ -1,0 +1,76 @@
+// Package nodeobject follows the cluster's Nodes, and keeps the config's labels,
+// annotations and taints on this node's own.
+package nodeobject
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// Watch fills the agent's copy of the Nodes, with all of them if the config
+// needs them and else with this one, and publishes this one's status.
+func Watch(nodes *kube.Nodes) reconcile.Controller {
+	changes := nodes.Subscribe(func(node kube.Node) any { return node })
+	return reconcile.Controller{
+		Name:    "nodes",
+		Service: render.KubeletService,
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
+		Outputs: []resources.Ref{resources.NodeStatuses},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			changes.Take(p.Wake)
+			node, access := resources.Node(p), resources.KubeAccess.Get(p)
+			if node == nil || access == nil {
+				nodes.Clear()
+				return nil
+			}
+
+			name, all := node.Name(), node.ReadsAllNodes()
+			watching, err := p.Go(reconcile.Task{Name: "watch", Key: []any{*access, name, all}, Work: func(ctx context.Context, working func()) error {
+				return follow(ctx, *access, nodes, name, all, working)
+			}})
+			if resources.AwaitsAPIServer(p) {
+				err = nil
+			}
+			p.Unfinished(reconcile.Until(watching, err, "the list of Nodes"))
+
+			if own, exists := nodes.Get(name); exists {
+				resources.NodeStatuses.ID(name).Put(p, k8s.NodeStatusSpec{
+					Nodename: name, NodeReady: own.Ready, Unschedulable: own.Unschedulable, Labels: own.Labels, Annotations: own.Annotations, PodCIDRs: own.PodCIDRs,
+				})
+			} else if !node.Kubelet.SkipRegistration {
+				p.Unfinished(reconcile.Waiting("the kubelet to register Node %s", name))
+			}
+			return nil
+		},
+	}
+}
+
+func follow(ctx context.Context, access resources.Access, nodes *kube.Nodes, name string, all bool, working func()) error {
+	client, err := kube.Client(access)
+	if err != nil {
+		return err
+	}
+	var filter metav1.ListOptions
+	if !all {
+		filter.FieldSelector = "metadata.name=" + name
+	}
+	err = kube.Follow[*corev1.Node](ctx, client.CoreV1().Nodes(), filter, nodes, working)
+	if !all || !apierrors.IsForbidden(err) {
+		return err
+	}
+	// What needs only this Node must not suffer for it.
+	if own, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil {
+		nodes.Set(own)
+	}
+	return fmt.Errorf("%w; the control planes grant this only if their config has the built-in pod network or the Kubernetes discovery registry", err)
+}

@@ -1,0 +1,166 @@
+package podnet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/host/links"
+	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	owner = "pod-network"
+	// repairPeriod puts back what a network manager or a firewall reload removed.
+	repairPeriod = 10 * time.Second
+)
+
+var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
+
+type network struct {
+	book    *ledger.Ledger
+	nodes   *kube.Nodes
+	changes *kube.Subscription[kube.Node]
+	claims  kube.SubnetClaims
+
+	flannel        *kube.Mirror[*corev1.Pod, bool]
+	flannelChanges *kube.Subscription[bool]
+	filtered       nft.VXLANFilter
+	masqueraded    []netip.Prefix
+	standby        nft.Standby
+}
+
+// Controller runs the pod network while the config asks for flannel.
+func Controller(book *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
+	n := &network{book: book, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
+	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
+	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
+	return reconcile.Controller{
+		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, apiServers), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
+	}
+}
+
+func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
+	n.changes.Take(p.Wake)
+	n.flannelChanges.Take(p.Wake)
+
+	node, access := resources.Node(p), resources.KubeAccess.Get(p)
+	if node == nil || !node.BuiltinPodNetwork() || node.Kubelet.SkipRegistration {
+		return n.book.Converge(owner)
+	}
+	// Until everything is known, what an earlier agent set up stays as it is.
+	self, _ := n.nodes.Get(node.Name())
+	if access == nil || len(self.PodCIDRs) == 0 || len(node.NodeIPs()) == 0 {
+		return reconcile.Waiting("the controller manager to give Node %s its pod subnet", node.Name())
+	}
+	if !n.nodes.Complete() {
+		return reconcile.Waiting("the list of Nodes")
+	}
+	if err := n.watchFlannel(p, *access, self.Name); !n.flannel.Complete() {
+		return err
+	}
+	if slices.Contains(n.flannel.All(), true) {
+		return n.book.Converge(owner)
+	}
+
+	p.After(repairPeriod)
+	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
+	all := n.nodes.All()
+	conflicts := n.claims.Resolve(all, node.Network.PodSubnets)
+	for name, conflict := range conflicts {
+		resources.Diagnose(p, "pod-subnet-"+name, "the pod network sends nothing to Node "+name,
+			fmt.Errorf("%s\ndelete Node %s and restart its kubelet, so that it is given a free subnet", conflict, name))
+	}
+	p.Unfinished(n.converge(node, self, all, conflicts))
+	if standby, known := planStandby(node, apiServers.Get(p)); known && standby != n.standby && n.masqueraded != nil {
+		// It only saves time, so a kernel that lacks a part of it is no fault.
+		n.standby = standby
+		if err := standby.Write(tableName); err != nil {
+			p.Log.Warn(err.Error())
+		}
+	}
+	return nil
+}
+
+func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, conflicts map[string]kube.SubnetConflict) error {
+	local := node.NodeIPs()[0]
+	mtu, err := linkMTU(local)
+	if err != nil {
+		return err
+	}
+	if node.KubeSpan != nil {
+		mtu = min(mtu, int(node.KubeSpan.MTU))
+	}
+	tunnel, problems := planTunnel(self, local, all, conflicts, node.Network.PodSubnets, mtu)
+
+	claimed := n.book.Converge(owner,
+		ledger.Change{Kind: ledger.Table, Name: filterName},
+		ledger.Change{Kind: ledger.Link, Name: bridgeName},
+		ledger.Change{Kind: ledger.Link, Name: tunnelName},
+		ledger.Change{Kind: ledger.Table, Name: tableName},
+		ledger.Change{Kind: ledger.File, Name: configFile, Content: cniConfig(self.PodCIDRs, tunnel.MTU), Mode: 0o644},
+	)
+	if claimed != nil {
+		return claimed
+	}
+	if filter := planFilter(self, local, all); !reflect.DeepEqual(filter, n.filtered) || !nft.Exists(filterName) {
+		if err := filter.Write(filterName); err != nil {
+			return err
+		}
+		n.filtered = filter
+	}
+	if subnets := node.Network.PodSubnets; !slices.Equal(subnets, n.masqueraded) || !nft.Exists(tableName) {
+		if err := nft.Masquerade(tableName, subnets); err != nil {
+			problems = append(problems, err)
+		} else {
+			n.masqueraded, n.standby = subnets, nft.Standby{}
+		}
+	}
+	return errors.Join(append(problems, tunnel.Converge())...)
+}
+
+func linkMTU(addr netip.Addr) (int, error) {
+	all, err := links.List()
+	for _, link := range all {
+		if slices.ContainsFunc(link.Addresses, func(prefix netip.Prefix) bool { return prefix.Addr() == addr }) {
+			return link.MTU, nil
+		}
+	}
+	return 0, errors.Join(fmt.Errorf("find the link with address %s", addr), err)
+}
+
+// watchFlannel looks for flannel among this node's pods, which is all that a
+// kubelet's identity may list.
+func (n *network) watchFlannel(p *reconcile.Pass, access resources.Access, nodeName string) error {
+	watching, err := p.Go(reconcile.Task{Name: "flannel", Key: []any{access, nodeName}, Work: func(ctx context.Context, working func()) error {
+		client, err := kube.Client(access)
+		if err != nil {
+			return err
+		}
+		return kube.Follow(ctx, client.CoreV1().Pods(metav1.NamespaceAll),
+			metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName, LabelSelector: "tier=node"}, n.flannel, working)
+	}})
+	return reconcile.Until(watching, err, "this node's pods")
+}
+
+// isFlannel trusts only the namespaces that flannel is installed in: anyone can
+// give a DaemonSet that name elsewhere.
+func isFlannel(pod *corev1.Pod) bool {
+	controller := metav1.GetControllerOf(pod)
+	return controller != nil && controller.Kind == "DaemonSet" &&
+		slices.Contains([]string{"kube-flannel", "kube-flannel-ds"}, controller.Name) &&
+		slices.Contains([]string{"kube-flannel", metav1.NamespaceSystem}, pod.Namespace)
+}

@@ -1,0 +1,110 @@
+package podnet
+
+import (
+	"errors"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
+)
+
+func testNode(name, subnet string, addresses ...string) kube.Node {
+	node := kube.Node{Name: name}
+	if subnet != "" {
+		node.PodCIDRs = []netip.Prefix{netip.MustParsePrefix(subnet)}
+	}
+	for _, address := range addresses {
+		node.Addresses = append(node.Addresses, netip.MustParseAddr(address))
+	}
+	return node
+}
+
+func TestPlanStandby(t *testing.T) {
+	controlPlane, worker := testconfig.Node(t, machine.TypeControlPlane), testconfig.Node(t, machine.TypeWorker)
+	announced := &k8s.EndpointSpec{Addresses: []netip.Addr{netip.MustParseAddr("2001:db8::9"), netip.MustParseAddr("192.0.2.99")}}
+
+	standby, _ := planStandby(&controlPlane, announced)
+	assert.Equal(t, nft.Standby{Service: netip.MustParseAddrPort("10.96.0.1:443"), Backend: netip.AddrPortFrom(controlPlane.NodeIPs()[0], 6443)}, standby)
+	standby, _ = planStandby(&worker, announced)
+	assert.Equal(t, "192.0.2.99:6443", standby.Backend.String())
+	_, known := planStandby(&worker, nil)
+	assert.False(t, known)
+}
+
+func TestPlanTunnel(t *testing.T) {
+	self, peer := testNode("self", "10.244.1.0/24", "192.0.2.1", "2001:db8::1"), testNode("peer", "10.244.2.0/24", "2001:db8::2", "192.0.2.2")
+	all := []kube.Node{
+		self, peer, testNode("new", "", "192.0.2.3"), testNode("unregistered", "10.244.4.0/24"), testNode("six", "10.244.5.0/24", "2001:db8::5"),
+		testNode("outside", "192.0.2.0/24", "192.0.2.6"), testNode("wider", "10.244.0.0/15", "192.0.2.7"), testNode("overlapping", "10.244.1.128/25", "192.0.2.8"),
+	}
+	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+
+	tunnel, problems := planTunnel(self, self.Addresses[0], all, nil, subnets, 1500)
+	assert.Equal(t, 1450, tunnel.MTU)
+	require.Len(t, tunnel.Peers, 1)
+	require.Len(t, problems, 4)
+	for _, name := range []string{"six", "outside", "wider", "overlapping"} {
+		assert.ErrorContains(t, errors.Join(problems...), "Node "+name+":")
+	}
+
+	theirs, _ := planTunnel(peer, peer.Addresses[1], all[:2], nil, subnets, 1500)
+	assert.Equal(t, theirs.Local, tunnel.Peers[0], "both ends derive the same")
+	assert.NotEqual(t, theirs.Local.MAC, tunnel.Local.MAC)
+	assert.EqualValues(t, 0b10, tunnel.Local.MAC[0]&0b11)
+
+	tunnel, _ = planTunnel(self, self.Addresses[1], all, nil, subnets, 1500)
+	assert.Equal(t, 1430, tunnel.MTU)
+	assert.Len(t, tunnel.Peers, 2)
+}
+
+func TestAYoungerNodeDrawsNoTrafficFromAThird(t *testing.T) {
+	self, owner := testNode("self", "10.244.1.0/24", "192.0.2.1"), testNode("owner", "10.244.2.0/24", "192.0.2.2")
+	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+	for _, subnet := range []string{"10.244.2.0/24", "10.244.2.128/25", "10.244.2.0/23"} {
+		younger := testNode("a-younger", subnet, "192.0.2.3")
+		younger.Created = owner.Created.Add(time.Second)
+		all := []kube.Node{younger, owner, self}
+
+		tunnel, problems := planTunnel(self, self.Addresses[0], all, new(kube.SubnetClaims).Resolve(all, subnets), subnets, 1500)
+		assert.Empty(t, problems)
+		require.Len(t, tunnel.Peers, 1, subnet)
+		assert.Equal(t, owner.Addresses[0], tunnel.Peers[0].Host)
+	}
+}
+
+func TestPlanFilter(t *testing.T) {
+	self, peer := testNode("self", "10.244.1.0/24", "203.0.113.1"), testNode("peer", "10.244.2.0/24", "192.0.2.2", "2001:db8::2", "203.0.113.2")
+	local := netip.MustParseAddr("192.0.2.1")
+	filter := planFilter(self, local, []kube.Node{peer, self})
+	assert.Equal(t, peer.Addresses, filter.Peers)
+	assert.Equal(t, []netip.Addr{local, self.Addresses[0]}, filter.Own)
+}
+
+func TestCNIConfig(t *testing.T) {
+	assert.JSONEq(t, `{"cniVersion": "1.0.0", "name": "thole", "plugins": [
+		{"type": "bridge", "bridge": "thole-pods", "mtu": 1370, "isDefaultGateway": true, "forceAddress": true, "hairpinMode": true,
+		 "ipam": {"type": "host-local", "dataDir": "/run/thole/ipam", "ranges": [[{"subnet": "10.244.1.0/24"}], [{"subnet": "fd00:1::/64"}]]}},
+		{"type": "portmap", "capabilities": {"portMappings": true}}]}`,
+		string(cniConfig([]netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}, 1370)))
+}
+
+func TestIsFlannel(t *testing.T) {
+	pod := func(namespace, kind, name string) *corev1.Pod {
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, OwnerReferences: []metav1.OwnerReference{{Kind: kind, Name: name, Controller: new(true)}}}}
+	}
+	assert.True(t, isFlannel(pod("kube-system", "DaemonSet", "kube-flannel")))
+	assert.True(t, isFlannel(pod("kube-flannel", "DaemonSet", "kube-flannel-ds")))
+	assert.False(t, isFlannel(pod("default", "DaemonSet", "kube-flannel")))
+	assert.False(t, isFlannel(pod("kube-system", "ReplicaSet", "kube-flannel")))
+	assert.False(t, isFlannel(&corev1.Pod{}))
+}

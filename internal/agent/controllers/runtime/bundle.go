@@ -1,0 +1,77 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/images"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// Bundle imports a bundle of images, once. The path may be empty.
+func Bundle(path string) reconcile.Controller {
+	return reconcile.Controller{
+		Name:    "bundle",
+		Service: render.ContainerdService,
+		Inputs:  []resources.Ref{containerdStatus},
+		Outputs: []resources.Ref{resources.BundleTried},
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			if path != "" {
+				if !containerdStatus.Get(p).IsHealthy() {
+					return reconcile.Waiting("containerd")
+				}
+				done, err := p.Go(reconcile.Task{
+					Name: "import", Retry: reconcile.Backoff{First: time.Second, Longest: time.Minute},
+					Work: func(ctx context.Context, _ func()) error { return importBundle(ctx, path) },
+				})
+				if !done && err == nil {
+					return reconcile.Waiting("the images of %s to be imported", path)
+				}
+				p.Unfinished(err)
+			}
+			resources.BundleTried.Put(p, resources.Milestone{Note: path})
+			return nil
+		},
+	}
+}
+
+func importBundle(ctx context.Context, path string) error {
+	file, err := os.Open(path)
+	// Once it is imported, its owner may tidy it away.
+	if os.IsNotExist(err) && files.Exists(paths.ImportedBundle) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read the bundle: %w", err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return fmt.Errorf("read the bundle: %w", err)
+	}
+	mark := fmt.Sprintln(info.Size(), info.ModTime().UnixNano())
+	if last, _ := os.ReadFile(paths.ImportedBundle); string(last) == mark {
+		return nil
+	}
+
+	return withImages(func(store *images.Store) error {
+		if _, err := store.ImportPinned(ctx, file); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		return files.Write(paths.ImportedBundle, []byte(mark), files.Private)
+	})
+}
+
+func withImages(use func(*images.Store) error) error {
+	store, err := images.Connect(paths.ContainerdSocket)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return use(store)
+}

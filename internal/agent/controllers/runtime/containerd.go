@@ -1,0 +1,98 @@
+// Package runtime provides the container runtime and what comes out of it: it
+// configures containerd, imports the bundle, and takes the kubelet and etcd out
+// of their images.
+//
+// It works without a config too, so that a node has its images by the time it
+// gets one.
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/oci"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/probe"
+	"github.com/tholepin/thole/internal/paths"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+var (
+	containerdSpec   = resources.ServiceSpecs.ID(render.ContainerdService)
+	containerdStatus = resources.ServiceStatuses.ID(render.ContainerdService)
+)
+
+// Containerd decides how containerd runs.
+func Containerd() reconcile.Controller {
+	return reconcile.Controller{
+		Name:    "containerd-spec",
+		Service: render.ContainerdService,
+		Inputs:  resources.NodeAnd(),
+		Outputs: []resources.Ref{containerdSpec},
+		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			node := resources.Node(p)
+			if node == nil {
+				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
+			}
+			host, err := inspectHost(ctx, p)
+			if err != nil {
+				return err
+			}
+			// A bad drop-in of the host's is left out, and holds back nothing else.
+			service, findings := node.Containerd(host)
+			p.Unfinished(findings.Err())
+			run, secrets := resources.RunService(host.Containerd, "", service)
+			if _, err := secrets.Write(time.Now()); err != nil {
+				return err
+			}
+			containerdSpec.Put(p, run)
+			return nil
+		},
+	}
+}
+
+// BeforeContainerd removes the settings of registries that the spec no longer has.
+func BeforeContainerd(spec resources.ServiceSpec) error {
+	return files.Prune(render.RegistryHostsDir, func(name string) bool {
+		_, kept := spec.Files[filepath.Join(render.RegistryHostsDir, name, "hosts.toml")]
+		return kept
+	})
+}
+
+func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
+	host, err := findPrograms(ctx, p)
+	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
+	for _, path := range dropIns {
+		content, readErr := os.ReadFile(path)
+		host.DropIns, err = append(host.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)
+	}
+
+	spec, specErr := oci.GenerateSpec(namespaces.WithNamespace(ctx, "k8s.io"), nil, &containers.Container{}, oci.WithoutRunMount)
+	if specErr == nil {
+		// containerd drops these from its default, but not from a spec that it is given.
+		spec.Process.Rlimits = nil
+		host.DefaultSpec = *spec
+	}
+	return host, errors.Join(err, specErr)
+}
+
+func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
+	found, err := probe.OwnRuntime(ctx)
+	plugins, pluginsErr := found.CNIPlugins()
+	// A cluster with its own CNI needs none of ours, and a control plane starts without.
+	if node := resources.Node(p); node != nil && node.BuiltinPodNetwork() {
+		p.Unfinished(pluginsErr)
+	}
+	nvidia, _ := probe.Program("nvidia-container-runtime") // Most hosts have none.
+	return render.Runtime{Containerd: found.Containerd, Shim: found.Shim, Runc: found.Runc, NVIDIA: nvidia, CNIPlugins: cmp.Or(plugins, paths.CNIPlugins)}, err
+}

@@ -1,0 +1,130 @@
+package runtime
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/host/images"
+	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+// FirstImages pulls what the API server needs, until that has served. The kubelet
+// would too, but later, and with no API to tell that it cannot.
+func FirstImages() reconcile.Controller {
+	sandbox, server := &pull{task: "sandbox"}, &pull{task: "api-server"}
+	return reconcile.Controller{
+		Name:    "api-server-images",
+		Service: render.ContainerdService,
+		Inputs:  resources.NodeAnd(containerdSpec, containerdStatus, resources.BundleTried, resources.APIServerStatus),
+		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
+			node, status, spec := resources.ControlPlane(p), resources.APIServerStatus.Get(p), containerdSpec.Get(p)
+			if node == nil || status == nil || status.HasServed || spec == nil || !canPull(p) {
+				return nil
+			}
+			if done, reason := server.get(p, node, node.ControlPlane.APIServer.Image, nil); !done {
+				p.Unfinished(reason)
+			}
+			if done, reason := sandbox.get(p, node, render.SandboxImage(spec.Files), nil); !done {
+				p.Unfinished(reason)
+			}
+			return nil
+		},
+	}
+}
+
+func canPull(r resources.Reader) bool {
+	return containerdStatus.Get(r).IsHealthy() && resources.BundleTried.Get(r) != nil
+}
+
+// A pull gets one image at a time in a task, and knows how far it has come.
+//
+// It counts in tenths, as each step is an event of a service and a line in the
+// log. It keeps the furthest, so that a pull which fails at one point over and over
+// goes on showing its error.
+type pull struct {
+	task string
+
+	mu            sync.Mutex
+	image         string
+	tenths, total int64
+	finished      bool
+}
+
+// get pulls an image unless it is there, and then calls use, if that is set. It
+// returns whether both are done, and the wait or failure to show if they are not.
+func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(context.Context, *images.Store) error) (done bool, reason error) {
+	hosts, wake := node.RegistryHosts(), p.Wake
+	_, err := p.Go(reconcile.Task{
+		Name: l.task, Retry: reconcile.Backoff{First: time.Second, Longest: 30 * time.Second},
+		// A containerd that has started anew may have the login that was lacking.
+		Key: fmt.Sprint(image, containerdStatus.Get(p).HealthChanged, fileset.Hash(hosts)),
+		Work: func(ctx context.Context, working func()) error {
+			// A task that has said it is working brings no pass when it ends.
+			defer wake()
+			return withImages(func(store *images.Store) error {
+				err := obtain(ctx, store, image, hosts, func(now images.Progress) {
+					if l.advance(image, now) {
+						working()
+						wake()
+					}
+				})
+				if err == nil && use != nil {
+					err = use(ctx, store)
+				}
+				if err == nil {
+					l.finish(image)
+				}
+				return err
+			})
+		},
+	})
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case err != nil:
+		return false, err
+	case l.image != image || l.finished:
+		return l.image == image, reconcile.Waiting("image %s", image)
+	default:
+		return false, reconcile.Waiting("image %s: %d%% of %.1f MiB pulled", image, 10*l.tenths, float64(l.total)/(1<<20))
+	}
+}
+
+// advance reports whether there is something new to show.
+func (l *pull) advance(image string, now images.Progress) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	tenths := 10 * now.Done / now.Total
+	if l.image == image && !l.finished && tenths <= l.tenths {
+		return false
+	}
+	l.image, l.tenths, l.total, l.finished = image, tenths, now.Total, false
+	return true
+}
+
+func (l *pull) finish(image string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.image, l.finished = image, true
+}
+
+func obtain(ctx context.Context, store *images.Store, image string, hosts []fileset.File, report func(images.Progress)) error {
+	if has, err := store.Has(ctx, image); has || err != nil {
+		return err
+	}
+	// The containerd from before this config would ask the registry that a mirror is to replace.
+	for _, file := range hosts {
+		if current, _ := os.ReadFile(file.Path); !bytes.Equal(current, file.Content) {
+			return reconcile.Waiting("containerd to take the config's registry settings")
+		}
+	}
+	return store.Pull(ctx, image, report)
+}

@@ -1,0 +1,174 @@
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"time"
+
+	serverpb "github.com/siderolabs/discovery-api/api/v1alpha1/server/pb"
+	talos "github.com/siderolabs/talos/pkg/machinery/resources/cluster"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/tholepin/thole/internal/release"
+)
+
+// RefreshPeriod is how often a node must announce itself.
+const RefreshPeriod = maxTTL / 2
+
+const (
+	callTimeout     = 10 * time.Second
+	maxRedirects    = 4
+	maxSnapshotSize = 64 << 20
+)
+
+// Service says how a cluster reaches its discovery service.
+type Service struct {
+	// URL is plain text if its scheme is http.
+	URL               string
+	ClusterID, Secret string
+	// TrustedRoots are PEM certificates to trust besides the host's.
+	TrustedRoots []string
+}
+
+// Client is one connection to a discovery service.
+type Client struct {
+	// PublicAddress is where the service sees the connection come from, if it says.
+	PublicAddress netip.Addr
+
+	clusterID string
+	sealer    sealer
+	conn      *grpc.ClientConn
+	api       serverpb.ClusterClient
+}
+
+// Connect greets the service, and follows its redirects.
+func (s Service) Connect(ctx context.Context) (*Client, error) {
+	sealer, err := newSealer(s.Secret)
+	if err != nil {
+		return nil, err
+	}
+	target, transport, err := s.target()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for range maxRedirects {
+		// The hosted service cuts off a client that pings more often than the stock one.
+		conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(),
+			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: maxTTL / 10}), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxSnapshotSize)))
+		if err != nil {
+			return nil, err
+		}
+		api := serverpb.NewClusterClient(conn)
+		hello, err := api.Hello(ctx, &serverpb.HelloRequest{ClusterId: s.ClusterID, ClientVersion: release.TalosTag})
+		if err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		if hello.GetRedirect() == nil {
+			public, _ := netip.AddrFromSlice(hello.GetClientIp())
+			return &Client{PublicAddress: public.Unmap(), clusterID: s.ClusterID, sealer: sealer, conn: conn, api: api}, nil
+		}
+		// The scheme keeps a redirect from naming a local socket.
+		target = "dns:///" + hello.GetRedirect().GetEndpoint()
+		if err := conn.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errors.New("too many redirects")
+}
+
+func (s Service) target() (string, credentials.TransportCredentials, error) {
+	parsed, err := url.Parse(s.URL)
+	if err != nil || parsed.Hostname() == "" {
+		return "", nil, errors.New("the endpoint is not a URL such as https://discovery.example.com:3000")
+	}
+	at := func(defaultPort string) string {
+		return "dns:///" + net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort))
+	}
+	if parsed.Scheme == "http" {
+		return at("80"), insecure.NewCredentials(), nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, root := range s.TrustedRoots {
+		roots.AppendCertsFromPEM([]byte(root))
+	}
+	return at("443"), credentials.NewTLS(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}), nil
+}
+
+// Close ends the connection, and leaves what was announced in place.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// Announce publishes a node's own record.
+func (c *Client) Announce(ctx context.Context, a talos.AffiliateSpec) error {
+	return c.update(ctx, a.NodeID, c.sealer.seal(a), a.KubeSpan.Endpoints)
+}
+
+// AnnounceEndpoint tells the others where a peer has been seen.
+func (c *Client) AnnounceEndpoint(ctx context.Context, id string, endpoint netip.AddrPort) error {
+	return c.update(ctx, id, nil, []netip.AddrPort{endpoint})
+}
+
+func (c *Client) update(ctx context.Context, id string, data []byte, endpoints []netip.AddrPort) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := c.api.AffiliateUpdate(ctx, &serverpb.AffiliateUpdateRequest{
+		ClusterId: c.clusterID, AffiliateId: id, AffiliateData: data, AffiliateEndpoints: c.sealer.sealEndpoints(endpoints), Ttl: durationpb.New(maxTTL),
+	})
+	return err
+}
+
+// Withdraw deletes a record.
+func (c *Client) Withdraw(ctx context.Context, id string) error {
+	_, err := c.api.AffiliateDelete(ctx, &serverpb.AffiliateDeleteRequest{ClusterId: c.clusterID, AffiliateId: id})
+	return err
+}
+
+// Update is one message of a watch.
+type Update struct {
+	// Snapshot is true for the first, which has every record.
+	Snapshot   bool
+	Affiliates []talos.AffiliateSpec
+	Deleted    []string
+	// Unreadable has an error for each record that was left out.
+	Unreadable []error
+}
+
+// Watch reports the cluster's records until the context ends or the watch fails.
+func (c *Client) Watch(ctx context.Context, report func(Update)) error {
+	stream, err := c.api.Watch(ctx, &serverpb.WatchRequest{ClusterId: c.clusterID})
+	if err != nil {
+		return err
+	}
+	for first := true; ; first = false {
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		update := Update{Snapshot: first}
+		for _, record := range response.GetAffiliates() {
+			if response.GetDeleted() || len(record.GetData()) == 0 {
+				update.Deleted = append(update.Deleted, record.GetId())
+			} else if a, err := c.sealer.open(record); err != nil {
+				update.Unreadable = append(update.Unreadable, fmt.Errorf("read affiliate %q: %w", record.GetId(), err))
+			} else {
+				update.Affiliates = append(update.Affiliates, a)
+			}
+		}
+		report(update)
+	}
+}
