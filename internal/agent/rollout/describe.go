@@ -32,12 +32,12 @@ func (c Change) String() string { return c.Subject() + " (" + c.names("") + ")" 
 // Digest is the same on every node that is given this change.
 func (c Change) Digest() string { return c.entries.digest() }
 
-// Refusal is the message for a change to which a program objected before it was made.
+// Refusal is the message for a change whose flags a program refused before it was made.
 func (c Change) Refusal(cause string) string {
 	return fmt.Sprintf("%s refused a change to %s, and keeps running as it was: %s", c.Subject(), c.names(cause), cause)
 }
 
-// Rollback is the message for a change that was made, and taken back.
+// Rollback is the message for a change that was made, and rolled back.
 func (c Change) Rollback(cause string) string {
 	return fmt.Sprintf("%s was rolled back after a change to %s: %s", c.Subject(), c.names(cause), cause)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // legacyRecord is what the first release stored for each program. If it has a rejection,
-// the stored config holds a harmful change, and the config from before that change is
+// the stored config has a harmful change, and the config from before that change is
 // lost: only the rendered spec remains. The program keeps that spec until a change to its
 // part passes a trial.
 type legacyRecord[T any] struct {

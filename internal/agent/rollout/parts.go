@@ -176,7 +176,7 @@ func entriesOf(settings []setting) entries {
 			}
 		case []config.Manifest:
 			for _, manifest := range value {
-				// The name of a manifest that is given by URL is that URL, which may hold a token.
+				// The name of a manifest that is given by URL is that URL, which may contain a token.
 				if manifest.URL != "" {
 					add(manifest.Field, manifest.ExtraManifest)
 				} else {

@@ -3,14 +3,16 @@
 // A config is divided into parts. The node runs each part from one of the configs that
 // it has been given: from the wanted one, unless that part's change is still pending or
 // was rejected. Changes are tried one at a time, so that a fault has one possible cause.
+// A change's trial is the time in which the node runs it and checks its own health, before
+// it keeps the change or rolls it back.
 //
 //   - A change is rejected only if a check that passed before it fails with it, and
-//     passes again once it is taken back.
-//   - A rejection holds until that part of the config changes, or the config is applied again.
-//   - Keys are never taken back, nor is a minor version that has served.
+//     passes again once it is rolled back.
+//   - A rejection lasts until that part of the config changes, or the config is applied again.
+//   - Keys are never rolled back, nor is a new minor version once it has served clients.
 //   - The record is on disk, so a restart of the agent neither forgets a rejection nor ends a trial.
 //
-// The package runs no check itself: its caller does, and reports the verdicts.
+// The package runs no check itself: its caller does, and reports the results.
 package rollout
 
 import (
@@ -58,8 +60,8 @@ type Phase string
 const (
 	// Trying runs the change.
 	Trying Phase = "trying"
-	// TakenBack runs without the change, to see whether that cures the fault.
-	TakenBack Phase = "taken back"
+	// RolledBack runs without the change, to see whether that ends the fault.
+	RolledBack Phase = "rolled back"
 	// Widened also runs without recent changes to the host and the container runtime.
 	Widened Phase = "widened"
 )
@@ -70,9 +72,9 @@ type trial struct {
 	After  map[Part]configID `json:"after"`
 	// Required are the checks that passed before the change.
 	Required []string `json:"required"`
-	// Final is set for a change that cannot be taken back.
+	// Final is set for a change that cannot be rolled back.
 	Final bool `json:"final,omitempty"`
-	// Fault is why the change was taken back.
+	// Fault is why the change was rolled back.
 	Fault Fault `json:"fault,omitzero"`
 }
 
@@ -183,7 +185,7 @@ func (r *record) target(part Part, d digests) (id configID, final, changes bool)
 	beforeTry, inTry := r.BeforeTry[part]
 	switch blocked := r.blocks(part, d); {
 	case inTry && (blocked || d.same(part, beforeTry, r.Wanted)):
-		// Try mode promises the way back, whatever the checks say.
+		// Try mode promises a return to the earlier config, whatever the checks say.
 		return beforeTry, true, !blocked || !r.Configs[r.Wanted].TryMode
 	case blocked:
 		return "", false, false
@@ -250,7 +252,7 @@ func (r *record) pass(untested bool) {
 
 // fail moves a trial on after a check has failed.
 //
-// If taking the change back cures nothing, the trial is given up. The change is then
+// If the fault outlasts the rollback, the trial is given up. The change is then
 // pending again, and its next trial does not require the check that fails without it.
 func (r *record) fail(fault Fault) {
 	current := *r.Trial
@@ -259,9 +261,9 @@ func (r *record) fail(fault Fault) {
 	case current.Final:
 		r.pass(false)
 	case current.Phase == Trying:
-		current.Phase, current.Fault = TakenBack, fault
+		current.Phase, current.Fault = RolledBack, fault
 		r.run(&current)
-	case current.Phase == TakenBack && len(recent) > 0:
+	case current.Phase == RolledBack && len(recent) > 0:
 		widened := &trial{Phase: Widened, Before: map[Part]configID{}, After: map[Part]configID{}, Required: current.Required, Fault: current.Fault}
 		for _, part := range recent {
 			widened.Before[part], widened.After[part] = r.Watched[part].Before, r.Running[part]
@@ -300,7 +302,7 @@ func (r *record) tidy(d digests) {
 		if r.Trial == nil && !r.Configs[r.Running[part]].TryMode {
 			delete(r.BeforeTry, part)
 		}
-		// A rejection of the stored config must still hold when try mode ends.
+		// A rejection of the stored config must still apply when try mode ends.
 		rejected := r.Rejected[part].Digest
 		if rejected != d(r.Wanted, part) && rejected != d(r.Stored, part) || r.Trial == nil && rejected == d(r.Running[part], part) {
 			delete(r.Rejected, part)

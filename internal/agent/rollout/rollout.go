@@ -207,8 +207,8 @@ func (r *Rollout) publish(ctx context.Context) error {
 
 	var errs []error
 	var lifted []resources.Single[resources.Milestone]
-	mark := func(milestone resources.Single[resources.Milestone], holds bool) {
-		if !holds {
+	mark := func(milestone resources.Single[resources.Milestone], set bool) {
+		if !set {
 			lifted = append(lifted, milestone)
 		} else if milestone.Get(resources.View{Source: r.state}) == nil {
 			errs = append(errs, resources.Replace(ctx, r.state, milestone.New(resources.Milestone{})))

@@ -85,7 +85,7 @@ func (n *node) fail() {
 	require.NoError(n.t, n.Fail(n.t.Context(), *n.Status().Trial, Fault{Check: "a check", Cause: "it broke"}))
 }
 
-func (n *node) cured() { require.NoError(n.t, n.Cured(n.t.Context(), *n.Status().Trial, "")) }
+func (n *node) cured() { require.NoError(n.t, n.Reject(n.t.Context(), *n.Status().Trial, "")) }
 
 func (n *node) rollBack() {
 	n.begin()

@@ -20,7 +20,7 @@ type Status struct {
 	Trial *Trial
 	// Pending are the changes that wait for a trial, each of one part, the oldest first.
 	Pending []Step
-	// Watched are the changes that have passed their trial, and can still be taken back.
+	// Watched are the changes that have passed their trial, and can still be rolled back.
 	Watched []Watched
 	// Rejected has the message for each part of the wanted config that does not run.
 	Rejected map[Part]string
@@ -32,7 +32,7 @@ type Status struct {
 type Step struct {
 	Change
 	Before, After *config.Model
-	// Final is set for a change that cannot be taken back.
+	// Final is set for a change that cannot be rolled back.
 	Final bool
 	// Attempts counts the earlier rejections of the change, and Overruled is the token of the last.
 	Attempts  int
@@ -49,9 +49,9 @@ type Trial struct {
 	Number   int
 	Phase    Phase
 	Required []string
-	// Fault is why the change was taken back, in the phases after the first.
+	// Fault is why the change was rolled back, in the phases after the first.
 	Fault Fault
-	// Widens is set if a failure of this phase leads to more being taken back.
+	// Widens is set if a failure of this phase leads to more being rolled back.
 	Widens bool
 }
 
@@ -75,7 +75,7 @@ func (r *Rollout) Status() Status {
 		step := r.step(trial.Before, trial.After)
 		step.Final = trial.Final
 		status.Trial = &Trial{Step: step, Number: r.record.Trials, Phase: trial.Phase, Required: trial.Required, Fault: trial.Fault}
-		status.Trial.Widens = trial.Phase == TakenBack && len(r.record.recentlyChanged()) > 0
+		status.Trial.Widens = trial.Phase == RolledBack && len(r.record.recentlyChanged()) > 0
 	} else {
 		for _, part := range r.record.Queue {
 			status.Pending = append(status.Pending, r.pending(part))
@@ -151,13 +151,13 @@ func (r *Rollout) Pass(ctx context.Context, trial Trial, untested bool) error {
 	return r.updateTrial(ctx, trial, func() { r.record.pass(untested) })
 }
 
-// Fail takes a change back, or goes on from a rollback that has cured nothing.
+// Fail rolls a change back, or goes on from a rollback that did not end the fault.
 func (r *Rollout) Fail(ctx context.Context, trial Trial, fault Fault) error {
 	return r.updateTrial(ctx, trial, func() { r.record.fail(fault) })
 }
 
-// Cured ends a trial whose rollback has cured the fault, and rejects the change.
-func (r *Rollout) Cured(ctx context.Context, trial Trial, token string) error {
+// Reject ends a trial whose rollback has ended the fault, and rejects the change.
+func (r *Rollout) Reject(ctx context.Context, trial Trial, token string) error {
 	return r.updateTrial(ctx, trial, func() {
 		for part, id := range r.record.Trial.After {
 			r.record.reject(part, id, trial.Rollback(trial.Fault.Cause), token, r.digest)
@@ -176,7 +176,7 @@ func (r *Rollout) Reopen(ctx context.Context, status Status, part Part, required
 	return r.updateIf(ctx, func() bool { return status.Changed == r.changed }, func() { r.record.reopen(part, required) })
 }
 
-// EndWatch forgets the way back from every watched change that has been tested.
+// EndWatch keeps for good every watched change that has been tested.
 func (r *Rollout) EndWatch(ctx context.Context, status Status) error {
 	return r.updateIf(ctx, func() bool { return status.Changed == r.changed }, func() {
 		maps.DeleteFunc(r.record.Watched, func(_ Part, watch watch) bool { return !watch.Untested })

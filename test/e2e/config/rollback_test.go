@@ -56,12 +56,12 @@ func (s suite) crashingFlag(t *testing.T) {
 	const rolledBack = `kube-apiserver was rolled back after a change to --max-requests-inflight: .*negative`
 	s.expectDiagnostic(t, rolledBack)
 	s.Settled(t, s.ip)
-	assert.Regexp(t, `(?s)a config was applied.*trying the change to kube-apiserver.*taking back the change.*`+rolledBack, s.events(t))
+	assert.Regexp(t, `(?s)a config was applied.*trying the change to kube-apiserver.*rolling back the change.*`+rolledBack, s.events(t))
 	outage := stop()
 	assert.Positive(t, outage.Failures)
 	t.Logf("the API was away for %s", outage.Longest)
 
-	// The verdict outlasts the agent, and the bad flag is not tried again.
+	// The rejection outlasts the agent, and the bad flag is not tried again.
 	server := s.PIDs(t, s.ip, "kube-apiserver")
 	s.OnNode(s.ip, "busybox", "kill", "-9", s.AgentPID(t, s.ip)).Run(t)
 	s.expectDiagnostic(t, rolledBack)
@@ -114,7 +114,7 @@ machine:
         [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]
         SystemdCgroup = true
 cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}`)
-	// Health waits for both verdicts, and calls no restart a crash.
+	// Health waits for the end of both trials, and calls no restart a crash.
 	failure := s.Talosctl(s.ip, "health", "--control-plane-nodes", s.ip).Fail(t)
 	assert.Contains(t, failure, "containerd was rolled back after a change to /etc/cri/conf.d/30-cgroups.part: containerd cannot run a pod")
 	assert.NotContains(t, failure, "crash")

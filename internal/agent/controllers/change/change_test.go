@@ -23,10 +23,10 @@ func checkIDs(t *testing.T, typ machine.Type, patches ...string) (ids []string) 
 	var claims []string
 	slow := false
 	for _, one := range (&checker{view: reconciletest.New(t)}).list(testconfig.Node(t, typ, patches...)) {
-		assert.True(t, one.needs == "" || slices.Contains(claims, one.needs), "%q needs a check that does not come before it", one.claim)
-		assert.True(t, one.slow || !slow, "%q comes after a slow check", one.claim)
-		assert.NotEmpty(t, one.suspects, one.claim)
-		claims, ids, slow = append(claims, one.claim), append(ids, one.id()), one.slow
+		assert.True(t, one.needs == "" || slices.Contains(claims, one.needs), "%q needs a check that does not come before it", one.name)
+		assert.True(t, one.slow || !slow, "%q comes after a slow check", one.name)
+		assert.NotEmpty(t, one.causes, one.name)
+		claims, ids, slow = append(claims, one.name), append(ids, one.id()), one.slow
 	}
 	return ids
 }
@@ -46,23 +46,23 @@ func TestWhatAConfigTurnsOffOrMovesIsNotRequired(t *testing.T) {
 	checkIDs(t, machine.TypeControlPlane, "machine: {kubelet: {skipNodeRegistration: true}}")
 }
 
-func TestWeightOfAFailure(t *testing.T) {
-	failed := check{patience: 40 * time.Second, suspects: suspects{rollout.Etcd}}
-	crash := rollout.Failure{Patience: 10 * time.Second, CrashedRun: time.Unix(1, 0)}
+func TestGracePeriodOfAFailure(t *testing.T) {
+	failed := check{grace: 40 * time.Second, causes: causes{rollout.Etcd}}
+	crash := rollout.Failure{Grace: 10 * time.Second, CrashedRun: time.Unix(1, 0)}
 	trial := func(part rollout.Part, phase rollout.Phase, attempts int) rollout.Trial {
 		return rollout.Trial{Phase: phase, Step: rollout.Step{Change: rollout.Change{Parts: []rollout.Part{part}}, Attempts: attempts}}
 	}
-	assert.Equal(t, crash, weigh(crash, failed, trial(rollout.Etcd, rollout.Trying, 0), false))
-	assert.Equal(t, 20*time.Second, weigh(crash, failed, trial(rollout.Etcd, rollout.Trying, 1), false).Patience, "applied again")
-	assert.Equal(t, 40*time.Second, weigh(crash, failed, trial(rollout.Scheduler, rollout.Trying, 0), false).Patience, "an unlikely cause")
-	assert.Equal(t, 100*time.Second, weigh(crash, failed, trial(rollout.Etcd, rollout.Trying, 0), true).Patience, "after a boot")
-	assert.Equal(t, rollout.Failure{Patience: 80 * time.Second}, weigh(crash, failed, trial(rollout.Etcd, rollout.TakenBack, 0), false))
+	assert.Equal(t, crash, adjustGrace(crash, failed, trial(rollout.Etcd, rollout.Trying, 0), false))
+	assert.Equal(t, 20*time.Second, adjustGrace(crash, failed, trial(rollout.Etcd, rollout.Trying, 1), false).Grace, "applied again")
+	assert.Equal(t, 40*time.Second, adjustGrace(crash, failed, trial(rollout.Scheduler, rollout.Trying, 0), false).Grace, "an unlikely cause")
+	assert.Equal(t, 100*time.Second, adjustGrace(crash, failed, trial(rollout.Etcd, rollout.Trying, 0), true).Grace, "after a boot")
+	assert.Equal(t, rollout.Failure{Grace: 80 * time.Second}, adjustGrace(crash, failed, trial(rollout.Etcd, rollout.RolledBack, 0), false))
 }
 
 func TestMinorVersionIsFinalOnceItHasServed(t *testing.T) {
 	before := testconfig.Node(t, machine.TypeControlPlane, "cluster: {etcd: {image: 'etcd:v3.5.20'}}")
 	checks := (&checker{view: reconciletest.New(t)}).list(before)
-	etcd := slices.IndexFunc(checks, func(one check) bool { return one.claim == etcdServes })
+	etcd := slices.IndexFunc(checks, func(one check) bool { return one.name == etcdServes })
 	for image, final := range map[string]bool{"etcd:v3.5.21": false, "etcd:v3.6.1": true} {
 		after := testconfig.Node(t, machine.TypeControlPlane, "cluster: {etcd: {image: '"+image+"'}}")
 		trial := rollout.Trial{Phase: rollout.Trying, Step: rollout.Step{Change: rollout.Change{Parts: []rollout.Part{rollout.Etcd}}, Before: before.Model, After: after.Model}}
@@ -105,11 +105,11 @@ func TestOnlyAPodOfTheNewTemplateCounts(t *testing.T) {
 	assert.True(t, errors.As(anyRuns("x", wanted, []corev1.Pod{old, pod("new", ended)}, now, causeOf), new(crashed)))
 }
 
-func TestObjectionIsTheProgramsOwnError(t *testing.T) {
-	answer, err := objection(exec.Command("true", "--any"))
+func TestRefusedFlagGivesTheProgramsOwnError(t *testing.T) {
+	answer, err := checkFlags(exec.Command("true", "--any"))
 	require.NoError(t, err)
 	assert.Empty(t, answer)
-	answer, err = objection(exec.Command("/no/such/program"))
+	answer, err = checkFlags(exec.Command("/no/such/program"))
 	require.NoError(t, err)
 	assert.Contains(t, answer, "it does not start")
 }

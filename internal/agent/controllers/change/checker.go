@@ -21,9 +21,9 @@ const (
 	checkTimeout = 4 * time.Second
 	// slowTimeout is for a check that starts a container.
 	slowTimeout = 20 * time.Second
-	// refusalPatience is for an answer that says no, as waiting seldom changes it.
-	refusalPatience = 6 * time.Second
-	stopPatience    = time.Minute
+	// refusalGrace is short, as a request that was refused seldom succeeds later.
+	refusalGrace = 6 * time.Second
+	stopGrace    = time.Minute
 	// baselineTime is how long the checks may take to pass before a change, and still be required after it.
 	baselineTime = 5 * time.Second
 	// startTime is how long after the agent's start the node may still be coming up, as after a boot.
@@ -32,18 +32,18 @@ const (
 
 // check is one thing that the node's clients rely on.
 type check struct {
-	// claim says what holds if the check passes.
-	claim string
-	// subject is a setting that the claim depends on. A config that changes the setting asks for
-	// something else, so the check before that change does not bind the one after it.
+	// name says what is true if the check passes.
+	name string
+	// subject is a setting that the check depends on. It is part of the check's ID, so a
+	// check that passed with one value is not required of a change to another.
 	subject string
 	run     func(context.Context) error
-	// needs is the claim of a check without which this one cannot pass.
+	// needs is the name of a check without which this one cannot pass.
 	needs string
-	// patience is how long the check may fail after a change, on a host that is not busy.
-	patience time.Duration
-	// suspects are the parts that are likely to break the check. The first one's program has the log that says why.
-	suspects []rollout.Part
+	// grace is how long the check may fail after a change, on a host that is not busy.
+	grace time.Duration
+	// causes are the parts that are likely to break the check. The first one's program has the log that says why.
+	causes []rollout.Part
 
 	// slow is set for a check that starts pods.
 	slow bool
@@ -59,9 +59,9 @@ type check struct {
 
 func (c check) id() string {
 	if c.subject == "" {
-		return c.claim
+		return c.name
 	}
-	return c.claim + " (" + c.subject + ")"
+	return c.name + " (" + c.subject + ")"
 }
 
 // crashed is a check's error for a program that has ended by itself.
@@ -70,7 +70,7 @@ type crashed struct {
 	started time.Time
 }
 
-// refused is a check's error for an answer that says no.
+// refused is a check's error for a request that was answered with a refusal.
 type refused struct{ error }
 
 // underway is a check's error for work that has begun, and has not failed.
@@ -113,7 +113,7 @@ func (c *checker) firstFailure(ctx context.Context, checks []check, withSlow boo
 }
 
 func (c *checker) run(ctx context.Context, one check) *rollout.Failure {
-	if slices.Contains(c.passed, one.claim) {
+	if slices.Contains(c.passed, one.name) {
 		return nil
 	}
 	timeout := checkTimeout
@@ -125,20 +125,20 @@ func (c *checker) run(ctx context.Context, one check) *rollout.Failure {
 	err := one.run(ctx)
 	if err == nil {
 		if one.slow {
-			c.passed = append(c.passed, one.claim)
+			c.passed = append(c.passed, one.name)
 		}
 		return nil
 	}
 
-	failure := &rollout.Failure{Fault: rollout.Fault{Check: one.id(), Cause: err.Error()}, Rank: one.rank, Patience: one.patience}
+	failure := &rollout.Failure{Fault: rollout.Fault{Check: one.id(), Cause: err.Error()}, Rank: one.rank, Grace: one.grace}
 	if crash, ok := errors.AsType[crashed](err); ok {
 		failure.CrashedRun = crash.started
 	}
 	if errors.As(err, new(refused)) {
-		failure.Patience = min(one.patience, refusalPatience)
+		failure.Grace = min(one.grace, refusalGrace)
 	}
 	if errors.As(err, new(stopping)) {
-		failure.Patience = stopPatience
+		failure.Grace = stopGrace
 	}
 	failure.Underway = errors.As(err, new(underway))
 	return failure
@@ -159,7 +159,7 @@ func (c *checker) finish(ctx context.Context) {
 	defer cancel()
 	for node != "" {
 		pods, err := c.containers.Pods(ctx, map[string]string{canaryNodeLabel: node})
-		if err != nil || !slices.ContainsFunc(pods, cri.Pod.Live) || reconcile.Pause(ctx, lookPeriod/3) != nil {
+		if err != nil || !slices.ContainsFunc(pods, cri.Pod.Live) || reconcile.Pause(ctx, pollInterval/3) != nil {
 			return
 		}
 	}
@@ -174,26 +174,26 @@ func (c *checker) baseline(ctx context.Context, node render.Node, coreOnly bool)
 	for progress, again := time.Now(), true; again && ctx.Err() == nil; {
 		first, again = nil, false
 		for _, one := range checks {
-			if passed[one.claim] || !passed[one.needs] {
+			if passed[one.name] || !passed[one.needs] {
 				continue
 			}
 			failure := c.run(ctx, one)
 			if failure == nil {
-				passed[one.claim], progress = true, time.Now()
+				passed[one.name], progress = true, time.Now()
 				continue
 			}
 			limit := baselineTime
 			if failure.Underway || c.starting() && one.core {
-				limit = one.patience
+				limit = one.grace
 			}
 			first, again = cmp.Or(first, failure), again || time.Since(progress) < limit
 		}
 		if again {
-			_ = reconcile.Pause(ctx, lookPeriod) // The loop ends with the context.
+			_ = reconcile.Pause(ctx, pollInterval) // The loop ends with the context.
 		}
 	}
 	for _, one := range checks {
-		if passed[one.claim] {
+		if passed[one.name] {
 			ids = append(ids, one.id())
 		}
 	}
@@ -206,7 +206,7 @@ func (c *checker) explain(ctx context.Context, node render.Node, failed check, f
 	if !failure.CrashedRun.IsZero() {
 		return fault
 	}
-	for _, program := range slices.Concat(parts, failed.suspects[:1]) {
+	for _, program := range slices.Concat(parts, failed.causes[:1]) {
 		var line string
 		if service := resources.ServiceStatuses.ID(string(program)).Get(c.view); service != nil && !service.Started.IsZero() {
 			line = logfile.LastError(paths.ServiceLog(string(program)), service.LogStart)

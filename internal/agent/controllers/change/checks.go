@@ -12,7 +12,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// The claims that other checks need.
+// The names of the checks that other checks need.
 const (
 	runtimeAnswers  = "containerd answers"
 	etcdServes      = "etcd takes writes"
@@ -25,7 +25,7 @@ const (
 	schedulerWorks  = "a new pod is scheduled"
 )
 
-type suspects = []rollout.Part
+type causes = []rollout.Part
 
 // list returns the checks that apply to a node, with causes before their effects, and the
 // slow ones last. A check of something that the config turns off does not apply.
@@ -33,9 +33,9 @@ func (c *checker) list(node render.Node) []check {
 	cp, registered, cni := node.ControlPlane, !node.Kubelet.SkipRegistration, node.Network.CNI
 	controlPlane, loadTime := cp != nil, databaseLoadTime()
 	// While a sole member is away, so is the API. One of several must first catch up with the rest.
-	etcdPatience := 10 * time.Second
+	etcdGrace := 10 * time.Second
 	if _, peers := identify(c.view); len(peers) > 0 {
-		etcdPatience = 25 * time.Second
+		etcdGrace = 25 * time.Second
 	}
 	with := func(run func(context.Context, render.Node) error) func(context.Context) error {
 		return func(ctx context.Context) error { return run(ctx, node) }
@@ -49,93 +49,93 @@ func (c *checker) list(node render.Node) []check {
 	}
 
 	add(true, check{
-		claim: runtimeAnswers, run: c.service(render.ContainerdService, ""), core: true,
-		patience: 20 * time.Second, suspects: suspects{rollout.Containerd},
+		name: runtimeAnswers, run: c.service(render.ContainerdService, ""), core: true,
+		grace: 20 * time.Second, causes: causes{rollout.Containerd},
 	})
 	add(controlPlane, check{
-		claim: etcdServes, run: with(c.etcdTakesWrites), core: true,
-		patience: etcdPatience + loadTime, suspects: suspects{rollout.Etcd},
+		name: etcdServes, run: with(c.etcdTakesWrites), core: true,
+		grace: etcdGrace + loadTime, causes: causes{rollout.Etcd},
 		serves: rollout.Etcd,
 	})
 	add(true, check{
-		claim: kubeletHealthy, run: c.service(render.KubeletService, node.Kubelet.Image), core: true,
-		patience: 30 * time.Second, suspects: suspects{rollout.Kubelet, rollout.Containerd, rollout.Host},
+		name: kubeletHealthy, run: c.service(render.KubeletService, node.Kubelet.Image), core: true,
+		grace: 30 * time.Second, causes: causes{rollout.Kubelet, rollout.Containerd, rollout.Host},
 	})
 	add(controlPlane, check{
-		claim: serverReady, needs: etcdServes, run: with(c.apiServerReady), core: true,
-		patience: 50*time.Second + loadTime, suspects: suspects{rollout.APIServer, rollout.Etcd, rollout.Host, rollout.Kubelet, rollout.Containerd, rollout.Keys},
+		name: serverReady, needs: etcdServes, run: with(c.apiServerReady), core: true,
+		grace: 50*time.Second + loadTime, causes: causes{rollout.APIServer, rollout.Etcd, rollout.Host, rollout.Kubelet, rollout.Containerd, rollout.Keys},
 		serves: rollout.APIServer,
 	})
-	// A worker's check also fails while a sole control plane changes, so few parts are suspects.
+	// A worker's check also fails while a sole control plane changes, so few parts count as likely causes.
 	add(controlPlane || registered, check{
-		claim: apiReached, run: c.apiAnswers(node.APIServer()),
-		patience: 45 * time.Second, suspects: suspects{rollout.Network, rollout.Host, rollout.APIServer},
+		name: apiReached, run: c.apiAnswers(node.APIServer()),
+		grace: 45 * time.Second, causes: causes{rollout.Network, rollout.Host, rollout.APIServer},
 	})
 	add(controlPlane, check{
-		claim: "pods reach the API server at the address that it advertises", needs: serverReady, run: with(c.advertisedAddressAnswers),
-		patience: 10 * time.Second, suspects: suspects{rollout.APIServer},
+		name: "pods reach the API server at the address that it advertises", needs: serverReady, run: with(c.advertisedAddressAnswers),
+		grace: 10 * time.Second, causes: causes{rollout.APIServer},
 	})
 	add(controlPlane, check{
-		claim: "the cluster's endpoint answers", subject: node.Cluster.Endpoint.URL, needs: serverReady, run: c.apiAnswers(node.Cluster.Endpoint.URL),
-		patience: 20 * time.Second, suspects: suspects{rollout.APIServer},
+		name: "the cluster's endpoint answers", subject: node.Cluster.Endpoint.URL, needs: serverReady, run: c.apiAnswers(node.Cluster.Endpoint.URL),
+		grace: 20 * time.Second, causes: causes{rollout.APIServer},
 	})
 	for _, name := range render.Components[1:] {
 		part := rollout.Part(name)
 		add(slices.Contains(node.EnabledComponents(), name), check{
-			claim: name + " is healthy", needs: serverReady, run: func(ctx context.Context) error { return c.componentHealthy(ctx, node, name) },
-			patience: 40 * time.Second, suspects: suspects{part, rollout.APIServer, rollout.Kubelet},
+			name: name + " is healthy", needs: serverReady, run: func(ctx context.Context) error { return c.componentHealthy(ctx, node, name) },
+			grace: 40 * time.Second, causes: causes{part, rollout.APIServer, rollout.Kubelet},
 		})
 	}
 
 	add(registered, check{
-		claim: nodeReady, subject: cni, needs: apiReached, run: with(c.nodeReady), late: true, serves: rollout.Kubelet,
-		patience: 30 * time.Second, suspects: suspects{rollout.Kubelet, rollout.ControllerManager, rollout.APIServer, rollout.Containerd, rollout.Hostname},
+		name: nodeReady, subject: cni, needs: apiReached, run: with(c.nodeReady), late: true, serves: rollout.Kubelet,
+		grace: 30 * time.Second, causes: causes{rollout.Kubelet, rollout.ControllerManager, rollout.APIServer, rollout.Containerd, rollout.Hostname},
 	})
 	add(registered, check{
-		claim: nodeHasRoom, needs: apiReached, run: with(c.nodeHasRoom), late: true,
-		patience: 20 * time.Second, suspects: suspects{rollout.Kubelet},
+		name: nodeHasRoom, needs: apiReached, run: with(c.nodeHasRoom), late: true,
+		grace: 20 * time.Second, causes: causes{rollout.Kubelet},
 	})
 	add(registered, check{
-		claim: "the API server reaches the kubelet", needs: apiReached, run: with(c.kubeletReached),
-		patience: 25 * time.Second, suspects: suspects{rollout.Kubelet, rollout.APIServer},
+		name: "the API server reaches the kubelet", needs: apiReached, run: with(c.kubeletReached),
+		grace: 25 * time.Second, causes: causes{rollout.Kubelet, rollout.APIServer},
 	})
 	proxy, dns := controlPlane && !cp.Proxy.Disabled, controlPlane && !cp.CoreDNS.Disabled
 	// Their pods may first have to pull an image, on another node.
 	add(proxy, check{
-		claim: "kube-proxy runs", needs: apiReached, run: c.proxyRuns,
-		patience: 2 * time.Minute, suspects: suspects{rollout.Proxy},
+		name: "kube-proxy runs", needs: apiReached, run: c.proxyRuns,
+		grace: 2 * time.Minute, causes: causes{rollout.Proxy},
 	})
 	add(registered && (proxy || !controlPlane), check{
-		claim: "the node reaches a Service", subject: node.APIService().String(), needs: apiReached, run: with(c.serviceReached),
-		patience: 20 * time.Second, suspects: suspects{rollout.Proxy, rollout.Host},
+		name: "the node reaches a Service", subject: node.APIService().String(), needs: apiReached, run: with(c.serviceReached),
+		grace: 20 * time.Second, causes: causes{rollout.Proxy, rollout.Host},
 	})
 	add(dns, check{
-		claim: "CoreDNS runs", subject: cni, needs: apiReached, run: c.dnsRuns,
-		patience: 2 * time.Minute, suspects: suspects{rollout.CoreDNS},
+		name: "CoreDNS runs", subject: cni, needs: apiReached, run: c.dnsRuns,
+		grace: 2 * time.Minute, causes: causes{rollout.CoreDNS},
 	})
 
 	add(true, check{
-		claim: "containerd starts containers", needs: runtimeAnswers, run: c.startsContainers(node, false), slow: true,
-		patience: 20 * time.Second, suspects: suspects{rollout.Containerd, rollout.Host},
+		name: "containerd starts containers", needs: runtimeAnswers, run: c.startsContainers(node, false), slow: true,
+		grace: 20 * time.Second, causes: causes{rollout.Containerd, rollout.Host},
 	})
 	// Other pod networks ask the API server about each pod, and this one is not there.
 	add(node.BuiltinPodNetwork() && registered, check{
-		claim: "containerd connects pods to their network", needs: nodeReady, run: c.startsContainers(node, true), slow: true,
-		patience: 20 * time.Second, suspects: suspects{rollout.Containerd, rollout.Host},
+		name: "containerd connects pods to their network", needs: nodeReady, run: c.startsContainers(node, true), slow: true,
+		grace: 20 * time.Second, causes: causes{rollout.Containerd, rollout.Host},
 	})
 	controllers := controlPlane && !cp.ControllerManager.Disabled
 	add(controllers, check{
-		claim: controllersWork, needs: serverReady, run: c.canaryStage(node, created), slow: true,
-		patience: 45 * time.Second, suspects: suspects{rollout.ControllerManager, rollout.APIServer, rollout.Etcd, rollout.Manifests},
+		name: controllersWork, needs: serverReady, run: c.canaryStage(node, created), slow: true,
+		grace: 45 * time.Second, causes: causes{rollout.ControllerManager, rollout.APIServer, rollout.Etcd, rollout.Manifests},
 	})
 	scheduler := controllers && !cp.Scheduler.Disabled
 	add(scheduler, check{
-		claim: schedulerWorks, needs: controllersWork, run: c.canaryStage(node, considered), slow: true,
-		patience: 30 * time.Second, suspects: suspects{rollout.Scheduler, rollout.APIServer, rollout.Etcd, rollout.Manifests},
+		name: schedulerWorks, needs: controllersWork, run: c.canaryStage(node, considered), slow: true,
+		grace: 30 * time.Second, causes: causes{rollout.Scheduler, rollout.APIServer, rollout.Etcd, rollout.Manifests},
 	})
 	add(scheduler && registered, check{
-		claim: "a new pod runs", subject: cni, needs: schedulerWorks, run: c.canaryStage(node, running), slow: true,
-		patience: 40 * time.Second, suspects: append(suspects{rollout.Kubelet}, rollout.Parts...),
+		name: "a new pod runs", subject: cni, needs: schedulerWorks, run: c.canaryStage(node, running), slow: true,
+		grace: 40 * time.Second, causes: append(causes{rollout.Kubelet}, rollout.Parts...),
 	})
 	return checks
 }
@@ -164,7 +164,7 @@ func (c *checker) canTest(ctx context.Context, node render.Node, part rollout.Pa
 	case rollout.ControllerManager, rollout.Scheduler:
 		return !slices.Contains(node.EnabledComponents(), string(part)) || c.apiServerReady(ctx, node) == nil && !c.anotherLeads(ctx, string(part))
 	case rollout.Proxy, rollout.CoreDNS, rollout.Manifests:
-		// An object is held until all control planes want the same text for it.
+		// An object is not applied until all control planes want the same text for it.
 		return apiAnswers() && !slices.ContainsFunc(resources.ManifestObjects.List(c.view), func(object resources.Item[resources.ObjectStatus]) bool {
 			return object.Spec.State == resources.ObjectHeld
 		})

@@ -1,13 +1,13 @@
 // Package change takes a node through the changes in a new config, one part at a time.
 //
-// A change goes through four steps. The programs that it affects are asked about their new
+// A change goes through four steps. The programs that it affects parse their new
 // flags while the old ones still run. A control plane waits for its turn. The node's checks
 // are run, to learn which of them pass. The change is then made, and stays if those checks
 // still pass. The checks act as the node's clients do: they write to etcd, call the API
 // server, and start pods.
 //
-// The package holds no state that must outlast the agent. The rollout has that, and
-// decides what each verdict leads to.
+// The package keeps no state that must outlast the agent. The rollout has that, and
+// decides what each result leads to.
 package change
 
 import (

@@ -28,14 +28,14 @@ func allInvalid(errs []error) bool {
 // program is something that a node runs from an image.
 type program struct {
 	name, image string
-	// args is nil for a program that is not asked about its flags.
+	// args is nil for a program whose flags are not checked.
 	args []string
 	// onHost is set for a program that is taken out of its image.
 	onHost bool
 }
 
-// preflight finds out what it can about a change without making it. It returns what a
-// program has against its new flags, or an error if the change cannot be made yet.
+// preflight finds out what it can about a change without making it. It returns the message
+// of a program that refuses its new flags, or an error if the change cannot be made yet.
 func (r *runner) preflight(ctx context.Context, step rollout.Step) (string, error) {
 	before, after := r.node(step.Before), r.node(step.After)
 	old, known := before.Plan()
@@ -49,8 +49,8 @@ func (r *runner) preflight(ctx context.Context, step rollout.Step) (string, erro
 		if step.Final || slices.ContainsFunc(running, changed.equal) {
 			continue
 		}
-		if objection, err := changed.ask(ctx, func(what string) { r.progress.set(reconcile.Waiting("%s", what)) }); objection != "" || err != nil {
-			return objection, err
+		if flagError, err := changed.check(ctx, func(what string) { r.progress.set(reconcile.Waiting("%s", what)) }); flagError != "" || err != nil {
+			return flagError, err
 		}
 	}
 	if was, now := old.Services[render.EtcdService], next.Services[render.EtcdService]; was.Image != now.Image || !slices.Equal(was.Args, now.Args) {
@@ -105,14 +105,14 @@ func (p program) equal(other program) bool {
 	return p.name == other.name && p.image == other.image && slices.Equal(p.args, other.args)
 }
 
-// nobody is the user that a program is asked as, inside its image.
+// nobody is the user that checks a program's flags, inside its image.
 const nobody = 65534
 
-// ask gets a program's image, and returns the program's objection to its flags, if it has one.
-func (p program) ask(ctx context.Context, report func(string)) (answer string, err error) {
+// check gets a program's image, and returns the program's message if it refuses its flags.
+func (p program) check(ctx context.Context, report func(string)) (answer string, err error) {
 	path := paths.Program(p.name, p.image)
 	if p.onHost && files.Exists(path) {
-		return p.askOnHost(path)
+		return p.checkOnHost(path)
 	}
 	store, err := images.Connect(paths.ContainerdSocket)
 	if err != nil {
@@ -123,7 +123,7 @@ func (p program) ask(ctx context.Context, report func(string)) (answer string, e
 		return "", err
 	}
 	if !p.onHost {
-		mountErr := store.Command(ctx, p.image, nobody, append([]string{"/usr/local/bin/" + p.name}, p.args...), func(cmd *exec.Cmd) { answer, err = objection(cmd) })
+		mountErr := store.Command(ctx, p.image, nobody, append([]string{"/usr/local/bin/" + p.name}, p.args...), func(cmd *exec.Cmd) { answer, err = checkFlags(cmd) })
 		return answer, errors.Join(mountErr, err)
 	}
 	switch err := store.TakeService(ctx, p.image, path); {
@@ -132,13 +132,13 @@ func (p program) ask(ctx context.Context, report func(string)) (answer string, e
 	case err != nil:
 		return "", err
 	}
-	return p.askOnHost(path)
+	return p.checkOnHost(path)
 }
 
-func (p program) askOnHost(path string) (string, error) {
+func (p program) checkOnHost(path string) (string, error) {
 	cmd := exec.Command(path, p.args...)
 	cmd.Env = []string{}
-	return objection(cmd)
+	return checkFlags(cmd)
 }
 
 // pull reports progress only once there is some, so that a pull which keeps failing keeps showing its error.

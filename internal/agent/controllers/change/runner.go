@@ -71,18 +71,18 @@ func untilChanged(ctx context.Context, status rollout.Status, work func(context.
 }
 
 // beginNext starts the trial of the first pending change that can be made now, or refuses it.
-// A change that cannot be made yet, as for want of an image, holds back no other.
+// A change that cannot be made yet, as for want of an image, delays no other.
 func (r *runner) beginNext(ctx context.Context, status rollout.Status) error {
 	steps := status.Pending
 	var obstacles []error
 	for i := 0; i < len(steps); i++ {
 		step := steps[i]
-		objection, err := r.preflight(ctx, step)
+		flagError, err := r.preflight(ctx, step)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case objection != "":
-			return r.refuse(ctx, step, step.Refusal(objection), "")
+		case flagError != "":
+			return r.refuse(ctx, step, step.Refusal(flagError), "")
 		case err == nil:
 			r.retry.Reset()
 			return r.begin(ctx, step)

@@ -16,44 +16,44 @@ import (
 )
 
 const (
-	lookPeriod = 300 * time.Millisecond
-	// probation is how long the quick checks must pass. It also covers the moment before the
+	pollInterval = 300 * time.Millisecond
+	// minHealthy is how long the quick checks must pass. It also covers the moment before the
 	// controllers have acted on the change.
-	probation = 2 * time.Second
-	// mostDoublings bounds the patience that a change gains by being applied again and again.
-	mostDoublings = 2
-	// unlikelyFactor multiplies a check's patience in the trial of a part that is not among its suspects.
-	unlikelyFactor = 4
-	leastCureTime  = time.Minute
+	minHealthy = 2 * time.Second
+	// maxDoublings bounds how often the grace periods double for a change that is applied again and again.
+	maxDoublings = 2
+	// unlikelyFactor multiplies a check's grace period in the trial of a part that is not among its likely causes.
+	unlikelyFactor  = 4
+	minRecoveryTime = time.Minute
 )
 
-// longProbations are for changes whose effect takes a known time to show.
-var longProbations = map[rollout.Part]time.Duration{
+// longMinHealthy are for changes whose effect takes a known time to show.
+var longMinHealthy = map[rollout.Part]time.Duration{
 	// The kubelet looks for pressure, and reports its status, every ten seconds.
 	rollout.Kubelet: 11 * time.Second,
 	// These reach the cluster as objects, and take effect through its controllers.
 	rollout.Proxy: 4 * time.Second, rollout.CoreDNS: 4 * time.Second, rollout.Manifests: 4 * time.Second,
 }
 
-// observe runs the checks until one phase of a trial has its verdict, and reports that to the rollout.
+// observe runs the checks until one phase of a trial has passed or failed, and reports that to the rollout.
 func (r *runner) observe(ctx context.Context, trial rollout.Trial) error {
 	// After a restart of the agent, or for a change that is tried late, the turn is not waited for.
-	r.turn.hold(ctx, r.view)
+	r.turn.keep(ctx, r.view)
 	defer r.checker.cleanUp(ctx)
 
-	node, least := r.node(trial.After), probation
+	node, least := r.node(trial.After), minHealthy
 	if trial.Phase != rollout.Trying {
 		node = r.node(trial.Before)
 	} else if !trial.Final {
 		for _, part := range trial.Parts {
-			least = max(least, longProbations[part])
+			least = max(least, longMinHealthy[part])
 		}
 	}
 	// A trial that the agent finds as it starts may have been cut off by a boot.
 	checks, resumed := r.checker.required(node, trial.Required), trial.Number == r.inherited
 
-	for judge := rollout.NewJudge(time.Now(), least); ; {
-		steady := judge.Steady(time.Now())
+	for monitor := rollout.NewMonitor(time.Now(), least); ; {
+		steady := monitor.Steady(time.Now())
 		failed, failure := r.checker.firstFailure(ctx, checks, steady)
 		switch {
 		case ctx.Err() != nil:
@@ -63,9 +63,9 @@ func (r *runner) observe(ctx context.Context, trial rollout.Trial) error {
 		case failure == nil && steady:
 			return r.conclude(ctx, trial)
 		case failure == nil:
-			judge.Pass(time.Now())
-		case !judge.Fail(time.Now(), weigh(*failure, *failed, trial, resumed), failed.slow, hostSpeed()):
-			r.helpRecover(ctx, trial, *failure)
+			monitor.Pass(time.Now())
+		case !monitor.Fail(time.Now(), adjustGrace(*failure, *failed, trial, resumed), failed.slow, hostSpeed()):
+			r.clearAlarm(ctx, trial, *failure)
 		case trial.Phase != rollout.Trying && slices.Index(trial.Required, failure.Check) > slices.Index(trial.Required, trial.Fault.Check):
 			// The check that the change broke passes again, so this is another fault.
 			return r.conclude(ctx, trial)
@@ -73,7 +73,7 @@ func (r *runner) observe(ctx context.Context, trial rollout.Trial) error {
 			return r.fail(ctx, trial, r.checker.explain(ctx, node, *failed, *failure, trial.Parts))
 		}
 		r.progress.set(trialProgress(trial, failed))
-		if reconcile.Pause(ctx, lookPeriod) != nil {
+		if reconcile.Pause(ctx, pollInterval) != nil {
 			return nil
 		}
 		if current := r.changes.Status().Trial; current == nil || current.Number != trial.Number {
@@ -82,29 +82,29 @@ func (r *runner) observe(ctx context.Context, trial rollout.Trial) error {
 	}
 }
 
-// weigh sets how much a failure counts in one phase of a trial.
-func weigh(failure rollout.Failure, failed check, trial rollout.Trial, resumed bool) rollout.Failure {
+// adjustGrace sets how long a failure may last in one phase of a trial.
+func adjustGrace(failure rollout.Failure, failed check, trial rollout.Trial, resumed bool) rollout.Failure {
 	switch {
 	case trial.Phase != rollout.Trying:
-		// A change returns if its rollback cures nothing, so that is never concluded in haste.
-		failure.Patience = max(2*failed.patience, leastCureTime)
+		// A change is made again if the fault outlasts its rollback, so the node gets ample time to recover.
+		failure.Grace = max(2*failed.grace, minRecoveryTime)
 		if !trial.Widens {
 			failure.CrashedRun = time.Time{}
 		}
 		return failure
 	case trial.Final:
-	case !slices.ContainsFunc(trial.Parts, func(part rollout.Part) bool { return slices.Contains(failed.suspects, part) }):
-		failure.Patience *= unlikelyFactor
+	case !slices.ContainsFunc(trial.Parts, func(part rollout.Part) bool { return slices.Contains(failed.causes, part) }):
+		failure.Grace *= unlikelyFactor
 	}
-	failure.Patience <<= min(trial.Attempts, mostDoublings)
+	failure.Grace <<= min(trial.Attempts, maxDoublings)
 	if resumed {
-		failure.Patience += startTime
+		failure.Grace += startTime
 	}
 	return failure
 }
 
-// helpRecover undoes the one effect of a change that outlasts its rollback.
-func (r *runner) helpRecover(ctx context.Context, trial rollout.Trial, failure rollout.Failure) {
+// clearAlarm ends etcd's NOSPACE alarm, which a quota that was too small raises, and which outlasts the rollback.
+func (r *runner) clearAlarm(ctx context.Context, trial rollout.Trial, failure rollout.Failure) {
 	if trial.Phase != rollout.Trying && slices.Contains(trial.Parts, rollout.Etcd) && strings.Contains(failure.Cause, rpctypes.ErrNoSpace.Error()) {
 		if err := disarmNoSpace(ctx, r.view); err != nil {
 			r.log.Warn("end etcd's NOSPACE alarm", zap.Error(err))
@@ -115,12 +115,12 @@ func (r *runner) helpRecover(ctx context.Context, trial rollout.Trial, failure r
 func trialProgress(trial rollout.Trial, failed *check) error {
 	subject := "the trial of the change to " + trial.String()
 	if trial.Phase != rollout.Trying {
-		subject = "the node to recover, now that the change to " + trial.String() + " is taken back"
+		subject = "the node to recover, now that the change to " + trial.String() + " is rolled back"
 	}
 	if failed == nil {
 		return reconcile.Waiting("%s", subject)
 	}
-	return reconcile.Waiting("%s; not shown yet: %s", subject, failed.claim)
+	return reconcile.Waiting("%s; not true yet: %s", subject, failed.name)
 }
 
 // hasServed reports whether a program of another minor version has passed its own check.
@@ -149,7 +149,7 @@ func (r *runner) conclude(ctx context.Context, trial rollout.Trial) error {
 		if err != nil {
 			r.log.Warn("the other control planes may try this change too, as etcd did not take note of its rejection", zap.Error(err))
 		}
-		if err := r.changes.Cured(ctx, trial, token); err != nil {
+		if err := r.changes.Reject(ctx, trial, token); err != nil {
 			return err
 		}
 		return r.event(ctx, resources.ChangeRejected, message)
@@ -175,11 +175,11 @@ func (r *runner) fail(ctx context.Context, trial rollout.Trial, fault rollout.Fa
 	if err := r.changes.Fail(ctx, trial, fault); err != nil {
 		return err
 	}
-	format := "taking back the change to %s: %s"
+	format := "rolling back the change to %s: %s"
 	if trial.Final {
-		format = "the change to %s cannot be taken back, and stays despite this: %s"
+		format = "the change to %s cannot be rolled back, and stays despite this: %s"
 	} else if trial.Phase != rollout.Trying {
-		format = "taking back the change to %s has cured nothing, so it is not blamed: %s"
+		format = "rolling back the change to %s did not end the fault, so the change is not its cause: %s"
 	}
 	return r.event(ctx, resources.ChangeFailed, fmt.Sprintf(format, trial.Change, fault.Cause))
 }

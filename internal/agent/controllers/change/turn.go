@@ -58,28 +58,28 @@ func (t *turn) take(ctx context.Context, view resources.Reader, waiting func(hol
 	if _, peers := identify(view); len(peers) == 0 {
 		return nil
 	}
-	for patience, answered := electionTime, time.Now(); time.Since(answered) < patience; {
-		switch holder, err := claim(ctx, view); {
+	for limit, answered := electionTime, time.Now(); time.Since(answered) < limit; {
+		switch holder, err := acquire(ctx, view); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil && holder == nil:
-			t.hold(ctx, view)
+			t.keep(ctx, view)
 			return nil
 		case err == nil:
-			// The holder's change may cost the quorum until it is taken back.
-			patience, answered = turnLease, time.Now()
+			// The holder's change may cost the quorum until it is rolled back.
+			limit, answered = turnLease, time.Now()
 			waiting(holder.Node)
 		}
 		if err := reconcile.Pause(ctx, turnPoll); err != nil {
 			return err
 		}
 	}
-	t.hold(ctx, view)
+	t.keep(ctx, view)
 	return nil
 }
 
-// hold keeps the turn, or takes it as soon as it is free, until release is called.
-func (t *turn) hold(ctx context.Context, view resources.Reader) {
+// keep renews the turn, or takes it as soon as it is free, until release is called.
+func (t *turn) keep(ctx context.Context, view resources.Reader) {
 	if _, peers := identify(view); t.stop != nil || len(peers) == 0 {
 		return
 	}
@@ -92,7 +92,7 @@ func (t *turn) hold(ctx context.Context, view resources.Reader) {
 	go func() {
 		defer close(ended)
 		for reconcile.Pause(ctx, turnRenewal) == nil {
-			_, _ = claim(ctx, view) // The next renewal tries again, and the lease outlasts several.
+			_, _ = acquire(ctx, view) // The next renewal tries again, and the lease outlasts several.
 		}
 	}()
 }
@@ -114,8 +114,8 @@ func (t *turn) release(ctx context.Context) {
 	t.view, t.stop = nil, nil
 }
 
-// claim takes or renews the turn. It returns the holder if that is another node.
-func claim(ctx context.Context, view resources.Reader) (other *member, err error) {
+// acquire takes or renews the turn. It returns the holder if that is another node.
+func acquire(ctx context.Context, view resources.Reader) (other *member, err error) {
 	self, _ := identify(view)
 	err = withEtcd(ctx, view, func(ctx context.Context, client *clientv3.Client) error {
 		for {
@@ -229,17 +229,17 @@ func withEtcd(ctx context.Context, view resources.Reader, job func(context.Conte
 // member, because another is down. With all members up there is nothing to wait for, even
 // in a cluster of one or two.
 func restartKeepsQuorum(ctx context.Context, node render.Node) error {
-	voters, silent, err := pollMembers(ctx, node)
-	if answering := voters - len(silent); err == nil && len(silent) > 0 && answering == voters/2+1 {
+	voters, down, err := pollMembers(ctx, node)
+	if answering := voters - len(down); err == nil && len(down) > 0 && answering == voters/2+1 {
 		return fmt.Errorf("etcd would lose its quorum while this member restarts, as there is no answer from %s; "+
-			"bring that back, or remove it with 'talosctl etcd remove-member'", strings.Join(silent, ", "))
+			"bring that back, or remove it with 'talosctl etcd remove-member'", strings.Join(down, ", "))
 	}
 	return nil
 }
 
 // pollMembers returns the number of voting members, and the names of those that do not answer.
 // It fails if the local member does not.
-func pollMembers(ctx context.Context, node render.Node) (voters int, silent []string, err error) {
+func pollMembers(ctx context.Context, node render.Node) (voters int, down []string, err error) {
 	ca := node.ControlPlane.Etcd.CA
 	ctx, cancel := context.WithTimeout(ctx, 2*etcdTimeout)
 	defer cancel()
@@ -255,8 +255,8 @@ func pollMembers(ctx context.Context, node render.Node) (voters int, silent []st
 			}
 		}
 		if voters++; len(etcdclient.Serving(ctx, ca, hosts)) == 0 {
-			silent = append(silent, other.Name)
+			down = append(down, other.Name)
 		}
 	}
-	return voters, silent, err
+	return voters, down, err
 }

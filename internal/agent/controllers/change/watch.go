@@ -51,7 +51,7 @@ func (r *runner) review(ctx context.Context, node render.Node, watched rollout.W
 		}
 		// The part's own checks may not have passed before the change, for want of what they need.
 		for _, c := range r.checker.list(node) {
-			if slices.Contains(watched.Required, c.id()) || len(c.suspects) > 0 && c.suspects[0] == watched.Part {
+			if slices.Contains(watched.Required, c.id()) || len(c.causes) > 0 && c.causes[0] == watched.Part {
 				required = append(required, c.id())
 			}
 		}
@@ -60,7 +60,7 @@ func (r *runner) review(ctx context.Context, node render.Node, watched rollout.W
 
 	// So long after a change, only a fault that points to its part is worth a rollback.
 	failed, failure := r.checker.firstFailure(ctx, r.checker.required(node, watched.Required), false)
-	if failure != nil && slices.Contains(failed.suspects, watched.Part) && (failed.late || !failure.CrashedRun.IsZero()) {
+	if failure != nil && slices.Contains(failed.causes, watched.Part) && (failed.late || !failure.CrashedRun.IsZero()) {
 		return watched.Required, failure.Cause
 	}
 	return nil, ""

@@ -11,19 +11,19 @@ import (
 	"github.com/tholepin/thole/internal/host/logfile"
 )
 
-const askTimeout = 30 * time.Second
+const flagCheckTimeout = 30 * time.Second
 
-// objection runs a command with --version before its flags. Every program that
-// Thole runs then parses the flags, and exits. It returns what the program has
-// against them, or an error if it was killed and so gave no answer.
-func objection(cmd *exec.Cmd) (string, error) {
+// checkFlags runs a command with --version before its flags. Every program that
+// Thole runs then parses the flags, and exits. It returns the program's own message
+// if it refuses them, or an error if it was killed and so gave no answer.
+func checkFlags(cmd *exec.Cmd) (string, error) {
 	var output bytes.Buffer
 	cmd.Args = slices.Insert(slices.Clone(cmd.Args), 1, "--version")
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &output, &output, time.Second
 	if err := cmd.Start(); err != nil {
 		return fmt.Sprintf("it does not start: %v", err), nil
 	}
-	defer time.AfterFunc(askTimeout, func() { _ = cmd.Process.Kill() }).Stop()
+	defer time.AfterFunc(flagCheckTimeout, func() { _ = cmd.Process.Kill() }).Stop()
 
 	switch err := cmd.Wait(); {
 	case err == nil:
