@@ -35,7 +35,7 @@ linters:
             - pkg: github.com/tholepin/thole/internal/cli$
               desc: only main runs commands
         agent:
-          files: ["!**/internal/cli/**", "!**/internal/agent/**"]
+          files: ["!**/internal/cli/**", "!**/internal/agent/**", "!**/test/**"]
           deny:
             - pkg: github.com/tholepin/thole/internal/agent
               desc: only the command line starts the agent; clients know its API and its resources
@@ -47,7 +47,7 @@ linters:
             - pkg: github.com/tholepin/thole/internal/agent/api
               desc: only the package agent starts the API
         host:
-          files: ["**/internal/host/**"]
+          files: ["**/internal/host/**", "!$test"]
           deny:
             - pkg: github.com/tholepin/thole/internal/config
               desc: effects know no config

@@ -1,6 +1,6 @@
 package resources
 
-// PauseAnnotation, on the EndpointSlice of the "kubernetes" Service, asks every node's KubePrism
+// PauseAnnotation is set on the EndpointSlice of the "kubernetes" Service. It asks every node's KubePrism
 // to hold requests for a moment whenever its value changes. Every node watches that object.
 const PauseAnnotation = "thole.dev/pause-requests"
 
