@@ -99,7 +99,7 @@ func (s suite) powerCut(t *testing.T) {
 	timeline := s.Command("thole", "cluster", "start", s.Name(), "--timings").Run(t)
 	assert.Regexp(t, `(?s)`+s.controlPlaneName+`.*etcd started.*kube-apiserver container created.*`+s.workerName+`.*kubelet started`, timeline)
 	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Regexp(t, `released the lease.*kube-controller-manager`, s.Talosctl(s.controlPlane, "logs", "machined").Run(t))
+		assert.Regexp(t, `freed the lease.*kube-controller-manager`, s.Talosctl(s.controlPlane, "logs", "machined").Run(t))
 	})
 	assert.Equal(t, "c3RvcmVkLWVuY3J5cHRlZA==", s.Kubectl("get", "secret", "closed", "-o", "jsonpath={.data.text}").Run(t))
 	s.ExpectWeb(t, "client", "server", "server")
