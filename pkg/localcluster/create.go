@@ -137,10 +137,7 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 	if err := c.store.MakeClientDir(c.Name()); err != nil {
 		return err
 	}
-	if err := c.shareImages(ctx, p); err != nil {
-		return err
-	}
-	rec, err := c.powerOn(ctx, p, nil)
+	rec, err := c.firstBoot(ctx, p, realMachines{c})
 	if err != nil {
 		return err
 	}

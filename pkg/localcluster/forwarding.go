@@ -11,8 +11,8 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
-// holdForwarding turns the host's forwarding on, for NAT.
-func holdForwarding(ctx context.Context, store record.Store) error {
+// enableForwarding turns the host's forwarding on, for NAT.
+func enableForwarding(ctx context.Context, store record.Store) error {
 	unlock, err := store.Lock(ctx)
 	if err != nil {
 		return err

@@ -63,34 +63,62 @@ func (c *Cluster) start(ctx context.Context, opts StartOptions) error {
 	return w.kubernetes(ctx, kubeconfig)
 }
 
-// powerOn makes the network and boots nodes, and returns the new record.
+const startStep = "start nodes"
+
+func networkStep(rec *record.Cluster) string { return "set up network " + rec.Network.Subnet.String() }
+
+// powerOn sets up the network, which a reboot of the host removes, and boots nodes.
+// It returns the new record.
 func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *record.Cluster, err error) {
 	err = c.change(ctx, func(rec *record.Cluster) error {
 		updated = rec
-		nodes, err := pick(rec, addresses...)
+		nodes, err := nodesToBoot(rec, addresses)
 		if err != nil {
 			return err
 		}
-		nodes = slices.DeleteFunc(nodes, func(n *record.Node) bool { return n.Init.Running() })
-		for _, path := range sharedFiles(rec) {
-			if _, err := os.Stat(path); err != nil && len(nodes) > 0 {
-				return fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
-			}
-		}
-
-		b := &booter{store: c.store, cluster: rec}
-		if err := p.step("set up network "+rec.Network.Subnet.String(), func() error { return b.network(ctx, p) }); err != nil {
+		if err := p.step(networkStep(rec), func() error { return setUpNetwork(ctx, p, c.store, rec) }); err != nil {
 			return err
 		}
 		if len(nodes) == 0 {
 			return nil
 		}
-		return p.step("start nodes", func() error { return b.bootAll(ctx, nodes) })
+		return p.step(startStep, func() error { return bootAll(ctx, c.store, rec, nodes) })
 	})
 	return updated, err
 }
 
-// booter boots a cluster's nodes side by side.
+// nodesToBoot returns the stopped nodes among those given, or among all if none is
+// given. It fails if the host has lost a file that they need.
+func nodesToBoot(rec *record.Cluster, addresses []netip.Addr) ([]*record.Node, error) {
+	nodes, err := pick(rec, addresses...)
+	if err != nil {
+		return nil, err
+	}
+	nodes = slices.DeleteFunc(nodes, func(n *record.Node) bool { return n.Init.Running() })
+	for _, path := range sharedFiles(rec) {
+		if _, err := os.Stat(path); err != nil && len(nodes) > 0 {
+			return nil, fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
+		}
+	}
+	return nodes, nil
+}
+
+func setUpNetwork(ctx context.Context, p *progress, store record.Store, rec *record.Cluster) error {
+	if _, ok := rec.Network.ResolvConf(); !ok {
+		p.emit(StepWarning, "the host names no IPv4 name server outside loopback, so nodes may not resolve names")
+	}
+	if err := hostnet.LoadBridgeFilter(ctx); err != nil {
+		p.emit(StepWarning, "pods may not reach Services on their own node: "+err.Error())
+	}
+	if !rec.Network.Offline {
+		if err := enableForwarding(ctx, store); err != nil {
+			return fmt.Errorf("turn forwarding on: %w", err)
+		}
+	}
+	return rec.Network.Up(ctx, store.Owner(rec.Name))
+}
+
+// booter boots a cluster's nodes concurrently.
 type booter struct {
 	store      record.Store
 	resolvConf string
@@ -99,28 +127,13 @@ type booter struct {
 	cluster *record.Cluster
 }
 
-func (b *booter) network(ctx context.Context, p *progress) error {
-	network := b.cluster.Network
-	var ok bool
-	if b.resolvConf, ok = network.ResolvConf(); !ok {
-		p.emit(StepWarning, "the host names no IPv4 name server outside loopback, so nodes may not resolve names")
-	}
-	if err := hostnet.LoadBridgeFilter(ctx); err != nil {
-		p.emit(StepWarning, "pods may not reach Services on their own node: "+err.Error())
-	}
-	if !network.Offline {
-		if err := holdForwarding(ctx, b.store); err != nil {
-			return fmt.Errorf("turn forwarding on: %w", err)
-		}
-	}
-	return network.Up(ctx, b.store.Owner(b.cluster.Name))
-}
-
-func (b *booter) bootAll(ctx context.Context, nodes []*record.Node) error {
+func bootAll(ctx context.Context, store record.Store, rec *record.Cluster, nodes []*record.Node) error {
 	facts, err := cgroups.Probe()
 	if err != nil {
 		return err
 	}
+	b := &booter{store: store, cluster: rec}
+	b.resolvConf, _ = rec.Network.ResolvConf() // setUpNetwork warns if it has no real name server.
 	var group errgroup.Group
 	for _, node := range nodes {
 		group.Go(func() error {

@@ -111,41 +111,44 @@ func (w *waiter) onEachNode(f func(context.Context, record.Node) error) func(con
 	}
 }
 
-// await is a step that repeats an attempt for as long as it returns NotYet.
+// await runs poll as a step.
 func (w *waiter) await(ctx context.Context, step string, attempt func(context.Context) error) error {
-	return w.step(step, func() error {
-		var reason, cause, shown string
-		explained := time.Now()
-		for {
-			err := attempt(ctx)
-			_, again := errors.AsType[bringup.NotYet](err)
-			switch {
-			case err == nil:
-				return nil
-			case ctx.Err() != nil:
-				return w.giveUp(ctx, cmp.Or(reason, err.Error()))
-			case !again:
-				return err
-			}
-			if err := w.checkAlive(); err != nil {
-				return err
-			}
+	return w.step(step, func() error { return w.poll(ctx, attempt) })
+}
 
-			reason = err.Error()
-			if time.Since(explained) >= explainInterval {
-				cause, explained = headline(w.survey(ctx, explainInterval/2)), time.Now()
-			}
-			if detail := cmp.Or(cause, reason); detail != shown {
-				shown = detail
-				w.emit(StepWaiting, detail)
-			}
-			select {
-			case <-ctx.Done():
-				return w.giveUp(ctx, reason)
-			case <-time.After(pollInterval):
-			}
+// poll repeats an attempt for as long as it returns NotYet, and reports what it is waiting for.
+func (w *waiter) poll(ctx context.Context, attempt func(context.Context) error) error {
+	var reason, cause, shown string
+	explained := time.Now()
+	for {
+		err := attempt(ctx)
+		_, again := errors.AsType[bringup.NotYet](err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return w.giveUp(ctx, cmp.Or(reason, err.Error()))
+		case !again:
+			return err
 		}
-	})
+		if err := w.checkAlive(); err != nil {
+			return err
+		}
+
+		reason = err.Error()
+		if time.Since(explained) >= explainInterval {
+			cause, explained = headline(w.survey(ctx, explainInterval/2)), time.Now()
+		}
+		if detail := cmp.Or(cause, reason); detail != shown {
+			shown = detail
+			w.emit(StepWaiting, detail)
+		}
+		select {
+		case <-ctx.Done():
+			return w.giveUp(ctx, reason)
+		case <-time.After(pollInterval):
+		}
+	}
 }
 
 // giveUp explains a timeout. An interrupt needs no explanation.
