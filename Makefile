@@ -1,4 +1,4 @@
-# docs/bundles.md describes these targets and where each part comes from.
+# CONTRIBUTING.md describes these targets and where each part comes from.
 
 # The versions of Kubernetes and Talos are those that the program names.
 RELEASE := internal/release/release.go

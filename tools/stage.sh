@@ -28,7 +28,7 @@ for program in $programs; do
 	esac
 done
 put 644 "$work/licenses" "$doc/THIRD_PARTY_LICENSES"
-for page in LICENSE README.md docs/*.md; do
+for page in LICENSE README.md CONTRIBUTING.md docs/*.md; do
 	put 644 "$page" "$doc/$page"
 done
 
