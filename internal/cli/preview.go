@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,18 +22,17 @@ import (
 type previewFlags struct {
 	patches, addresses []string
 	hostname           string
+	// inputs has each file that has been read, because a pipe can be read only once.
+	inputs map[string][]byte
 }
 
 func previewCommands() []*cobra.Command {
 	var flags previewFlags
 	commands := []*cobra.Command{
 		{
-			Use: "validate FILE", Short: "Check a machine config", Args: cobra.ExactArgs(1),
-			Long: "Check a machine config as a node would. Findings go to standard error; a refusal makes the exit status 1. FILE may be - for standard input.",
-			RunE: func(cmd *cobra.Command, args []string) error {
-				_, _, err := flags.load(cmd, args[0], flags.patches, true)
-				return err
-			},
+			Use: "validate FILE...", Short: "Check machine configs", Args: cobra.MinimumNArgs(1),
+			Long: "Check machine configs as a node would. Findings go to standard error; a refusal in any file makes the exit status 1. Patches apply to each file.",
+			RunE: flags.validate,
 		},
 		{
 			Use: "render FILE", Short: "Print everything that a node would run, with secrets masked", Args: cobra.ExactArgs(1),
@@ -49,11 +51,42 @@ func previewCommands() []*cobra.Command {
 		},
 	}
 	for _, cmd := range commands {
+		cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\nA config may also be what 'talosctl get mc -o yaml' prints, and - is standard input."
 		cmd.Flags().StringArrayVarP(&flags.patches, "config-patch", "p", nil, "a `PATCH` to apply first, inline or as @file; repeatable")
 		cmd.Flags().StringVar(&flags.hostname, "hostname", "node", "the host's `NAME`")
 		cmd.Flags().StringSliceVar(&flags.addresses, "node-ip", nil, "an `ADDRESS` of the host; repeatable")
 	}
 	return commands
+}
+
+func (f *previewFlags) validate(cmd *cobra.Command, files []string) error {
+	if len(files) == 1 {
+		_, _, err := f.load(cmd, files[0], f.patches, true)
+		return err
+	}
+	// A bad flag is reported once, not for each file.
+	if _, err := f.host(); err != nil {
+		return err
+	}
+	if _, err := f.readPatches(cmd, f.patches); err != nil {
+		return err
+	}
+	failed := 0
+	for _, file := range files {
+		read, err := f.readFirstConfig(cmd, file, f.patches)
+		if err == nil {
+			read.prefix = file + ": "
+			err = read.report(cmd, true)
+		}
+		if err != nil {
+			failed++
+			cmd.PrintErrln("thole:", err)
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d files did not pass", failed, len(files))
+	}
+	return nil
 }
 
 func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
@@ -71,6 +104,7 @@ func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	after.findings = after.findings.WithoutRepeats(before.config)
 	if after.plan == nil {
 		return after.report(cmd, true)
 	}
@@ -82,7 +116,7 @@ func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	// Files cannot tell whether the node has joined, and one that has is the case to warn of.
+	// Files do not say whether the node has joined its cluster. Assume so, as more can go wrong then.
 	step := render.Transition{Current: before.node, Next: after.node, Joined: true}
 	if before.node.ControlPlane != nil {
 		step.EtcdImage = before.node.ControlPlane.Etcd.Image
@@ -94,70 +128,121 @@ func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
 
 // load renders a file as a node's first config, and reports the findings.
 func (f *previewFlags) load(cmd *cobra.Command, file string, patches []string, warn bool) (render.Node, *render.Plan, error) {
-	read, err := f.read(cmd, file, patches)
+	read, err := f.readFirstConfig(cmd, file, patches)
 	if err != nil {
 		return render.Node{}, nil, err
-	}
-	if read.plan != nil {
-		render.CheckAddresses(nil, read.node, read.plan, nil, &read.findings)
 	}
 	return read.node, read.plan, read.report(cmd, warn)
 }
 
-// configFile is a file that has been rendered. With a refusal it has only findings.
-type configFile struct {
-	name     string
-	patched  bool
-	config   *config.Config
-	node     render.Node
-	plan     *render.Plan
-	findings config.Findings
+// readFirstConfig is read with the checks of a node that has no config yet.
+func (f *previewFlags) readFirstConfig(cmd *cobra.Command, file string, patches []string) (configFile, error) {
+	read, err := f.read(cmd, file, patches)
+	if read.plan != nil {
+		render.CheckAddresses(nil, read.node, read.plan, nil, &read.findings)
+	}
+	return read, err
 }
 
-// read renders a file for an ordinary server with the host name and addresses given.
-func (f *previewFlags) read(cmd *cobra.Command, file string, patches []string) (configFile, error) {
+// configFile is a file that has been rendered. With a refusal it has only findings.
+type configFile struct {
+	name string
+	// prefix starts each warning, to name the file where there are several.
+	prefix string
+	// sameLines is true if the findings' line numbers are those of the file.
+	sameLines bool
+	config    *config.Config
+	node      render.Node
+	plan      *render.Plan
+	findings  config.Findings
+}
+
+// host returns an ordinary server with the host name and addresses of the flags.
+func (f *previewFlags) host() (render.Host, error) {
 	host := render.Host{Hostname: f.hostname, Systemd: true, CgroupV2: true, HugeTLB: true, AppArmor: true, CanLowerOOMScore: true}
 	for _, text := range f.addresses {
 		addr, err := netip.ParseAddr(text)
 		if err != nil {
-			return configFile{}, fmt.Errorf("--node-ip: %q is not an IP address", text)
+			return render.Host{}, fmt.Errorf("--node-ip: %q is not an IP address", text)
 		}
 		host.Addresses = append(host.Addresses, addr.Unmap())
 	}
+	return host, nil
+}
 
-	text, err := readPatched(cmd, file, patches)
+// read patches a file and renders it for the host of the flags.
+func (f *previewFlags) read(cmd *cobra.Command, file string, patches []string) (configFile, error) {
+	host, err := f.host()
 	if err != nil {
 		return configFile{}, err
 	}
-	read := configFile{name: file, patched: len(patches) > 0}
-	if read.config, read.plan, read.findings = render.Load(text, host); read.config != nil {
+	source, err := f.readPatched(cmd, file, patches)
+	if err != nil {
+		return configFile{}, err
+	}
+	read := configFile{name: file, sameLines: source.SameLines}
+	if read.config, read.plan, read.findings = render.Load(source.Text, host); read.config != nil {
 		read.node = render.Node{Model: read.config.Model, Host: host}
 	}
 	return read, nil
 }
 
-func readPatched(cmd *cobra.Command, file string, patches []string) ([]byte, error) {
-	text, err := readInput(cmd, file)
+func (f *previewFlags) readPatched(cmd *cobra.Command, file string, given []string) (config.Source, error) {
+	if file == "-" && slices.Contains(f.patches, "@-") {
+		return config.Source{}, errors.New("standard input cannot be both a config and a patch; give one of them as a file")
+	}
+	data, err := f.readInput(cmd, file)
 	if err != nil {
-		return nil, err
+		return config.Source{}, err
 	}
-	for i, given := range patches {
-		name, patch := fmt.Sprintf("patch %d", i+1), []byte(given)
-		if path, isFile := strings.CutPrefix(given, "@"); isFile {
-			name = path
-			if patch, err = readInput(cmd, path); err != nil {
-				return nil, err
-			}
+	source, err := config.Unwrap(data)
+	if err != nil {
+		return config.Source{}, fmt.Errorf("%s: %w", file, err)
+	}
+	patches, err := f.readPatches(cmd, given)
+	if err != nil {
+		return config.Source{}, err
+	}
+	for _, patch := range patches {
+		text, err := config.Patch(source.Text, patch.text)
+		if err != nil {
+			return config.Source{}, fmt.Errorf("apply %s to %s: %w", patch.name, file, err)
 		}
-		if text, err = config.Patch(text, patch); err != nil {
-			return nil, fmt.Errorf("apply %s to %s: %w", name, file, err)
+		if !bytes.Equal(text, source.Text) {
+			source = config.Source{Text: text}
 		}
 	}
-	return text, nil
+	return source, nil
 }
 
-// readInput stops soon after the largest size that a config may have.
-func readInput(cmd *cobra.Command, file string) ([]byte, error) {
+type namedPatch struct {
+	name string
+	text []byte
+}
+
+// readPatches resolves the values of --config-patch, each inline or as @file.
+func (f *previewFlags) readPatches(cmd *cobra.Command, given []string) ([]namedPatch, error) {
+	var patches []namedPatch
+	for i, value := range given {
+		patch := namedPatch{name: fmt.Sprintf("patch %d", i+1), text: []byte(value)}
+		if path, isFile := strings.CutPrefix(value, "@"); isFile {
+			text, err := f.readInput(cmd, path)
+			if err != nil {
+				return nil, err
+			}
+			patch = namedPatch{name: path, text: text}
+		}
+		patches = append(patches, patch)
+	}
+	return patches, nil
+}
+
+// readInput reads a file, or standard input for "-". It stops just past the largest size
+// that a config may have.
+func (f *previewFlags) readInput(cmd *cobra.Command, file string) ([]byte, error) {
+	if data, ok := f.inputs[file]; ok {
+		return data, nil
+	}
 	input := cmd.InOrStdin()
 	if file != "-" {
 		opened, err := os.Open(file)
@@ -167,7 +252,15 @@ func readInput(cmd *cobra.Command, file string) ([]byte, error) {
 		defer opened.Close()
 		input = opened
 	}
-	return io.ReadAll(io.LimitReader(input, 2*config.MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(input, 2*config.MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if f.inputs == nil {
+		f.inputs = map[string][]byte{}
+	}
+	f.inputs[file] = data
+	return data, nil
 }
 
 // report prints the warnings if asked to, and returns the refusals.
@@ -176,13 +269,16 @@ func (c configFile) report(cmd *cobra.Command, warn bool) error {
 	if c.config != nil {
 		findings = c.config.Locate(findings)
 	}
-	if c.patched {
-		// The lines are those of the patched text, which nobody has.
+	if !c.sameLines {
 		findings = findings.WithoutLines()
 	}
-	for _, warning := range findings.Warnings() {
-		if warn {
-			cmd.PrintErrln("warning:", warning)
+	if warn {
+		rest, note := findings.SplitGenerated()
+		for _, warning := range rest.Warnings() {
+			cmd.PrintErrln("warning:", c.prefix+warning)
+		}
+		if note != "" {
+			cmd.PrintErrln("note:", c.prefix+note)
 		}
 	}
 	if err := findings.Err(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
@@ -13,18 +14,28 @@ import (
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
+// run executes a command line with nothing on standard input.
+func run(args ...string) (stdout, stderr string, err error) { return runWithInput("", args...) }
+
+func runWithInput(stdin string, args ...string) (stdout, stderr string, err error) {
+	var out, errOut bytes.Buffer
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetIn(strings.NewReader(stdin))
+	root.SetOut(&out)
+	root.SetErr(&errOut)
+	err = root.Execute()
+	return out.String(), errOut.String(), err
+}
+
+func tempFile(t *testing.T, name string, text []byte) string {
+	file := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(file, text, 0o600))
+	return file
+}
+
 func TestPreviewCommands(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "controlplane.yaml")
-	require.NoError(t, os.WriteFile(file, testconfig.Text(t, machine.TypeControlPlane), 0o600))
-	run := func(args ...string) (stdout, stderr string, err error) {
-		var out, errOut bytes.Buffer
-		root := newRootCommand()
-		root.SetArgs(args)
-		root.SetOut(&out)
-		root.SetErr(&errOut)
-		err = root.Execute()
-		return out.String(), errOut.String(), err
-	}
+	file := tempFile(t, "controlplane.yaml", testconfig.Text(t, machine.TypeControlPlane, "machine: {install: {disk: /dev/vdb}}"))
 
 	stdout, stderr, err := run("validate", file)
 	require.NoError(t, err)
@@ -54,9 +65,70 @@ func TestPreviewCommands(t *testing.T) {
 	_, _, err = run("validate", file, "-p", "machine: {network: {hostname: beta}}")
 	assert.ErrorContains(t, err, "machine.network.hostname and HostnameConfig: ")
 
-	worker := filepath.Join(t.TempDir(), "worker.yaml")
-	require.NoError(t, os.WriteFile(worker, testconfig.Text(t, machine.TypeWorker), 0o600))
+	worker := tempFile(t, "worker.yaml", testconfig.Text(t, machine.TypeWorker))
 	stdout, _, err = run("diff", file, worker)
 	assert.Regexp(t, `machine.type \(line \d+\): .*talosctl etcd leave`, err)
 	assert.Contains(t, stdout, "Would remove: etcd, kube-apiserver")
+}
+
+func TestAStockConfigDrawsNoWarning(t *testing.T) {
+	file := tempFile(t, "worker.yaml", testconfig.Text(t, machine.TypeWorker))
+	_, stderr, err := run("validate", file)
+	require.NoError(t, err)
+	assert.Regexp(t, "^note: [^\n]*left to the host: machine.install, [^\n]*\n$", stderr)
+
+	_, stderr, err = run("diff", file, "-p", "machine: {nodeLabels: {a: b}}")
+	require.NoError(t, err)
+	assert.Empty(t, stderr)
+}
+
+func TestValidateChecksEveryFile(t *testing.T) {
+	good := tempFile(t, "good.yaml", testconfig.Text(t, machine.TypeWorker, "machine: {time: {servers: [a.example.com]}}"))
+	bad, absent := tempFile(t, "bad.yaml", []byte("machine: {typ: worker}")), filepath.Join(t.TempDir(), "absent.yaml")
+
+	_, stderr, err := run("validate", bad, absent, good)
+	assert.EqualError(t, err, "2 of 3 files did not pass")
+	assert.Contains(t, stderr, "thole: "+bad+": config refused: machine.typ (line 1)")
+	assert.Contains(t, stderr, "thole: open "+absent)
+	assert.Contains(t, stderr, "warning: "+good+": machine.time (line")
+
+	_, _, err = run("validate", good, good)
+	assert.NoError(t, err)
+	_, _, err = runWithInput("machine: {nodeLabels: {'a b': c}}", "validate", good, good, "-p", "@-")
+	assert.EqualError(t, err, "2 of 2 files did not pass", "a patch from a pipe applies to each")
+	_, stderr, err = run("validate", good, good, "--node-ip", "nowhere")
+	assert.ErrorContains(t, err, "--node-ip")
+	assert.Empty(t, stderr)
+}
+
+func TestPreviewsReadAResourceFromAPipe(t *testing.T) {
+	text := string(testconfig.Text(t, machine.TypeWorker))
+	resource := func(id, text string) string {
+		return "node: a\nmetadata:\n  type: MachineConfigs.config.talos.dev\n  id: " + id + "\nspec: |\n  " + strings.ReplaceAll(text, "\n", "\n  ") + "\n"
+	}
+	printed := resource("persistent", text) + "---\n" + resource("v1alpha1", text)
+
+	_, _, err := runWithInput(printed, "validate", "-")
+	require.NoError(t, err)
+	want, _, err := runWithInput(text, "render", "-")
+	require.NoError(t, err)
+	got, _, err := runWithInput(printed, "render", "-")
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
+	got, _, err = runWithInput(printed, "diff", "-", "-p", "machine: {kubelet: {extraConfig: {maxPods: 50}}}")
+	require.NoError(t, err)
+	assert.Contains(t, got, "Would restart: kubelet")
+
+	_, _, err = runWithInput(printed+"---\n"+resource("v1alpha1", "machine: {}"), "validate", "-")
+	assert.ErrorContains(t, err, "-: the configs persistent (line 1) and v1alpha1")
+	_, _, err = runWithInput(printed, "validate", "-", "-p", "@-")
+	assert.ErrorContains(t, err, "standard input cannot be both")
+}
+
+func TestAnEmptyPatchKeepsLineNumbers(t *testing.T) {
+	file := tempFile(t, "bad.yaml", []byte("machine:\n  typ: worker"))
+	_, _, want := run("validate", file)
+	require.ErrorContains(t, want, "(line 2)")
+	_, _, err := run("validate", file, "-p", "", "-p", "@"+tempFile(t, "patch.yaml", []byte("# to do\n")))
+	assert.EqualError(t, err, want.Error())
 }

@@ -19,6 +19,11 @@ type Finding struct {
 	OtherField string
 	OtherLine  int
 	Message    string
+
+	// valueDigest identifies a field that is not applied, together with its value.
+	valueDigest string
+	// generated is true if that value is the one that "talosctl gen config" writes.
+	generated bool
 }
 
 func (f Finding) String() string {
@@ -72,13 +77,17 @@ func (f *Findings) Add(findings ...Finding) {
 // maxFindings keeps a hopeless file from producing an endless answer.
 const maxFindings = 200
 
-// Warnings returns the text of each warning.
+// Warnings returns the text of each warning. Those that SplitGenerated takes out share the last.
 func (f Findings) Warnings() []string {
+	rest, note := f.SplitGenerated()
 	var warnings []string
-	for _, finding := range f {
+	for _, finding := range rest {
 		if !finding.Refusal {
 			warnings = append(warnings, finding.String())
 		}
+	}
+	if note != "" {
+		warnings = append(warnings, note)
 	}
 	return warnings
 }

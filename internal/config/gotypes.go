@@ -87,8 +87,6 @@ func describeNode(node *yaml.Node) string {
 		return "a mapping"
 	case node.Kind == yaml.SequenceNode:
 		return "a list"
-	case node.ShortTag() == "!!str" && strings.Contains(node.Value, ":\u00a0"):
-		return "text, because a no-break space follows its colon; YAML takes plain spaces only"
 	case node.ShortTag() == "!!str":
 		return "text"
 	default:
@@ -98,9 +96,6 @@ func describeNode(node *yaml.Node) string {
 
 // suggest names the field that a mistyped key is closest to, if one is close.
 func suggest(key string, fields map[string]reflect.Type) string {
-	if strings.HasPrefix(key, "\u00a0") {
-		return ": it is indented with no-break spaces, and YAML takes plain spaces only"
-	}
 	if key == "$patch" {
 		return ": this is a patch, and a node takes a whole config"
 	}

@@ -27,13 +27,23 @@ type inspector struct {
 // inspect returns the line of every field, and what is wrong with the shape of
 // the text or will not be applied.
 func inspect(text []byte, patch bool) (layout, Findings) {
-	in := inspector{layout: layout{lines: fieldLines{}}, starts: map[[2]string]int{}, patch: patch}
+	in := inspector{
+		layout: layout{lines: fieldLines{}, spaces: findSpecialSpaces(text), unapplied: map[string]bool{}},
+		starts: map[[2]string]int{}, patch: patch,
+	}
 	roots, err := in.size.parse(text)
 	if problem, ok := errors.AsType[SyntaxError](err); ok {
 		in.findings.Add(Finding{Refusal: true, Line: problem.Line, Message: problem.Message})
 	}
 	for _, root := range roots {
 		in.root(resolve(root))
+	}
+	if space, found := in.spaces.misplaced(roots, false); found {
+		// The space changes the shape of the text, so the other findings would mislead.
+		return in.layout, Findings{in.spaces.refusal(space)}
+	}
+	for i, finding := range in.findings {
+		in.findings[i] = in.spaces.annotate(finding)
 	}
 	return in.layout, in.findings
 }
@@ -49,6 +59,10 @@ func (in *inspector) root(root *yaml.Node) {
 	}
 	if root.Kind != yaml.MappingNode {
 		in.refuse("", root, "a document of a machine config is a mapping of keys to values, and this is %s", describeNode(root))
+		return
+	}
+	if isResource(root) {
+		in.refuse("", root, "this is a resource as 'talosctl get' prints it; the config itself is what \"talosctl get mc v1alpha1 -o jsonpath='{.spec}'\" prints")
 		return
 	}
 	kind := scalarAt(root, "kind")
@@ -111,9 +125,11 @@ func documentType(kind string) reflect.Type {
 // field checks a named value, and says so if Thole will not apply it.
 func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type) {
 	in.mark(path, key.Line)
-	if finding, ok := treatmentOf(path).finding(); ok && isSet(value) {
-		finding.Field, finding.Line = path, key.Line
+	if finding, ok := unappliedFinding(path, key.Line, value); ok {
 		in.findings.Add(finding)
+		if finding.valueDigest != "" {
+			in.unapplied[finding.valueDigest] = true
+		}
 	}
 	if slices.Contains(newerThanClient, path) {
 		in.findings.Add(Finding{Field: path, Line: key.Line, Message: "this " + tooNew})
@@ -189,14 +205,17 @@ func (in *inspector) entries(path string, node *yaml.Node, visit func(name strin
 	}
 }
 
-func scalarAt(mapping *yaml.Node, key string) string {
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
+// valueAt returns the value of a key, or nil if there is none.
+func valueAt(mapping *yaml.Node, key string) *yaml.Node {
+	for i := 0; mapping.Kind == yaml.MappingNode && i+1 < len(mapping.Content); i += 2 {
 		if mapping.Content[i].Value == key {
-			return resolve(mapping.Content[i+1]).Value
+			return resolve(mapping.Content[i+1])
 		}
 	}
-	return ""
+	return nil
 }
+
+func scalarAt(mapping *yaml.Node, key string) string { return orZero(valueAt(mapping, key)).Value }
 
 // isSet reports whether a value asks for anything.
 func isSet(node *yaml.Node) bool {

@@ -10,8 +10,11 @@ type layout struct {
 	// lines has the first place of each field, in whichever document.
 	lines     fieldLines
 	documents []document
-	// size is what the text has spent of the limits on YAML.
-	size yamlSize
+	// size is how much of the limits on YAML the text uses.
+	size   yamlSize
+	spaces specialSpaces
+	// unapplied has the valueDigest of each finding that has one.
+	unapplied map[string]bool
 }
 
 // document is one YAML document. The main one has no kind.

@@ -112,6 +112,7 @@ func (c *Config) Locate(findings Findings) Findings {
 	findings = slices.Clone(findings)
 	for i, finding := range findings {
 		findings[i].Line = cmp.Or(finding.Line, c.layout.lines.lineOf(finding.Field))
+		findings[i] = c.layout.spaces.annotate(findings[i])
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return a.Line - b.Line })
 	return findings

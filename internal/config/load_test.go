@@ -86,7 +86,7 @@ func TestRefusalsQuoteNoSecret(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
-	text := string(testconfig.Text(t, machine.TypeControlPlane, "cluster: {apiServer: {extraArgs: {api-audiences: [a, b]}}}")) +
+	text := string(testconfig.Text(t, machine.TypeControlPlane, "cluster: {apiServer: {extraArgs: {api-audiences: [a, b]}}}", "machine: {install: {disk: /dev/vdb}}")) +
 		"---\napiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: block\n"
 	_, findings := config.Load([]byte(text))
 	require.NoError(t, findings.Err())

@@ -117,7 +117,6 @@ func TestTheSearchForACauseIsBounded(t *testing.T) {
 
 func TestAPatchThatDoesNotApplyHasARemedy(t *testing.T) {
 	for patch, want := range map[string]string{
-		"# to do\n": "the patch is empty",
 		"machine:\n  nodeLabels:\n    rack:\u00a0a":         "no-break space",
 		"[{op: add, path: /machine/nodeLabels, value: {}}]": "write the patch as a part of a config",
 		"machine: {nodeLabels: {rack: {$patch: delete}}}":   "take that '$patch: delete' out",
@@ -125,4 +124,17 @@ func TestAPatchThatDoesNotApplyHasARemedy(t *testing.T) {
 		_, err := config.Patch(testconfig.Text(t, machine.TypeWorker), []byte(patch))
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAnEmptyPatchChangesNothing(t *testing.T) {
+	text := append([]byte("# The comment stays.\n"), testconfig.Text(t, machine.TypeWorker)...)
+	for _, patch := range []string{"", " \n", "# to do\n", "---\n# a\n---\n", "\ufeff# a\r\n", "null", "{}", "[]"} {
+		patched, err := config.Patch(text, []byte(patch))
+		require.NoError(t, err, patch)
+		assert.Equal(t, text, patched, patch)
+	}
+
+	patched, err := config.Patch(text, []byte("# a\n---\n# b\n---\nmachine: {nodeLabels: {rack: a}}\n---\n# c\n"))
+	require.NoError(t, err)
+	assert.Contains(t, string(patched), "rack: a")
 }

@@ -1,47 +1,51 @@
 package config
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 )
 
-// Patch applies a strategic merge patch to a config, as talosctl does.
+// Patch applies a strategic merge patch to a config, as talosctl does. With an empty
+// patch it returns the text as it is.
 func Patch(text, patch []byte) (patched []byte, err error) {
-	if text, err = checked(text, false); err != nil {
-		return nil, err
+	loaded, patchErr := LoadPatch(patch)
+	if loaded == nil && patchErr == nil {
+		return text, nil
 	}
-	loaded, err := LoadPatch(patch)
-	if err != nil {
+	text, err = checked(text, false)
+	if err := cmp.Or(err, patchErr); err != nil {
 		return nil, err
 	}
 	defer recoverAs(&err)
 	output, err := configpatcher.Apply(configpatcher.WithBytes(text), []configpatcher.Patch{loaded})
 	if err != nil {
-		return nil, explainPatch(err, loaded)
+		return nil, explainPatch(err)
 	}
 	return output.Bytes()
 }
 
-// LoadPatch reads a patch with the same care as a config.
+// LoadPatch reads a patch, with the same checks of its YAML as a config gets. It returns
+// nil for an empty patch: one with nothing but comments and empty documents.
 func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
 	if text, err = checked(text, true); err != nil {
 		return nil, err
+	}
+	// Machinery would take it for a JSON patch, which it cannot apply to several documents.
+	roots, _ := ParseYAML(text) // checked has parsed it.
+	if !slices.ContainsFunc(roots, isSet) {
+		return nil, nil
 	}
 	defer recoverAs(&err)
 	return configpatcher.LoadPatch(text)
 }
 
 // explainPatch adds the remedy to machinery's reasons why a patch does not apply.
-func explainPatch(err error, patch configpatcher.Patch) error {
-	// Machinery takes a text with no document for a JSON patch with no operations.
-	operations := reflect.ValueOf(patch)
+func explainPatch(err error) error {
 	switch message := err.Error(); {
-	case operations.Kind() == reflect.Slice && operations.Len() == 0:
-		return errors.New("the patch is empty")
 	case strings.Contains(message, "JSON6902"):
 		return fmt.Errorf("%w; write the patch as a part of a config, such as 'machine: {nodeLabels: {rack: a}}'", err)
 	case strings.Contains(message, "lookup failed"):

@@ -84,6 +84,9 @@ var (
 
 // explainSyntax adds the causes that a person cannot see in an editor.
 func explainSyntax(text []byte, err error) SyntaxError {
+	if space, found := spaceBehindError(text, err); found {
+		return space.syntaxError()
+	}
 	// What looks like an alias may be a password that starts with a star.
 	message := anchorPattern.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor")
 	problem := SyntaxError{Message: "not valid YAML: " + message}
@@ -97,8 +100,6 @@ func explainSyntax(text []byte, err error) SyntaxError {
 		switch rest := strings.TrimLeft(lines[number-1], " "); {
 		case strings.HasPrefix(rest, "\t"):
 			return SyntaxError{Line: number, Message: "indented with a tab; YAML takes spaces only"}
-		case strings.HasPrefix(rest, "\u00a0"), strings.Contains(rest, ":\u00a0"):
-			return SyntaxError{Line: number, Message: "has a no-break space, as web pages do; YAML takes plain spaces only"}
 		case strings.HasPrefix(rest, "```"):
 			return SyntaxError{Line: number, Message: "is a Markdown fence; remove it"}
 		}

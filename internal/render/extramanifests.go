@@ -86,7 +86,11 @@ func ExtraManifest(spec k8s.ExtraManifest, text []byte) (Manifest, error) {
 	for _, document := range documents {
 		objects, err := documentObjects(document)
 		if err != nil {
-			return result, fmt.Errorf("the object on its line %d: %w", document.Line, err)
+			err = fmt.Errorf("the object on its line %d: %w", document.Line, err)
+			if spaceErr := config.CheckSpaces(text); spaceErr != nil {
+				err = fmt.Errorf("%w; its %w", err, spaceErr)
+			}
+			return result, err
 		}
 		result.Objects = append(result.Objects, objects...)
 	}

@@ -1,6 +1,7 @@
 package render_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -54,4 +55,17 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 func TestExtraManifestIDHoldsNoSecret(t *testing.T) {
 	const url = "https://user:hunter2@example.org:8443/a%20b.yaml?key=hunter2#hunter2"
 	assert.Equal(t, "05-https://example.org:8443/a%20b.yaml", render.ExtraManifestID(k8s.ExtraManifest{Priority: "05", Name: url, URL: url}))
+}
+
+func TestANoBreakSpaceInAManifestIsNamed(t *testing.T) {
+	findingsFor := func(manifest string) config.Findings {
+		_, findings := load(t, fmt.Sprintf("cluster: {inlineManifests: [{name: a, contents: %q}]}", "apiVersion: v1\nkind: ConfigMap\n"+manifest))
+		return findings
+	}
+	assert.ErrorContains(t, findingsFor("metadata:\n\u00a0\u00a0name: a\n").Err(), "line 4: has a no-break space")
+	assert.ErrorContains(t, findingsFor("metadata:\n  name:\u00a0a\n  namespace: b\n").Err(), "line 4: has a no-break space")
+
+	findings := findingsFor("metadata: {name: a}\ndata:\n\u00a0\u00a0key: value\n")
+	require.NoError(t, findings.Err())
+	assert.Contains(t, strings.Join(findings.Warnings(), "\n"), "line 5: has a no-break space")
 }

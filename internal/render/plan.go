@@ -101,6 +101,9 @@ func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 		extra, err := ExtraManifest(given.ExtraManifest, []byte(given.InlineManifest))
 		if err != nil {
 			findings.Refuse(given.Field, "manifest %q: %v", given.Name, err)
+		} else if err := config.CheckSpaces([]byte(given.InlineManifest)); err != nil {
+			// Kubernetes may well accept the object, so this is no refusal.
+			findings.Warn(given.Field, "manifest %q: %v", given.Name, err)
 		}
 		plan.Manifests = append(plan.Manifests, extra)
 	}

@@ -44,9 +44,11 @@ func loadPatches(kind string, texts []string) ([]configpatcher.Patch, error) {
 	var patches []configpatcher.Patch
 	for i, text := range texts {
 		patch, err := loadPatch(text)
-		patches = append(patches, patch)
 		if err != nil {
 			return nil, fmt.Errorf("read %s %d: %w", kind, i+1, err)
+		}
+		if patch != nil { // An empty patch changes nothing.
+			patches = append(patches, patch)
 		}
 	}
 	return patches, nil

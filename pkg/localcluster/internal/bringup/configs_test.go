@@ -70,3 +70,10 @@ func TestBadPatchIsNamed(t *testing.T) {
 	_, err = LoadPatches([]string{"@" + t.TempDir() + "/absent.yaml"}, nil, nil)
 	assert.ErrorContains(t, err, "absent.yaml")
 }
+
+func TestEmptyPatchesAreLeftOut(t *testing.T) {
+	patches, err := LoadPatches([]string{""}, []string{"# to do\n"}, []string{"---\n"})
+	require.NoError(t, err)
+	assert.Empty(t, patches.controlPlane)
+	assert.Empty(t, patches.worker)
+}
