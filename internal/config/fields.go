@@ -40,6 +40,8 @@ var listIndex = regexp.MustCompile(`\[\d+\]`)
 
 func treatmentOf(path string) treatment { return treatments[listIndex.ReplaceAllString(path, "")] }
 
+// treatments classifies every field and document, by path. docs/config-fields.md is
+// generated from it.
 var treatments = func() map[string]treatment {
 	all := map[string]treatment{}
 	add := func(class class, note string, paths ...string) {
@@ -75,7 +77,7 @@ var treatments = func() map[string]treatment {
 	add(noEffect, "the agent runs the pod network, and no flannel", "cluster.network.cni.flannel.extraArgs")
 	add(refused, "Thole cannot be managed through SideroLink; remove this document", "SideroLinkConfig")
 
-	// Fields are named one by one, so that a new one of machinery's fails a test.
+	// Applied fields are listed one by one, so that a test fails when machinery gains a field.
 	apply := func(parent, fields string) {
 		for field := range strings.FieldsSeq(fields) {
 			add(applied, "", parent+field)

@@ -18,8 +18,8 @@ import (
 	"github.com/tholepin/thole/internal/testutil/golden"
 )
 
-// unclassed returns the fields below path that no treatment covers.
-func unclassed(path string, typ reflect.Type) []string {
+// unclassified returns the fields below path that no treatment covers.
+func unclassified(path string, typ reflect.Type) []string {
 	for typ.Kind() == reflect.Pointer {
 		typ = typ.Elem()
 	}
@@ -31,7 +31,7 @@ func unclassed(path string, typ reflect.Type) []string {
 	}
 	var missing []string
 	for name, field := range yamlFields(typ) {
-		missing = append(missing, unclassed(strings.TrimPrefix(path+"."+name, "."), field)...)
+		missing = append(missing, unclassified(strings.TrimPrefix(path+"."+name, "."), field)...)
 	}
 	return missing
 }
@@ -57,8 +57,8 @@ func documentKinds(t *testing.T) []string {
 	return kinds
 }
 
-func TestEveryFieldIsClassed(t *testing.T) {
-	assert.Empty(t, unclassed("", reflect.TypeFor[v1alpha1.Config]()))
+func TestEveryFieldIsClassified(t *testing.T) {
+	assert.Empty(t, unclassified("", reflect.TypeFor[v1alpha1.Config]()))
 	for _, kind := range documentKinds(t) {
 		// The schema has one kind without its suffix.
 		if documentType(kind) == nil {
@@ -66,10 +66,10 @@ func TestEveryFieldIsClassed(t *testing.T) {
 		}
 		assert.NotZero(t, treatmentOf(kind).class, kind)
 	}
-	assert.Equal(t, []string{"machine.novel"}, unclassed("machine", reflect.TypeFor[struct{ Type, Novel string }]()))
+	assert.Equal(t, []string{"machine.novel"}, unclassified("machine", reflect.TypeFor[struct{ Type, Novel string }]()))
 }
 
-func TestEveryClassedFieldExists(t *testing.T) {
+func TestEveryClassifiedFieldExists(t *testing.T) {
 	for path := range treatments {
 		names := strings.Split(path, ".")
 		typ := documentType(names[0])

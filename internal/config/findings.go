@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Finding is something to tell the author of a config.
+// Finding is a refusal or a warning about a config.
 type Finding struct {
 	// Refusal findings make the config unusable; the others are warnings.
 	Refusal bool
@@ -74,7 +74,7 @@ func (f *Findings) Add(findings ...Finding) {
 	}
 }
 
-// maxFindings keeps a hopeless file from producing an endless answer.
+// maxFindings limits the output for a file that is wrong throughout.
 const maxFindings = 200
 
 // Warnings returns the text of each warning. Those that SplitGenerated takes out share the last.

@@ -30,7 +30,7 @@ func yamlFields(typ reflect.Type) map[string]reflect.Type {
 }
 
 // yamlName returns a struct field's key, which is empty if YAML leaves it out, and
-// whether the field's own fields stand in its place.
+// whether the field is an inlined struct.
 func yamlName(field reflect.StructField) (name string, inline bool) {
 	name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 	if !field.IsExported() || name == "-" {
@@ -39,14 +39,15 @@ func yamlName(field reflect.StructField) (name string, inline bool) {
 	return cmp.Or(name, strings.ToLower(field.Name)), strings.Contains(options, "inline") && field.Type.Kind() == reflect.Struct
 }
 
-// decodesItself reports whether a type has its own idea of its YAML form.
+// decodesItself reports whether a type has a custom YAML decoder.
 func decodesItself(typ reflect.Type) bool {
 	pointer := reflect.PointerTo(typ)
 	_, custom := pointer.MethodByName("UnmarshalYAML")
 	return custom || typ == reflect.TypeFor[v1alpha1.Unstructured]() || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
-// decodes tries a value. The decoder's error is dropped, as it quotes the value.
+// decodes reports whether a node decodes into a type. The decoder's error is dropped,
+// because it quotes the value, which may be a secret.
 func decodes(node *yaml.Node, typ reflect.Type) (ok bool) {
 	defer func() { _ = recover() }()
 	return node.Decode(reflect.New(typ).Interface()) == nil

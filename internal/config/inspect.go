@@ -14,13 +14,13 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// inspector walks YAML beside the Go types that machinery will decode it into.
+// inspector compares YAML with the Go types that machinery will decode it into.
 type inspector struct {
 	layout
 	// starts has the line of the first document of each kind and name.
 	starts   map[[2]string]int
 	findings Findings
-	// patch allows what only a patch may have.
+	// patch allows "$patch" directives, repeated documents and JSON patches.
 	patch bool
 }
 
@@ -85,7 +85,8 @@ func (in *inspector) root(root *yaml.Node) {
 	}
 }
 
-// begin starts on a document, which in a whole config must be the only one of its kind and name.
+// begin records the start of a document. A config, unlike a patch, may have only one
+// of each kind and name.
 func (in *inspector) begin(doc document) {
 	id := [2]string{doc.kind, doc.name}
 	if line, repeated := in.starts[id]; !repeated {
@@ -100,7 +101,8 @@ func (in *inspector) begin(doc document) {
 	in.documents = append(in.documents, doc)
 }
 
-func (in *inspector) mark(path string, line int) {
+// recordLine notes the line of a field of the current document.
+func (in *inspector) recordLine(path string, line int) {
 	in.documents[len(in.documents)-1].fieldLines[path] = line
 	if _, seen := in.lines[path]; !seen {
 		in.lines[path] = line
@@ -109,7 +111,8 @@ func (in *inspector) mark(path string, line int) {
 
 var newerKinds = regexp.MustCompile(`^(Kube\w+|Discovery(Service|Identity)|Sysctl|Sysfs|KernelModule|EtcFile|CRI\w+)Config$`)
 
-// documentType asks machinery, whose registry is private, for the type of a kind.
+// documentType returns the Go type of a kind of document, or nil. Machinery's registry is
+// private, so it decodes an empty document of that kind.
 func documentType(kind string) reflect.Type {
 	probe, err := yaml.Marshal(map[string]string{"apiVersion": "v1alpha1", "kind": kind})
 	if err != nil {
@@ -124,7 +127,7 @@ func documentType(kind string) reflect.Type {
 
 // field checks a named value, and says so if Thole will not apply it.
 func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type) {
-	in.mark(path, key.Line)
+	in.recordLine(path, key.Line)
 	if finding, ok := unappliedFinding(path, key.Line, value); ok {
 		in.findings.Add(finding)
 		if finding.valueDigest != "" {
@@ -164,13 +167,13 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 		})
 	case typ.Kind() == reflect.Map && !decodesItself(typ) && node.Kind == yaml.MappingNode:
 		in.entries(path, node, func(name string, key, value *yaml.Node) {
-			in.mark(name, key.Line)
+			in.recordLine(name, key.Line)
 			in.value(name, value, typ.Elem())
 		})
 	case typ.Kind() == reflect.Slice && node.Kind == yaml.SequenceNode:
 		for i, item := range node.Content {
 			name := fmt.Sprintf("%s[%d]", path, i)
-			in.mark(name, item.Line)
+			in.recordLine(name, item.Line)
 			if isNull(resolve(item)) {
 				in.refuse(name, item, "this list item is empty; remove its dash")
 			}
@@ -179,7 +182,7 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 	case !decodes(node, typ):
 		in.refuse(path, node, "must be %s, and is %s", describeType(typ), describeNode(node))
 	case typ == reflect.TypeFor[v1alpha1.Unstructured]():
-		in.entries(path, node, func(name string, key, _ *yaml.Node) { in.mark(name, key.Line) })
+		in.entries(path, node, func(name string, key, _ *yaml.Node) { in.recordLine(name, key.Line) })
 	}
 }
 
@@ -217,7 +220,7 @@ func valueAt(mapping *yaml.Node, key string) *yaml.Node {
 
 func scalarAt(mapping *yaml.Node, key string) string { return orZero(valueAt(mapping, key)).Value }
 
-// isSet reports whether a value asks for anything.
+// isSet reports whether a value is anything but null, false or empty.
 func isSet(node *yaml.Node) bool {
 	node = resolve(node)
 	if node.Kind == yaml.ScalarNode {

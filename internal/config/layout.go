@@ -24,7 +24,7 @@ type document struct {
 	fieldLines
 }
 
-// document returns one with no lines if the text has no such document.
+// document returns the document of a kind and name, with no lines if the text lacks it.
 func (l layout) document(kind, name string) document {
 	if i := slices.IndexFunc(l.documents, func(d document) bool { return d.kind == kind && d.name == name }); i >= 0 {
 		return l.documents[i]

@@ -29,7 +29,7 @@ type Config struct {
 }
 
 // Load reads a machine config. The Config is nil if the text could not be
-// understood; otherwise it is returned even with refusals, so that later checks
+// decoded; otherwise it is returned even with refusals, so that later checks
 // can add theirs.
 func Load(data []byte) (*Config, Findings) {
 	var findings Findings
@@ -44,22 +44,24 @@ func Load(data []byte) (*Config, Findings) {
 		return nil, findings
 	}
 	cfg := &Config{Text: text, layout: where}
-	understood := cfg.read(&findings)
+	decoded := cfg.read(&findings)
 	findings = cfg.Locate(findings)
-	if !understood {
+	if !decoded {
 		return nil, findings
 	}
 	return cfg, findings
 }
 
-func (c *Config) read(findings *Findings) (understood bool) {
+// read decodes and validates the text and fills in the Model. It turns a panic of
+// machinery's into a refusal.
+func (c *Config) read(findings *Findings) (decoded bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			if understood = false; c.Provider != nil {
-				c.explain(readFailures, findings)
+			if decoded = false; c.Provider != nil {
+				c.explain(readPanics, findings)
 			}
 			if findings.Err() == nil {
-				findings.Refuse("", "the config cannot be read: %s (%v)", unreadable, cause)
+				findings.Refuse("", "the config cannot be read: %s (%v)", panicMessage, cause)
 			}
 		}
 	}()
@@ -78,12 +80,12 @@ func (c *Config) read(findings *Findings) (understood bool) {
 		return false
 	}
 
-	warnings, err := c.Provider.Validate(guestMode{})
+	warnings, err := c.Provider.Validate(validationMode{})
 	for _, warning := range warnings {
 		findings.Warn(fieldIn(warning), "%s", warning)
 	}
 	if err != nil {
-		c.explain(objections, findings)
+		c.explain(validationErrors, findings)
 	}
 	c.Model = readModel(c.Provider, findings)
 	return true
@@ -94,7 +96,7 @@ func requireSections(provider talos.Provider, findings *Findings) bool {
 	case raw == nil || raw.MachineConfig == nil:
 		findings.Refuse("machine", "is required")
 	case !slices.Contains([]string{"controlplane", "worker", "init", "join"}, raw.MachineConfig.MachineType):
-		// Machinery would take it for a worker, and object to everything else.
+		// Machinery would treat an unknown type as a worker, and refuse every control plane field.
 		findings.Refuse("machine.type", "must be controlplane or worker")
 	case raw.ClusterConfig == nil:
 		findings.Refuse("cluster", "is required")
@@ -134,8 +136,8 @@ func (c *Config) CheckSize() Findings {
 	return findings
 }
 
-// Normalize returns YAML as editors and shells save it in the one form that the
-// rest of the code sees: UTF-8, no byte-order mark, Unix line ends.
+// Normalize converts YAML, however an editor or a shell saved it, to the one form that
+// the rest of the code sees: UTF-8, no byte-order mark, Unix line ends.
 func Normalize(data []byte) ([]byte, error) {
 	if len(data) > 2*MaxSize {
 		return nil, errTooLarge
@@ -158,7 +160,7 @@ func Normalize(data []byte) ([]byte, error) {
 
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
-	// Files that were joined keep a mark at the start of each part.
+	// Concatenated files keep a byte-order mark at the start of each part.
 	text = bytes.ReplaceAll(text, append([]byte("\n"), byteOrderMark...), []byte("\n"))
 	number := 0
 	for line := range bytes.Lines(text) {

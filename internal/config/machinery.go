@@ -11,51 +11,51 @@ import (
 	talos "github.com/siderolabs/talos/pkg/machinery/config"
 )
 
-// guestMode validates for a host that Thole neither installs nor contains.
-type guestMode struct{}
+// validationMode tells machinery that the node needs no install disk and is not a container.
+type validationMode struct{}
 
-func (guestMode) String() string        { return "thole" }
-func (guestMode) RequiresInstall() bool { return false }
-func (guestMode) InContainer() bool     { return false }
+func (validationMode) String() string        { return "thole" }
+func (validationMode) RequiresInstall() bool { return false }
+func (validationMode) InContainer() bool     { return false }
 
-// unreadable stands for a panic: machinery's accessors assume fields that its
+// panicMessage is reported when machinery panics: its accessors assume fields that its
 // validation does not demand, and it cannot copy keys that are not text, or dates.
-const unreadable = "it lacks a required part, or has a key or a date that needs quotes"
+const panicMessage = "it lacks a required part, or has a key or a date that needs quotes"
 
-// objections returns machinery's refusals of a config.
-func objections(provider talos.Provider) (messages []string) {
+// validationErrors returns the messages with which machinery refuses a config.
+func validationErrors(provider talos.Provider) (messages []string) {
 	defer func() {
 		if recover() != nil {
-			messages = []string{unreadable}
+			messages = []string{panicMessage}
 		}
 	}()
-	_, err := provider.Validate(guestMode{})
+	_, err := provider.Validate(validationMode{})
 	return flatten(err)
 }
 
-// readFailures says whether reading the config into a Model panics.
-func readFailures(provider talos.Provider) (messages []string) {
+// readPanics returns panicMessage if reading the config into a Model panics.
+func readPanics(provider talos.Provider) (messages []string) {
 	defer func() {
 		if recover() != nil {
-			messages = []string{unreadable}
+			messages = []string{panicMessage}
 		}
 	}()
 	if requireSections(provider, new(Findings)) {
-		_, _ = provider.Validate(guestMode{}) // Only a panic is of interest.
+		_, _ = provider.Validate(validationMode{}) // Only a panic is of interest.
 		readModel(provider, new(Findings))
 	}
 	return nil
 }
 
-// explain turns the messages of a check, which name no field or not in a fixed way,
-// into refusals with field, line and remedy.
+// explain turns the messages of a check into refusals with field, line and remedy.
+// Machinery's messages name no field, or do so in no fixed format.
 func (c *Config) explain(check func(talos.Provider) []string, findings *Findings) {
-	for _, fault := range findFaults(c.Provider, c.layout, check) {
-		findings.Add(fault.finding())
+	for _, traced := range traceMessages(c.Provider, c.layout, check) {
+		findings.Add(traced.finding())
 	}
 }
 
-func (f fault) finding() Finding {
+func (f tracedMessage) finding() Finding {
 	finding := Finding{Refusal: true, Field: fieldIn(f.message)}
 	remedy := "correct it, or remove it"
 	switch {
@@ -79,7 +79,7 @@ func (f fault) finding() Finding {
 			remedy = "correct it"
 		}
 	}
-	finding.Message = strings.TrimSuffix(f.shown, ".") + "; " + remedy
+	finding.Message = strings.TrimSuffix(f.masked, ".") + "; " + remedy
 	return finding
 }
 
@@ -94,7 +94,7 @@ func (d document) deletion() string {
 
 var conflictPattern = regexp.MustCompile(`conflicting documents: (\w+)/(\S*) and (\w+)/(\S*)`)
 
-// explainLoad is for a text that machinery does not decode although its shape is right.
+// explainLoad returns the refusal for a text that passed inspect, but that machinery cannot decode.
 func (c *Config) explainLoad(err error) Finding {
 	match := conflictPattern.FindStringSubmatch(err.Error())
 	if match == nil {

@@ -1,10 +1,16 @@
 // Package config turns the text of a Talos machine config into one typed Model,
 // and findings about it.
 //
-// It is the only reader of machinery's config accessors, so a new spelling of a
-// field changes this package alone. It checks the YAML before machinery sees
-// it: machinery panics on some input, gives no line numbers, and quotes values,
-// which may be secret. A finding never holds the value of a secret field.
+// "Machinery" is Talos's Go library, which defines the config's types. This package is
+// the only reader of its config accessors, so a new spelling of a field changes this
+// package alone. It checks the YAML before machinery sees it: machinery panics on some
+// input, gives no line numbers, and quotes values, which may be secret.
+//
+// A finding never contains the value of a secret field. No field is silently ignored:
+// each is applied, reported as not applied, or refused.
+//
+// To support a field, classify it in fields.go, add it to the Model, and fill it in
+// one of the read*.go files. Package render then turns it into flags or files.
 package config
 
 import (
@@ -29,12 +35,13 @@ type Model struct {
 	Kubelet  Kubelet
 	Node     NodeMetadata
 	Pods     []Object
-	// KubePrismPort is zero when the node-local API balancer is off.
+	// KubePrismPort is zero when KubePrism, the node's own load balancer for the
+	// Kubernetes API, is off.
 	KubePrismPort uint16
 	Discovery     Discovery
-	// KubeSpan is nil when the mesh is off.
+	// KubeSpan is nil when KubeSpan, Talos's WireGuard mesh between the nodes, is off.
 	KubeSpan *KubeSpan
-	// Env is the environment of the services; its proxy settings hold for downloads too.
+	// Env is the environment of the services; its proxy settings apply to downloads too.
 	Env map[string]string
 	// TrustedRoots are PEM certificates that downloads and pulls trust besides the host's.
 	TrustedRoots []string
@@ -55,7 +62,7 @@ type Object = map[string]any
 // Args are extra flags. A flag with several values is given several times.
 type Args = map[string][]string
 
-// Trust is a CA, and what goes with it.
+// Trust is the CA, join token and extra certificate names of the Talos API or of Kubernetes.
 type Trust struct {
 	// CA has no key on a worker, and is nil there if only accepted CAs are given.
 	CA *x509.PEMEncodedCertificateAndKey
@@ -145,7 +152,7 @@ type ControlPlane struct {
 	APIAccess *APIAccess
 }
 
-// VIP is an address that one control plane at a time holds.
+// VIP is a virtual IP: a shared address that is assigned to one control plane at a time.
 type VIP struct {
 	// Field is where the config gives it.
 	Field string
@@ -155,7 +162,7 @@ type VIP struct {
 	Address netip.Addr
 }
 
-// APIAccess says which pods may use the Talos API, and as what.
+// APIAccess says which namespaces' pods may use the Talos API, and with which roles.
 type APIAccess struct {
 	Roles, Namespaces []string
 }
@@ -241,7 +248,7 @@ type Resolver struct {
 
 // Runtime configures containerd.
 type Runtime struct {
-	// DropIns are TOML files that are merged into its config.
+	// DropIns are TOML files that are merged into containerd's config.
 	DropIns []File
 	// BaseSpec is merged into the OCI spec that every container starts from.
 	BaseSpec Object
@@ -260,16 +267,16 @@ type Mirror struct {
 	SkipFallback bool
 }
 
-// MirrorEndpoint is one such server.
+// MirrorEndpoint is one server of a Mirror.
 type MirrorEndpoint struct {
 	URL, Host    string
 	OverridePath bool
 }
 
-// RegistryAuth is a login.
+// RegistryAuth is the login for a registry.
 type RegistryAuth struct{ Username, Password, Auth, IdentityToken string }
 
-// RegistryTLS is how to trust a registry, and be trusted by it.
+// RegistryTLS is a registry's CA, and the client certificate to present to it.
 type RegistryTLS struct {
 	CA                 string
 	Client             *x509.PEMEncodedCertificateAndKey

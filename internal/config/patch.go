@@ -16,11 +16,11 @@ func Patch(text, patch []byte) (patched []byte, err error) {
 	if loaded == nil && patchErr == nil {
 		return text, nil
 	}
-	text, err = checked(text, false)
+	text, err = normalizeAndInspect(text, false)
 	if err := cmp.Or(err, patchErr); err != nil {
 		return nil, err
 	}
-	defer recoverAs(&err)
+	defer recoverPatchPanic(&err)
 	output, err := configpatcher.Apply(configpatcher.WithBytes(text), []configpatcher.Patch{loaded})
 	if err != nil {
 		return nil, explainPatch(err)
@@ -31,15 +31,15 @@ func Patch(text, patch []byte) (patched []byte, err error) {
 // LoadPatch reads a patch, with the same checks of its YAML as a config gets. It returns
 // nil for an empty patch: one with nothing but comments and empty documents.
 func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
-	if text, err = checked(text, true); err != nil {
+	if text, err = normalizeAndInspect(text, true); err != nil {
 		return nil, err
 	}
 	// Machinery would take it for a JSON patch, which it cannot apply to several documents.
-	roots, _ := ParseYAML(text) // checked has parsed it.
+	roots, _ := ParseYAML(text) // normalizeAndInspect has parsed it.
 	if !slices.ContainsFunc(roots, isSet) {
 		return nil, nil
 	}
-	defer recoverAs(&err)
+	defer recoverPatchPanic(&err)
 	return configpatcher.LoadPatch(text)
 }
 
@@ -55,7 +55,7 @@ func explainPatch(err error) error {
 	}
 }
 
-func checked(data []byte, patch bool) ([]byte, error) {
+func normalizeAndInspect(data []byte, patch bool) ([]byte, error) {
 	text, err := Normalize(data)
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func checked(data []byte, patch bool) ([]byte, error) {
 	return text, findings.Err()
 }
 
-func recoverAs(err *error) {
+func recoverPatchPanic(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("the patch does not fit the config (%v)", cause)
 	}

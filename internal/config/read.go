@@ -210,7 +210,8 @@ func (r reader) kubelet() Kubelet {
 	return model
 }
 
-// image prefers Thole's default to machinery's, which is newer than what is tested.
+// image returns the given image, or else Thole's default. Machinery's own default is
+// newer than the version that Thole is tested with.
 func (r reader) image(field, given, fallback string) string {
 	image := cmp.Or(given, fallback)
 	if _, err := reference.ParseDockerRef(image); err != nil {

@@ -103,7 +103,8 @@ func quantities(cpu, memory string) map[string]string {
 	return given
 }
 
-// manifests gives each the priority that orders it among the built-in ones.
+// manifests returns the config's manifests, each with the priority that orders it among
+// the built-in ones.
 func (r reader) manifests() []Manifest {
 	cluster := r.Cluster()
 	var manifests []Manifest

@@ -20,7 +20,7 @@ func (r reader) env() map[string]string {
 	maps.Copy(env, r.Environment().Variables())
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(env[name], 0) {
-			r.Refuse("machine.env", "a variable needs a name without \"=\", and neither it nor its value can hold a NUL character")
+			r.Refuse("machine.env", "a variable needs a name without \"=\", and neither it nor its value can contain a NUL character")
 		}
 	}
 	return env
@@ -116,7 +116,7 @@ func (r reader) resolver() Resolver {
 			model.Nameservers = append(model.Nameservers, server)
 		}
 	}
-	for i, text := range orZero(r.raw.MachineConfig.MachineNetwork).NameServers { //nolint:staticcheck // Machinery drops a bad one in silence.
+	for i, text := range orZero(r.raw.MachineConfig.MachineNetwork).NameServers { //nolint:staticcheck // Machinery's accessor silently drops a malformed address.
 		if _, err := netip.ParseAddr(text); err != nil {
 			r.Refuse(fmt.Sprintf("machine.network.nameservers[%d]", i), "%q is not an IP address", text)
 		}

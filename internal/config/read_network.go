@@ -47,14 +47,14 @@ func (r reader) kubeSpan() *KubeSpan {
 	return model
 }
 
-// vips leaves out those that a cloud's API would have to move.
+// vips returns the virtual IPs, without those that only a cloud's API can move.
 func (r reader) vips() []VIP {
 	var vips []VIP
 	add := func(field, link string, given accessors.VIPConfig) {
 		if given == nil || given.EquinixMetal() != nil || given.HCloud() != nil {
 			return
 		}
-		// Machinery has checked it.
+		// Machinery's validation refuses a malformed address.
 		if address, err := netip.ParseAddr(given.IP()); err == nil {
 			vips = append(vips, VIP{Field: field + ".vip.ip", Link: link, Address: address})
 		}

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// registryHost becomes the name of a folder.
+// registryHost matches a registry's host. It is strict because the host becomes a folder's name.
 var registryHost = regexp.MustCompile(`^(\*|(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d+)?)$`)
 
 // Secret returns a user and a password, or no user and an identity token.
@@ -58,7 +58,7 @@ func (r reader) registries() Registries {
 	logins := r.RegistryAuthConfigs()
 	for _, host := range slices.Sorted(maps.Keys(logins)) {
 		login := logins[host]
-		// containerd would quote it in the error of every pull.
+		// containerd would quote a malformed login in the error of every pull.
 		if _, _, ok := decodeAuth(login.Auth()); !ok && login.Auth() != "" {
 			r.Refuse(field+".config."+host+".auth.auth", "must be USER:PASSWORD in base64; or use username and password")
 		}

@@ -8,7 +8,7 @@ import (
 )
 
 // SubnetFilter picks addresses. Its rules apply in order, and an empty filter
-// has no opinion.
+// passes every address.
 type SubnetFilter []SubnetRule
 
 // SubnetRule adds the addresses of a subnet, or takes them away again.
@@ -17,8 +17,8 @@ type SubnetRule struct {
 	Exclude bool
 }
 
-// Pick returns the candidates that pass, in the order of the rules that let
-// them in. A filter that only excludes starts from all of them.
+// Pick returns the candidates that pass, in the order of the rules that match
+// them. A filter that only excludes starts from all of them.
 func (f SubnetFilter) Pick(candidates []netip.Addr) []netip.Addr {
 	var picked []netip.Addr
 	if !slices.ContainsFunc(f, func(rule SubnetRule) bool { return !rule.Exclude }) {

@@ -82,7 +82,7 @@ var (
 	anchorPattern = regexp.MustCompile(`anchor '[^']*'`)
 )
 
-// explainSyntax adds the causes that a person cannot see in an editor.
+// explainSyntax words a parser's error, and names the cause where that is hard to see in an editor.
 func explainSyntax(text []byte, err error) SyntaxError {
 	if space, found := spaceBehindError(text, err); found {
 		return space.syntaxError()

@@ -37,7 +37,7 @@ func Load(flags *pflag.FlagSet) error {
 	return Fill(flags, text)
 }
 
-// Fill is Load from a text.
+// Fill is like Load, but takes the file's text.
 func Fill(flags *pflag.FlagSet, text []byte) error {
 	document, err := parse(text)
 	if err != nil || document == nil {

@@ -2,7 +2,7 @@
 // config: clients reject keys that they do not know.
 //
 // Each is a flag of the agent and, under the same name, a key of its file. The
-// flags parse both, so the two cannot differ in what they take.
+// flags parse both, so the two cannot differ in what they accept.
 package settings
 
 import (
@@ -61,8 +61,9 @@ func (s Settings) Check() error {
 	}
 }
 
-// TalosVersion is the minor version of the clients that a node is run with. They
-// refuse to upgrade Kubernetes on a node of a later one, or beyond what an earlier one knows.
+// TalosVersion is the minor version of Talos that a node reports. It should match the user's
+// talosctl, which does not upgrade Kubernetes on a node that reports a later version than its
+// own, nor to a release that the reported version does not support.
 type TalosVersion string
 
 var talosTags = map[TalosVersion]string{"1.12": release.TalosTag, "1.13": "v1.13.9+thole"}

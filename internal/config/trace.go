@@ -14,38 +14,38 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 )
 
-// A fault is one message of a check, and the fields that it is about.
-type fault struct {
+// A tracedMessage is one error message of a validation, and the fields that cause it.
+type tracedMessage struct {
 	message string
-	// shown is the message without the secrets that it quotes.
-	shown string
+	// masked is the message without the secrets that it quotes.
+	masked string
 	// causes has those of the main document first.
 	causes []cause
 }
 
-// A cause is a field without which the check does not give the message.
+// A cause is a field whose removal makes a message go away.
 type cause struct {
 	document
 	field string
 	line  int
-	// required is true if the check gives another message without the field.
+	// required is true if removing the field brings a new message.
 	required bool
 }
 
-// searchEffort bounds the checks of a search, times the fields of the config. Where
-// it runs out, the enclosing field is named.
+// searchEffort limits a search: the number of checks times the number of fields in the
+// config. A search that reaches the limit names the enclosing field.
 const searchEffort = 1_000_000
 
-// findFaults finds the fields that a check's messages are about, by leaving out one
+// traceMessages finds the fields that a check's messages are about, by leaving out one
 // field at a time and checking again. That needs no knowledge of the messages, so
-// it holds for those of a later machinery too.
-func findFaults(provider talos.Provider, where layout, check func(talos.Provider) []string) []fault {
-	s := search{check: check, checksLeft: searchEffort / (len(where.lines) + 1), faults: map[string]*fault{}}
+// it works with later versions of machinery too.
+func traceMessages(provider talos.Provider, where layout, check func(talos.Provider) []string) []tracedMessage {
+	s := search{check: check, checksLeft: searchEffort / (len(where.lines) + 1), traced: map[string]*tracedMessage{}}
 	// The documents are changed in place, and put back.
 	s.documents = provider.Documents()
 	messages := check(provider)
 	for _, message := range messages {
-		s.faults[message] = &fault{message: message, shown: message}
+		s.traced[message] = &tracedMessage{message: message, masked: message}
 	}
 	messages = slices.Compact(messages[:min(len(messages), maxFindings)])
 
@@ -65,19 +65,20 @@ func findFaults(provider talos.Provider, where layout, check func(talos.Provider
 			func() { s.documents = slices.Delete(slices.Clone(all), i, i+1) }, func() { s.documents = all })
 	}
 
-	var faults []fault
+	var traced []tracedMessage
 	for _, message := range messages {
-		found := *s.faults[message]
+		found := *s.traced[message]
 		// What can simply be removed is a likelier cause than what the rest of the config needs.
 		if optional := slices.DeleteFunc(slices.Clone(found.causes), func(c cause) bool { return c.required }); len(optional) > 0 {
 			found.causes = optional
 		} else if len(found.causes) > 1 {
-			// Without a whole section, checks end before they come to the message.
+			// Removing a whole section ends validation early, which hides the message too.
+			// The deepest field is the real cause.
 			found.causes = []cause{slices.MaxFunc(found.causes, func(a, b cause) int { return strings.Count(a.field, ".") - strings.Count(b.field, ".") })}
 		}
-		faults = append(faults, found)
+		traced = append(traced, found)
 	}
-	return faults
+	return traced
 }
 
 type search struct {
@@ -85,11 +86,11 @@ type search struct {
 	checksLeft int
 	documents  []accessors.Document
 	current    document
-	faults     map[string]*fault
+	traced     map[string]*tracedMessage
 }
 
-// try leaves a field out. Of the messages that go with it, it is the cause of those
-// that no field inside it is.
+// try checks the config without one field. The field becomes the cause of each message
+// that goes away, unless a field inside it is found to be the cause.
 func (s *search) try(field string, value reflect.Value, messages []string, remove, restore func()) {
 	if s.checksLeft--; s.checksLeft < 0 {
 		return
@@ -98,9 +99,9 @@ func (s *search) try(field string, value reflect.Value, messages []string, remov
 	left, ok := s.recheck()
 	restore()
 	gone := slices.DeleteFunc(slices.Clone(messages), func(message string) bool { return slices.Contains(left, message) })
-	required := slices.ContainsFunc(left, func(message string) bool { return s.faults[message] == nil })
+	required := slices.ContainsFunc(left, func(message string) bool { return s.traced[message] == nil })
 	if !ok {
-		// The field is needed for any check, and the cause may still be inside it.
+		// Without the field there is no config to check, but the cause may still be inside it.
 		s.descend(field, value, messages)
 		return
 	}
@@ -110,23 +111,23 @@ func (s *search) try(field string, value reflect.Value, messages []string, remov
 
 	before := map[string]int{}
 	for _, message := range gone {
-		before[message] = len(s.faults[message].causes)
+		before[message] = len(s.traced[message].causes)
 	}
 	s.descend(field, value, gone)
 	for _, message := range gone {
-		found := s.faults[message]
+		found := s.traced[message]
 		if len(found.causes) == before[message] {
 			found.causes = append(found.causes, cause{document: s.current, field: field, line: s.current.lineOf(field), required: required})
 		}
 		if value.Kind() == reflect.String && secretField.MatchString(field) {
-			found.shown = strings.ReplaceAll(found.shown, value.String(), "<secret>")
+			found.masked = strings.ReplaceAll(found.masked, value.String(), "<secret>")
 		}
 	}
 }
 
 var secretField = regexp.MustCompile(`(?i)(key|secret|token|password|passphrase)$`)
 
-// recheck returns false if the documents as they are now are no config.
+// recheck runs the check on the changed documents. It returns false if they no longer form a config.
 func (s *search) recheck() ([]string, bool) {
 	provider, err := container.NewReadonly(nil, s.documents...)
 	if err != nil {
