@@ -20,7 +20,7 @@ const (
 	schedulerPort         = 10259
 )
 
-// podIP is expanded by the kubelet, in a pod of the host's network to the node's first address.
+// podIP is a variable that the kubelet expands. In a host-network pod it is the node's first address.
 const podIP = "$(POD_IP)"
 
 var loopback = netip.MustParseAddr("127.0.0.1")
@@ -40,15 +40,15 @@ func (n Node) LocalAPIServerAddress() netip.AddrPort {
 // LocalAPIServer returns the URL of a control plane's own API server.
 func (n Node) LocalAPIServer() string { return "https://" + n.LocalAPIServerAddress().String() }
 
-// checkAPIServerAddress refuses a bind address that takes the API server off an address at
-// which the cluster's clients dial it.
+// checkAPIServerAddress refuses a bind address with which the API server would not listen
+// on the cluster's endpoint.
 func (n Node) checkAPIServerAddress(findings *config.Findings) {
 	bound, single := singleAddress(lastArg(n.ControlPlane.APIServer.ExtraArgs, "bind-address"))
 	endpoint, err := netip.ParseAddr(n.Cluster.Endpoint.Host)
 	if !single || bound.IsLoopback() || err != nil || endpoint == bound || n.Cluster.Endpoint.Port != n.Cluster.LocalAPIServerPort {
 		return
 	}
-	// An address that the host lacks may be that of another host, for which this is a preview.
+	// An address that this host lacks is not refused: the config may be previewed for another host.
 	own := n.Addresses()
 	if slices.Contains(n.VIPs(), endpoint) || slices.Contains(own, endpoint) && slices.Contains(own, bound) {
 		findings.Refuse(apiServerFlags.field+".bind-address",
@@ -129,7 +129,7 @@ func argValues(extra config.Args, name string) []string {
 	return values
 }
 
-// lastArg returns the value of an extra flag that counts, or "".
+// lastArg returns the last value of an extra flag, which is the one in effect, or "".
 func lastArg(extra config.Args, name string) string {
 	values := argValues(extra, name)
 	if len(values) == 0 {

@@ -61,9 +61,9 @@ func (n Node) APIServerConfigs() APIServerConfigs {
 	return configs
 }
 
-// authenticationFileCoversAnonymous looks into the file that the API server is
-// told to read, if the config writes it: the server refuses to have the setting
-// both there and as a flag.
+// authenticationFileCoversAnonymous reports whether the config writes an authentication
+// file with an "anonymous" section. The API server refuses to have that setting both in
+// the file and as a flag.
 func (n Node) authenticationFileCoversAnonymous() bool {
 	server := n.ControlPlane.APIServer
 	for _, inPod := range server.ExtraArgs["authentication-config"] {
@@ -157,7 +157,7 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 		// follow during this delay. It then closes its port and sends GOAWAY, upon which clients
 		// move at once. With shutdown-send-retry-after they would be told to wait 5 s.
 		"shutdown-delay-duration": "500ms",
-		// Without this, open watches hold a stopping server until it is killed.
+		// Without this, open watches keep a stopping server running until it is killed.
 		"shutdown-watch-termination-grace-period": "1s",
 	}
 	maps.Copy(flags, apiServerCredentials(b, keys))
@@ -185,32 +185,32 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	return server, findings
 }
 
-// apiServerGrace returns how long a server may take to stop. Its port is closed for all but
-// the delay, and a stream such as "kubectl logs -f" keeps it from ending by itself.
+// apiServerGrace returns how long an API server may take to stop. It is short because the port
+// closes after the shutdown delay, while a stream such as "kubectl logs -f" can keep the
+// process from exiting.
 func apiServerGrace(flags []string) time.Duration {
 	grace := 4 * time.Second
 	for _, name := range []string{"shutdown-delay-duration", "shutdown-watch-termination-grace-period"} {
-		// The server refuses a value that is no duration.
+		// The API server itself refuses a malformed duration.
 		given, _ := time.ParseDuration(FlagValue(flags, name))
 		grace += max(given, 0)
 	}
 	return grace
 }
 
-// audiences returns what a token may be meant for. With the user's issuers among them, a
-// config that keeps its issuer through a change of endpoint keeps its pods' tokens valid.
+// audiences returns the token audiences that the API server accepts. They include the user's
+// issuers, so that pods' tokens stay valid if the endpoint changes and the issuer does not.
 func audiences(endpoint string, extra config.Args) string {
 	return strings.Join(splitList(slices.Concat(argValues(extra, "service-account-issuer"), []string{endpoint})...), ",")
 }
 
-// apiServerContainer has probes that only connect, as the kubelet has no
-// credentials for more. When each first passes, the kubelet tries the mirror pod
-// again, which it could not make while this server was down and would otherwise
-// leave for a minute.
+// apiServerContainer returns a container with TCP probes, as the kubelet has no credentials
+// for an HTTP one. When each probe first passes, the kubelet tries again to create the mirror
+// pod. That failed while this server was down, and would otherwise be retried after a minute.
 func apiServerContainer(flags []string, port int) corev1.Container {
 	connect := corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Host: probeHost(flags), Port: intstr.FromInt(port)}}
 	return corev1.Container{
-		SecurityContext: mayBindLowPorts(),
+		SecurityContext: withBindCapability(),
 		StartupProbe:    &corev1.Probe{ProbeHandler: connect, PeriodSeconds: 2, FailureThreshold: 150},
 		ReadinessProbe:  &corev1.Probe{ProbeHandler: connect, PeriodSeconds: 2, SuccessThreshold: 4, TimeoutSeconds: 15},
 	}

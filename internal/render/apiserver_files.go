@@ -54,8 +54,8 @@ func admissionFile(spec k8s.AdmissionControlConfigSpec, extra config.Args, findi
 	return toYAML(file)
 }
 
-// dropRepeatedExemptions undoes what patches do to a list: they append, and the
-// API server does not start when a namespace is exempted twice.
+// dropRepeatedExemptions removes duplicates from PodSecurity's exemptions. Patches append
+// to lists, and the API server does not start when a namespace is exempted twice.
 func dropRepeatedExemptions(settings config.Object) {
 	exemptions, _ := settings["exemptions"].(config.Object)
 	for key, value := range exemptions {
@@ -101,8 +101,8 @@ func authorizationFile(spec k8s.AuthorizationConfigSpec, findings *config.Findin
 	return toYAML(file)
 }
 
-// encryptionFile keeps Talos's key names: they are stored with every Secret, so
-// its snapshots can be read here and ours there.
+// encryptionFile uses Talos's key names. The name is stored with every Secret, so
+// Thole and Talos can then read each other's etcd snapshots.
 func encryptionFile(keys Secrets) []byte {
 	var providers []apiserver.ProviderConfiguration
 	if key := keys.Kubernetes.SecretboxEncryptionSecret; key != "" {

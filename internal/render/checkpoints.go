@@ -11,12 +11,13 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// Checkpoint is a file in which the kubelet keeps the processors or the memory that it has
+// Checkpoint is a file in which the kubelet records the CPUs or the memory that it has
 // given to containers. The kubelet does not start with one that other settings produced.
 type Checkpoint struct {
 	Path   string
 	Policy string
-	// Settings differ whenever a checkpoint of the one kubelet may not fit the other.
+	// Settings encodes the kubelet settings that the checkpoint depends on. When it
+	// changes, the old checkpoint may be invalid.
 	Settings string
 }
 
@@ -26,7 +27,7 @@ func KubeletCheckpoints(flags []string, files map[string]string) ([]Checkpoint, 
 	if err := yaml.Unmarshal([]byte(files[kubeletConfigFile]), &file); err != nil {
 		return nil, fmt.Errorf("read the kubelet's configuration: %w", err)
 	}
-	// A flag that holds a map or a list can be given several times.
+	// A flag that takes a map or a list can be given several times.
 	flag := func(name string) (values []string) {
 		for _, given := range flags {
 			if value, ok := strings.CutPrefix(given, "--"+name+"="); ok {

@@ -16,14 +16,14 @@ import (
 // The minor versions of Kubernetes that rendering knows the flags of.
 const oldestKubernetes, newestKubernetes = 30, 35
 
-// KubernetesVersion returns the version that an image is taken to hold.
+// KubernetesVersion returns the version in an image's tag, or else the default version.
 func KubernetesVersion(image string) *version.Version {
 	return imageVersion(image, release.KubernetesVersion)
 }
 
-// checkVersions holds the config to Kubernetes's version skew policy.
+// checkVersions checks the config's images against Kubernetes's version skew policy.
 func (n Node) checkVersions(findings *config.Findings) {
-	// minorOf returns false for an image whose tag says nothing.
+	// minorOf returns false for an image whose tag is not a version.
 	minorOf := func(field, image string) (int, bool) {
 		tagged, err := version.ParseGeneric(ImageTag(image))
 		switch {
@@ -83,7 +83,8 @@ func (n Node) checkPorts(findings *config.Findings) {
 	}
 }
 
-// checkNodePorts only warns, as a port is not taken until a Service is given it.
+// checkNodePorts warns of a NodePort range that includes the node's own ports. It does not
+// refuse it, as no port is taken until a Service is given one.
 func (n Node) checkNodePorts(own []uint16, findings *config.Findings) {
 	const flag = "service-node-port-range"
 	ports, err := utilnet.ParsePortRange(lastArg(n.ControlPlane.APIServer.ExtraArgs, flag))
@@ -96,7 +97,7 @@ func (n Node) checkNodePorts(own []uint16, findings *config.Findings) {
 }
 
 // checkPodSubnets finds subnets that the controller manager cannot divide among
-// the nodes. It exits when it finds out.
+// the nodes. The controller manager would exit on them.
 func (n Node) checkPodSubnets(findings *config.Findings) {
 	manager := n.ControlPlane.ControllerManager
 	last := func(flag string) string {

@@ -120,8 +120,8 @@ func (b *componentBuilder) kubeconfig(keys Secrets) string {
 		b.certificate("client.pem", keys.Kubernetes.IssuingCA, pki.Request{CommonName: user, Organizations: []string{user}, Client: true})))
 }
 
-// servingFlags spare a component the two RSA keys that it would make at each start.
-// The certificate has no name of the host, or it would pass for an API server's.
+// servingFlags gives a component a serving certificate, so that it does not generate two RSA
+// keys at each start. The certificate omits the host's names, or it could impersonate an API server.
 func (b *componentBuilder) servingFlags(keys Secrets, extra config.Args) map[string]string {
 	if extra["tls-cert-file"] != nil || extra["tls-private-key-file"] != nil || extra["cert-dir"] != nil {
 		return nil
@@ -130,7 +130,7 @@ func (b *componentBuilder) servingFlags(keys Secrets, extra config.Args) map[str
 	return map[string]string{"tls-cert-file": serving, "tls-private-key-file": serving}
 }
 
-// build makes the pod. Its container has what only this component needs.
+// build makes the pod. The container argument has the settings that are specific to this component.
 func (b *componentBuilder) build(flags []string, container corev1.Container, own ...k8s.ExtraVolume) (Component, config.Findings) {
 	files := fileset.Set{Owner: b.uid, Files: b.secrets, Certificates: b.certificates}
 	for _, volume := range own {
@@ -150,7 +150,7 @@ func (b *componentBuilder) build(flags []string, container corev1.Container, own
 	container.Command = append([]string{"/usr/local/bin/" + b.name}, flags...)
 	container.Resources = b.requirements()
 	container.Env = b.environment(container.Resources.Limits)
-	container.SecurityContext = confined(container.SecurityContext)
+	container.SecurityContext = dropPrivileges(container.SecurityContext)
 
 	var volumes []corev1.Volume
 	for _, volume := range b.withExtraVolumes(own) {
@@ -242,9 +242,9 @@ func (b *componentBuilder) quantities(kind string, given map[string]string) core
 	return list
 }
 
-// heapGrowth is the percentage of garbage at which Go collects; its usual one is 100.
-// Being a share of what is in use, it holds for a cluster of any size.
-const heapGrowth = "40"
+// defaultGOGC is the heap growth, in percent, at which Go collects garbage; Go's own default
+// is 100. Unlike a memory limit it is relative, so it suits a cluster of any size.
+const defaultGOGC = "40"
 
 func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvVar {
 	env := []corev1.EnvVar{fieldEnv("POD_IP", "status.podIP")}
@@ -256,7 +256,7 @@ func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvV
 		env = append(env, corev1.EnvVar{Name: name, Value: strings.ReplaceAll(b.env[name], "$", "$$")})
 	}
 	if _, given := b.env["GOGC"]; !given {
-		env = append(env, corev1.EnvVar{Name: "GOGC", Value: heapGrowth})
+		env = append(env, corev1.EnvVar{Name: "GOGC", Value: defaultGOGC})
 	}
 	if _, given := b.env["GOMEMLIMIT"]; !given && !limits.Memory().IsZero() {
 		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limits.Memory().Value()/100*95, 10)})
@@ -264,8 +264,8 @@ func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvV
 	return env
 }
 
-// confined takes every privilege from a container but the capabilities it adds.
-func confined(context *corev1.SecurityContext) *corev1.SecurityContext {
+// dropPrivileges takes every privilege from a container but the capabilities it adds.
+func dropPrivileges(context *corev1.SecurityContext) *corev1.SecurityContext {
 	context = cmp.Or(context, &corev1.SecurityContext{Capabilities: &corev1.Capabilities{}})
 	context.Capabilities.Drop = []corev1.Capability{"ALL"}
 	context.AllowPrivilegeEscalation = new(false)
@@ -273,8 +273,8 @@ func confined(context *corev1.SecurityContext) *corev1.SecurityContext {
 	return context
 }
 
-// mayBindLowPorts is needed by any binary that carries this file capability.
-func mayBindLowPorts() *corev1.SecurityContext {
+// withBindCapability adds NET_BIND_SERVICE. A binary with that file capability does not start without it.
+func withBindCapability() *corev1.SecurityContext {
 	return &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_BIND_SERVICE"}}}
 }
 

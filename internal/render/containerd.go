@@ -70,7 +70,7 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 		"root":    paths.ContainerdRoot,
 		"state":   paths.ContainerdState,
 		"imports": []string{},
-		// It would create /opt/containerd.
+		// The opt plugin would create /opt/containerd.
 		"disabled_plugins": []string{"io.containerd.internal.v1.opt"},
 		"grpc":             table{"address": paths.ContainerdSocket},
 		"ttrpc":            table{"address": paths.ContainerdSocket + ".ttrpc"},
@@ -79,7 +79,7 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 			"io.containerd.cri.v1.images": table{
 				"pinned_images": table{"sandbox": release.PauseImage},
 				"registry":      table{"config_path": RegistryHostsDir, "configs": n.registryLogins()},
-				// The other way of pulling does not read the logins.
+				// The default, containerd's transfer service, does not read the logins above.
 				"use_local_image_pull": true,
 			},
 			"io.containerd.cri.v1.runtime": table{
@@ -100,7 +100,7 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 	return service, findings
 }
 
-// handler is what a RuntimeClass names: a program that is run like runc.
+// handler returns a runtime handler, which a RuntimeClass can name, for a runc-compatible program.
 func (n Node) handler(shim, program string) table {
 	handler := table{
 		"runtime_type": "io.containerd.runc.v2",
@@ -140,7 +140,7 @@ func mergeDropIn(settings table, dropIn config.File, findings *config.Findings) 
 		findings.Refuse(field, "%s is not valid TOML near its line %d, or sets a key twice", dropIn.Path, line)
 		return
 	}
-	// Parts that were written for an older containerd start with its version.
+	// Drop-ins that were written for an older containerd start with its version.
 	delete(part, "version")
 	for _, key := range []string{"root", "state", "grpc", "ttrpc"} {
 		if _, set := part[key]; set {

@@ -55,7 +55,7 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets, lease
 		"configure-cloud-routes":    "false",
 		"controllers":               "*,tokencleaner",
 		"kubeconfig":                kubeconfig,
-		// At the usual 20 a second, its controllers take six seconds to get their accounts.
+		// At the default of 20 requests a second, the controllers take six seconds to get their service accounts.
 		"kube-api-qps":   "100",
 		"kube-api-burst": "200",
 		"leader-elect":   "true",

@@ -13,7 +13,7 @@ import (
 
 var dnsLabels = map[string]string{"k8s-app": "kube-dns"}
 
-// corefile is safe to join from text, as the domain is a checked DNS name.
+// corefile returns CoreDNS's config. Concatenation is safe, as the domain is a validated DNS name.
 func corefile(domain string) string {
 	return strings.Join([]string{
 		".:53 {",
@@ -88,7 +88,7 @@ func coreDNSContainer(name, image string) corev1.Container {
 	get := func(port int32, path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port), Path: path}}
 	}
-	security := confined(mayBindLowPorts())
+	security := dropPrivileges(withBindCapability())
 	security.ReadOnlyRootFilesystem = new(true)
 	return corev1.Container{
 		Name:  name,

@@ -16,12 +16,14 @@ type LeaseTimes struct {
 var (
 	// SharedLease is for a control plane with peers, whose API servers take over through KubePrism.
 	SharedLease = LeaseTimes{Duration: 25 * time.Second, RenewDeadline: 20 * time.Second}
-	// SoleLease outlasts a restart of the only API server, and a failed trial with its rollback.
-	// No other node waits to lead, and the agent frees the lease of a leader that has ended.
+	// SoleLease is for a cluster's only control plane. It outlasts a restart of the API server,
+	// and a failed trial of a config change with its rollback. A long lease delays nothing:
+	// no other node waits to lead, and the agent releases the lease of a leader that has exited.
 	SoleLease = LeaseTimes{Duration: 130 * time.Second, RenewDeadline: 2 * time.Minute}
 )
 
-// setsLeaseTimes tells when to leave both to the user, as they must fit each other.
+// setsLeaseTimes reports whether the user sets either lease time. Thole then sets neither,
+// because the two must fit each other.
 func setsLeaseTimes(extra config.Args) bool {
 	return argValues(extra, "leader-elect-lease-duration") != nil || argValues(extra, "leader-elect-renew-deadline") != nil
 }

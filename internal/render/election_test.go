@@ -16,7 +16,7 @@ func TestLeadersReachEveryAPIServer(t *testing.T) {
 	}
 }
 
-func TestLeaseTimesYieldToTheUsers(t *testing.T) {
+func TestTheUsersLeaseTimesTakePrecedence(t *testing.T) {
 	for args, want := range map[string][2]string{
 		`{v: "2"}`:                           {"2m10s", "2m0s"},
 		`{leader_elect_lease_duration: 15s}`: {"15s", ""},

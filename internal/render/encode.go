@@ -27,7 +27,7 @@ func toYAML(value any) []byte {
 }
 
 // ToObject returns the untyped form of a Kubernetes value, in which Talos's
-// resources hold it.
+// resources store it.
 func ToObject(value any) config.Object {
 	var object config.Object
 	if err := Decode(value, &object); err != nil {
@@ -41,7 +41,7 @@ func ToObject(value any) config.Object {
 func Decode[T any](value any, into *T) error {
 	text, err := json.Marshal(value)
 	if err != nil {
-		return errors.New("it has a key that is not text, or a number that JSON cannot hold; put it in quotes")
+		return errors.New("it has a key that is not text, or a number that JSON cannot represent; put it in quotes")
 	}
 	unknown, err := strictjson.UnmarshalStrict(text, into)
 	if err != nil {

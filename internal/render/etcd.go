@@ -22,7 +22,7 @@ const LocalEtcd = "https://127.0.0.1:2379"
 // EtcdOrigin is how a member came into its cluster. etcd reads it only on its
 // first start; it is passed on every start so that the flags never change.
 type EtcdOrigin struct {
-	// Token is set for the member that founded the cluster.
+	// Token is set for the member that bootstrapped the cluster.
 	Token string `json:"token,omitempty"`
 	// Peers are "name=peer URL" for every member at the time, this one included.
 	Peers []string `json:"peers"`
@@ -63,7 +63,7 @@ func EtcdPeerURLs(spec etcd.SpecSpec) []string {
 	return httpsURLs(spec.AdvertisedAddresses, constants.EtcdPeerPort)
 }
 
-// EtcdVersion returns the version of etcd that an image is taken to hold.
+// EtcdVersion returns the version in an etcd image's tag, or else the default version.
 func EtcdVersion(image string) *version.Version { return imageVersion(image, release.EtcdVersion) }
 
 var etcdFlags = flagPolicy{
@@ -130,8 +130,8 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 	member := func(hosts ...string) pki.Request {
 		return pki.Request{CommonName: spec.Name, Hosts: slices.Concat(names, hosts), Server: true, Client: true, Lifetime: pki.Year}
 	}
-	// It gets none of the config's environment: members must not talk through a proxy.
-	return Service{Image: spec.Image, Args: args, Env: []string{"GOGC=" + heapGrowth}, Files: fileset.Set{
+	// etcd gets none of the config's environment: members must not talk through a proxy.
+	return Service{Image: spec.Image, Args: args, Env: []string{"GOGC=" + defaultGOGC}, Files: fileset.Set{
 		Owner: EtcdUID,
 		Dirs:  []string{paths.EtcdData},
 		Files: []fileset.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},

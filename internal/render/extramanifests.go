@@ -31,8 +31,8 @@ func (n Node) ExtraManifestsConfig() k8s.ExtraManifestsConfigSpec {
 	return spec
 }
 
-// checkManifestURLs refuses what no download could succeed with. It quotes no
-// URL and no header's value.
+// checkManifestURLs refuses malformed URLs and headers. Its findings quote no URL and
+// no header's value, which may contain credentials.
 func (n Node) checkManifestURLs(findings *config.Findings) {
 	var headers map[string]string
 	for _, given := range n.ControlPlane.Manifests {
@@ -51,7 +51,7 @@ func (n Node) checkManifestURLs(findings *config.Findings) {
 		if !httpguts.ValidHeaderFieldName(name) {
 			findings.Refuse("cluster.extraManifestHeaders", "a key is a header's bare name, with no colon or space")
 		} else if !httpguts.ValidHeaderFieldValue(headers[name]) {
-			findings.Refuse("cluster.extraManifestHeaders."+name, "a header cannot hold a line break or a control character")
+			findings.Refuse("cluster.extraManifestHeaders."+name, "a header cannot contain a line break or a control character")
 		}
 	}
 }
@@ -95,7 +95,7 @@ func ExtraManifest(spec k8s.ExtraManifest, text []byte) (Manifest, error) {
 		result.Objects = append(result.Objects, objects...)
 	}
 	if len(result.Objects) == 0 {
-		return result, errors.New("it holds no object")
+		return result, errors.New("it has no object")
 	}
 	return result, nil
 }

@@ -37,7 +37,7 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 		return `cluster: {inlineManifests: [{name: mine, contents: "` + text + `"}]}`
 	}
 	for patch, want := range map[string]string{
-		inline("# nothing"):         `"mine": it holds no object`,
+		inline("# nothing"):         `"mine": it has no object`,
 		inline("just hunter2"):      "not a Kubernetes object",
 		inline("{kind: ConfigMap}"): "needs apiVersion",
 		inline("{apiVersion: v1, kind: Namespace, metadata: {name: a, labels: key=hunter2}}"):                   "labels",
@@ -52,7 +52,7 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 	}
 }
 
-func TestExtraManifestIDHoldsNoSecret(t *testing.T) {
+func TestExtraManifestIDContainsNoSecret(t *testing.T) {
 	const url = "https://user:hunter2@example.org:8443/a%20b.yaml?key=hunter2#hunter2"
 	assert.Equal(t, "05-https://example.org:8443/a%20b.yaml", render.ExtraManifestID(k8s.ExtraManifest{Priority: "05", Name: url, URL: url}))
 }

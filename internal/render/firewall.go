@@ -34,7 +34,8 @@ func (n *Node) Openings() []firewall.Opening {
 }
 
 // PeerOpenings returns what must be open to the other nodes and to nobody else:
-// the pod network's tunnel believes every packet. In the mesh it needs no port.
+// the pod network's VXLAN tunnel does not authenticate packets. When all traffic goes
+// through KubeSpan, the tunnel needs no open port.
 func (n *Node) PeerOpenings(peers []netip.Prefix) []firewall.Opening {
 	if n == nil || !n.BuiltinPodNetwork() || n.KubeSpan != nil && !n.KubeSpan.AllowDownPeerBypass {
 		return nil

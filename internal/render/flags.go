@@ -40,7 +40,7 @@ func (p flagPolicy) merge(defaults map[string]string, extra config.Args, finding
 		case denied:
 			findings.Refuse(field, "--%s cannot be set: %s", name, reason)
 		case slices.ContainsFunc(values, func(value string) bool { return strings.ContainsRune(value, 0) }):
-			findings.Refuse(field, "a flag cannot hold a NUL character")
+			findings.Refuse(field, "a flag cannot contain a NUL character")
 		case slices.Contains(p.additive, name):
 			merged[name] = []string{addItems(defaults[name], values)}
 		default:
@@ -67,7 +67,7 @@ func addItems(defaults string, given []string) string {
 	return strings.Join(append(missing, items...), ",")
 }
 
-// itemName is what "Gate=false" and "-controller" speak of.
+// itemName returns the name in a list item: "Gate" for "Gate=false", "controller" for "-controller".
 func itemName(item string) string {
 	name, _, _ := strings.Cut(strings.TrimPrefix(item, "-"), "=")
 	return name

@@ -22,8 +22,8 @@ type HostSetup struct {
 	Skipped []string
 }
 
-// kubeletSysctls are those that the kubelet insists on. It would set them itself,
-// and keep no record.
+// kubeletSysctls are the values that the kubelet requires. The agent sets them, because the
+// kubelet would not record the old values for an uninstall.
 var kubeletSysctls = map[string]string{
 	"vm.overcommit_memory":      "1",
 	"vm.panic_on_oom":           "0",
@@ -33,8 +33,8 @@ var kubeletSysctls = map[string]string{
 	"kernel.keys.root_maxbytes": "25000000",
 }
 
-// namespaced matches the kernel parameters of which a local node has its own.
-// Of net.core and net.netfilter some are the machine's, though a namespace shows them.
+// namespaced matches the kernel parameters that are private to a local node's namespaces.
+// Some under net.core and net.netfilter are machine-wide, although a namespace shows them.
 var namespaced = regexp.MustCompile(`^/proc/sys/(net/(ipv4/|ipv6/|bridge/|unix/|core/somaxconn$|netfilter/nf_conntrack_\w*timeout)|kernel/(shm|msg|sem$)|fs/mqueue/)`)
 
 // HostSetup returns what Kubernetes needs of the host, and what the config adds.
@@ -94,8 +94,8 @@ func (n Node) neededSettings() map[string]string {
 }
 
 // settingPath returns the file of a kernel parameter. As for the sysctl command,
-// the first separator in a name is the one that separates, and the other stands
-// for a dot, as in the name of a VLAN's link.
+// whichever of "." and "/" comes first in a name is its separator, and the other stands
+// for a literal dot, as in the name of a VLAN's link.
 func settingPath(root, name string) string {
 	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
 		name = strings.NewReplacer(".", "/", "/", ".").Replace(name)

@@ -36,19 +36,19 @@ func (t Transition) checkIdentity(findings *config.Findings) {
 // the new one, issue from it, drop the old one. Nodes that are one step apart still
 // trust each other.
 func checkRotation(section string, old, next config.Trust, findings *config.Findings) {
-	const way = "'talosctl rotate-ca' replaces a CA safely. If it has been run since this file was written, " + freshCopy + "; " + moveNode
+	const remedy = "'talosctl rotate-ca' replaces a CA safely. If it has been run since this file was written, " + freshCopy + "; " + moveNode
 	switch {
 	case next.CA != nil && !accepts(old, next.CA.Crt),
 		!slices.ContainsFunc(next.AcceptedCAs, func(ca *talosx509.PEMEncodedCertificate) bool { return accepts(old, ca.Crt) }):
-		findings.Refuse(section+".ca", "is not a CA that this node accepts, so the config is another cluster's or out of date. "+way)
+		findings.Refuse(section+".ca", "is not a CA that this node accepts, so the config is another cluster's or out of date. "+remedy)
 	case old.CA != nil && !accepts(next, old.CA.Crt):
-		findings.Refuse(section+".acceptedCAs", "must keep the CA that has issued the node's certificates until now; drop it in a later change. "+way)
+		findings.Refuse(section+".acceptedCAs", "must keep the CA that has issued the node's certificates until now; drop it in a later change. "+remedy)
 	}
 }
 
 // CheckClient refuses a config under which the Talos API would no longer admit a
-// certificate that it admits now. The chain starts with that certificate, and whose
-// says who holds it.
+// certificate that it admits now. The chain starts with that certificate, and the
+// argument whose names its owner in the message.
 func (t Transition) CheckClient(chain []*x509.Certificate, whose string, now time.Time, findings *config.Findings) {
 	if pki.VerifyClient(chain, t.Current.Machine.AcceptedCAs, now) == nil && pki.VerifyClient(chain, t.Next.Machine.AcceptedCAs, now) != nil {
 		findings.Refuse("machine.acceptedCAs", "lacks the CA of %s, which would be locked out; keep that CA here, "+
@@ -60,8 +60,8 @@ func accepts(trust config.Trust, ca []byte) bool {
 	return slices.ContainsFunc(trust.AcceptedCAs, func(other *talosx509.PEMEncodedCertificate) bool { return sameCA(other.Crt, ca) })
 }
 
-// sameCA is also true of a CA whose certificate was renewed: what the one has
-// issued is valid under the other.
+// sameCA compares CAs by subject and public key. A renewed CA counts as the same,
+// because certificates issued before the renewal stay valid under it.
 func sameCA(a, b []byte) bool {
 	first, firstErr := pki.ParseCertificate(a)
 	second, secondErr := pki.ParseCertificate(b)

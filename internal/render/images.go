@@ -12,15 +12,15 @@ import (
 	"github.com/tholepin/thole/internal/config"
 )
 
-// Image is one that a node or its cluster runs.
+// Image is a container image that a node or its cluster runs.
 type Image struct {
 	Name string
 	// AlwaysPulled means that the kubelet asks a registry even if it has the image.
 	AlwaysPulled bool
 }
 
-// podSpecPaths are where workloads have their pods, and custom resources that
-// follow their example.
+// podSpecPaths are the paths to a pod spec in Kubernetes's workloads, and in custom
+// resources of the same shape.
 var podSpecPaths = [][]string{{"spec"}, {"template", "spec"}, {"spec", "template", "spec"}, {"spec", "jobTemplate", "spec", "template", "spec"}}
 
 // Images returns the images that a plan names, some more than once. Those of its
@@ -56,7 +56,7 @@ func (m Manifest) Images() []Image {
 	return images
 }
 
-// SandboxImage returns the image that holds a pod's namespaces. It reads
+// SandboxImage returns the image of each pod's pause container. It reads
 // containerd's files, by path, as a drop-in may have changed it.
 func SandboxImage(files map[string]string) string {
 	var settings table
@@ -70,7 +70,7 @@ func objectImages(object config.Object) []Image {
 	for _, path := range podSpecPaths {
 		value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
 		text, _ := json.Marshal(value)
-		// What is no pod's spec has no containers.
+		// A value that is not a pod spec yields no containers, so errors do not matter.
 		var spec corev1.PodSpec
 		_ = json.Unmarshal(text, &spec)
 		images = append(images, podImages(spec)...)

@@ -89,7 +89,7 @@ func (n Node) KubeletFacts(staticPodToken string) KubeletFacts {
 	return facts
 }
 
-// resolvConf is what CoreDNS forwards to, from inside a pod.
+// resolvConf returns the resolv.conf that the kubelet gives to pods. CoreDNS forwards to its servers.
 func (n Node) resolvConf() []byte {
 	servers, search := n.Resolver.Nameservers, n.Resolver.SearchDomains
 	if len(servers) == 0 {
@@ -99,7 +99,7 @@ func (n Node) resolvConf() []byte {
 		search = n.Host.SearchDomains
 	}
 	if len(servers) == 0 {
-		// CoreDNS does not start without a server; the node refuses at once.
+		// CoreDNS does not start without a server. Queries to the node's own address fail at once.
 		servers = n.NodeIPs()
 	}
 	var text []byte
@@ -171,7 +171,7 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
 }
 
-// checkKubeletListeners refuses addresses at which the kubelet would run out of its clients' reach.
+// checkKubeletListeners refuses listen addresses and ports at which the kubelet's clients could not reach it.
 func checkKubeletListeners(flags []string, settings kubelet.KubeletConfiguration, host Host, findings *config.Findings) {
 	setting := func(flag, key, inFile string) (field, value string) {
 		if value := FlagValue(flags, flag); value != "" {
@@ -188,15 +188,16 @@ func checkKubeletListeners(flags []string, settings kubelet.KubeletConfiguration
 	field, address := setting("address", "address", settings.Address)
 	bound, single := singleAddress(address)
 	nodeIPs := splitList(FlagValue(flags, "node-ip"))
-	// An address that the host lacks may be that of another host, for which this is a preview.
+	// An address that this host lacks is not refused: the config may be previewed for another host.
 	known := bound.IsLoopback() || slices.Contains(host.Addresses, bound)
 	if single && known && FlagValue(flags, "kubeconfig") != "" && !slices.Contains(nodeIPs, bound.String()) {
 		findings.Refuse(field, "the API server dials the kubelet at the Node's address, and not at %s; choose that address with machine.kubelet.nodeIP.validSubnets", bound)
 	}
 }
 
-// staticPodPause is brief, as the server holds each request until it has news.
-const staticPodPause = 100 * time.Millisecond
+// staticPodPollInterval can be short, because the agent's static pod server answers a
+// request only when the list of pods changes (long polling).
+const staticPodPollInterval = 100 * time.Millisecond
 
 // fixedKubeletSettings are refused in extraConfig besides those that Talos refuses.
 var fixedKubeletSettings = []string{"staticPodURL", "staticPodURLHeader", "containerRuntimeEndpoint", "cgroupDriver"}
@@ -222,7 +223,7 @@ func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *c
 		StaticPodPath:                  StaticPodDir(spec.DisableManifestsDirectory),
 		StaticPodURL:                   spec.StaticPodListURL,
 		StaticPodURLHeader:             map[string][]string{"Authorization": {"Bearer " + facts.StaticPodToken}},
-		HTTPCheckFrequency:             metav1.Duration{Duration: staticPodPause},
+		HTTPCheckFrequency:             metav1.Duration{Duration: staticPodPollInterval},
 		ClusterDomain:                  spec.ClusterDomain,
 		ClusterDNS:                     slices.Clone(spec.ClusterDNS),
 		ResolverConfig:                 new(podResolvConf),

@@ -40,7 +40,8 @@ func (n Node) proxyArgs(findings *config.Findings) []string {
 		"proxy-mode":             mode,
 	}
 	if mode == "nftables" {
-		// The flag is for this mode too, which writes only what has changed. The usual second would delay a Service.
+		// Despite its name, the flag applies to this mode too. A sync writes only what has
+		// changed, so it is cheap, and the default of one second would delay a new Service.
 		defaults["iptables-min-sync-period"] = "200ms"
 	}
 	if !n.Host.CanLowerOOMScore {
@@ -67,8 +68,8 @@ func kubeProxy(bootstrap BootstrapConfig) Manifest {
 			Name:    name,
 			Image:   bootstrap.ProxyImage,
 			Command: append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
-			Env:     []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: heapGrowth}},
-			// Without a request, any busy pod would keep it from the processor.
+			Env:     []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: defaultGOGC}},
+			// Without a request, any busy pod could starve kube-proxy of CPU.
 			Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}},
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 			VolumeMounts: []corev1.VolumeMount{

@@ -9,7 +9,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 )
 
-// checkKubeletLabels refuses the labels that the kubelet exits over.
+// checkKubeletLabels refuses the values of --node-labels that would make the kubelet exit.
 func (n Node) checkKubeletLabels(findings *config.Findings) {
 	const field = "machine.kubelet.extraArgs.node-labels"
 	for _, label := range splitList(argValues(n.Kubelet.ExtraArgs, "node-labels")...) {

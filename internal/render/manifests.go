@@ -21,13 +21,13 @@ type Manifest struct {
 // BootstrapConfig is what the built-in manifests are rendered from.
 type BootstrapConfig struct {
 	k8s.BootstrapManifestsConfigSpec
-	// DNSServiceIPs has the order of the families, which the spec cannot hold.
+	// DNSServiceIPs keeps the order of the address families, which Talos's spec cannot express.
 	DNSServiceIPs []string
 	NodesReadAll  bool
 }
 
 // BootstrapConfig returns the spec of the built-in manifests, and the findings
-// on all manifests that can be made without their texts.
+// about all manifests that can be had without reading their contents.
 func (n Node) BootstrapConfig() (BootstrapConfig, config.Findings) {
 	var findings config.Findings
 	n.checkManifestURLs(&findings)

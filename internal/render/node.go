@@ -39,7 +39,7 @@ type Host struct {
 	SharedKernel bool `yaml:"sharedKernel"`
 }
 
-// Node is a config on a host.
+// Node is a config together with the facts of the host that it runs on.
 type Node struct {
 	*config.Model
 	Host Host
@@ -84,7 +84,7 @@ func (n Node) checkName(findings *config.Findings) {
 	}
 }
 
-// Addresses returns the host's addresses that are not the cluster's own.
+// Addresses returns the host's addresses, without virtual IPs and those in the pod and Service subnets.
 func (n Node) Addresses() []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(n.Host.Addresses), func(addr netip.Addr) bool {
 		contains := func(subnet netip.Prefix) bool { return subnet.Contains(addr) }
@@ -104,8 +104,8 @@ func (n Node) VIPs() []netip.Addr {
 	return addrs
 }
 
-// NodeIPs returns the kubelet's addresses: the first of each family that passes
-// the config's filter, or without one of each family that Services have.
+// NodeIPs returns the kubelet's addresses: the first of each family that passes the config's
+// filter. If the filter names no subnet to include, only the Service subnets' families count.
 func (n Node) NodeIPs() []netip.Addr {
 	candidates := n.Kubelet.NodeIP.Pick(n.Addresses())
 	var picked []netip.Addr
@@ -126,7 +126,7 @@ func (n Node) NodeIPs() []netip.Addr {
 	return picked
 }
 
-// Names returns what a certificate of this node is valid for.
+// Names returns the host names and addresses that this node's certificates are valid for.
 func (n Node) Names() []string {
 	return append([]string{n.ShortName(), n.FQDN()}, texts(n.Addresses())...)
 }
@@ -139,7 +139,7 @@ func (n Node) APIServer() string {
 	return n.podAPIServer()
 }
 
-// podAPIServer is the URL that works in the host's network on every node.
+// podAPIServer returns the URL of the Kubernetes API for pods in the host's network, on any node.
 func (n Node) podAPIServer() string {
 	if n.KubePrismPort != 0 {
 		return loopbackURL(n.KubePrismPort)

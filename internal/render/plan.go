@@ -5,7 +5,7 @@ import (
 )
 
 // Plan is everything that a node would run. What is chosen at run time, such as
-// the static pod server's port and token, has a stand-in.
+// the static pod server's port and token, has a placeholder.
 type Plan struct {
 	Services    map[string]Service
 	Components  []Component
@@ -28,7 +28,7 @@ func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
 	if tooLarge := cfg.CheckSize(); tooLarge != nil {
 		return nil, nil, cfg.Locate(append(findings, tooLarge...))
 	}
-	plan, more := planDespite(findings, Node{Model: cfg.Model, Host: host})
+	plan, more := planEvenIfRefused(findings, Node{Model: cfg.Model, Host: host})
 	findings.Add(more...)
 	if findings = cfg.Locate(findings); findings.Err() != nil {
 		return nil, nil, findings
@@ -36,9 +36,9 @@ func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
 	return cfg, plan, findings
 }
 
-// planDespite also renders a config that is already refused, so that its author
-// hears of every mistake at once. Only such a config can lack what rendering needs.
-func planDespite(earlier config.Findings, node Node) (*Plan, config.Findings) {
+// planEvenIfRefused also renders a config that is already refused, so that its author sees
+// every mistake at once. Such a config can lack what rendering needs, so its panics are ignored.
+func planEvenIfRefused(earlier config.Findings, node Node) (*Plan, config.Findings) {
 	if earlier.Err() != nil {
 		defer func() { _ = recover() }()
 	}

@@ -97,7 +97,7 @@ func TestRefusals(t *testing.T) {
 		"machine: {files: [{op: create, path: /etc/cri/conf.d/a.part, content: '[a'}]}":                                    `not valid TOML`,
 		"machine: {files: [{op: create, path: /etc/cri/conf.d/a.part, content: 'root = \"/\"'}]}":                          `must choose itself`,
 		"machine: {registries: {mirrors: {../x: {endpoints: ['https://a']}}}}":                                             `not a registry's host`,
-		"cluster: {inlineManifests: [{name: a, contents: '# nothing'}]}":                                                   `manifest "a": it holds no object`,
+		"cluster: {inlineManifests: [{name: a, contents: '# nothing'}]}":                                                   `manifest "a": it has no object`,
 		"cluster: {inlineManifests: [{name: a, contents: 'just text'}]}":                                                   `not a Kubernetes object`,
 		"cluster: {inlineManifests: [{name: a, contents: '{apiVersion: v1, kind: X, metadata: {name: n, labels: a=b}}'}]}": `manifest "a".*labels`,
 		pod + "{containers: []}}]}":                                                                                        `machine.pods\[0\].*containers is empty`,
@@ -128,7 +128,7 @@ func TestFlagsKeepWhatTheUserWrote(t *testing.T) {
 	assert.Empty(t, apiServerFlag(got, "authorization-config"))
 }
 
-func TestAnonymousFlagYieldsOnlyToAFileThatHasTheSection(t *testing.T) {
+func TestAnonymousFlagIsDroppedOnlyForAFileThatHasTheSection(t *testing.T) {
 	patch := func(section string) string {
 		return `
 machine: {files: [{op: create, path: /var/a/authn.yaml, content: "{kind: AuthenticationConfiguration, ` + section + `}"}]}

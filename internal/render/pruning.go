@@ -6,7 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// PruneAnnotation is the user's: "true" or "false" overrides the rules of pruning.
+// PruneAnnotation lets the user decide, with "true" or "false", whether an object is
+// deleted when it leaves the manifests.
 const PruneAnnotation = "thole.dev/prune"
 
 // HoldsData reports whether deleting an object of a kind takes data with it. Such

@@ -14,7 +14,7 @@ import (
 // Dependency is an address that the node must keep, or keep reaching.
 type Dependency struct {
 	Address netip.Addr
-	// Role completes "ADDRESS, which is".
+	// Role describes the address in a message, after "ADDRESS, which is".
 	Role string
 }
 
@@ -31,8 +31,8 @@ type rangeUse int
 const (
 	forServices rangeUse = iota
 	forPods
-	// forSharing is a shared address (VIP).
-	forSharing
+	// forVIP is a shared address (VIP).
+	forVIP
 )
 
 // specialRanges cannot be routed like other addresses.
@@ -46,24 +46,24 @@ var specialRanges = []struct {
 	{netip.MustParsePrefix("224.0.0.0/4"), "multicast"}, {netip.MustParsePrefix("ff00::/8"), "multicast"},
 }
 
-// CheckAddresses refuses a range or a shared address that takes an address that the
-// node depends on. Those are the ones of its host and its config, and the others given.
+// CheckAddresses refuses a subnet or a shared address that covers an address that the node
+// depends on: its own, its gateway, its DNS servers, the cluster's endpoint, and the others given.
 //
-// The current config may be nil. What it already takes is not refused: the host has
-// the shared address and some CNIs' addresses because of it, and a refusal over a
-// subnet that cannot change would bar every other change.
+// The current config may be nil. A conflict that it already has is not refused: that config
+// is why the host has the shared address and some CNIs' addresses, and refusing a subnet that
+// cannot change would block every other change.
 func CheckAddresses(current *Node, next Node, plan *Plan, others []Dependency, findings *config.Findings) {
-	var standing []clash
+	var existing []conflict
 	if current != nil {
-		standing = current.clashes(current.ranges(), others)
+		existing = current.conflicts(current.ranges(), others)
 	}
 	reported := map[string]bool{}
-	for _, found := range next.clashes(append(next.ranges(), next.manifestRanges(plan)...), others) {
-		if reported[found.field] || slices.ContainsFunc(standing, found.sameAs) {
+	for _, found := range next.conflicts(append(next.ranges(), next.manifestRanges(plan)...), others) {
+		if reported[found.field] || slices.ContainsFunc(existing, found.sameAs) {
 			continue
 		}
 		reported[found.field] = true
-		if found.use == forSharing {
+		if found.use == forVIP {
 			findings.Refuse(found.field, "the shared address takes %s; choose one that no host has", found.what)
 		} else {
 			findings.Refuse(found.field, "%s takes %s; choose a range that the node's networks do not use", found.subnet, found.what)
@@ -71,28 +71,28 @@ func CheckAddresses(current *Node, next Node, plan *Plan, others []Dependency, f
 	}
 }
 
-type clash struct {
+type conflict struct {
 	addressRange
 	taken netip.Prefix
 	// what describes the taken addresses.
 	what string
 }
 
-func (c clash) sameAs(other clash) bool {
+func (c conflict) sameAs(other conflict) bool {
 	return c.subnet == other.subnet && c.use == other.use && c.taken == other.taken
 }
 
-func (n Node) clashes(ranges []addressRange, others []Dependency) []clash {
-	var found []clash
+func (n Node) conflicts(ranges []addressRange, others []Dependency) []conflict {
+	var found []conflict
 	for _, claimed := range ranges {
 		for _, needed := range n.dependencies(claimed.use, others) {
 			if addr := needed.Address.Unmap().WithZone(""); claimed.subnet.Contains(addr) {
-				found = append(found, clash{claimed, single(addr), fmt.Sprintf("%s, which is %s", addr, needed.Role)})
+				found = append(found, conflict{claimed, singleAddressPrefix(addr), fmt.Sprintf("%s, which is %s", addr, needed.Role)})
 			}
 		}
 		for _, special := range specialRanges {
 			if claimed.subnet.Overlaps(special.subnet) {
-				found = append(found, clash{claimed, special.subnet, fmt.Sprintf("%s addresses (%s)", special.name, special.subnet)})
+				found = append(found, conflict{claimed, special.subnet, fmt.Sprintf("%s addresses (%s)", special.name, special.subnet)})
 			}
 		}
 	}
@@ -108,14 +108,14 @@ func (n Node) dependencies(use rangeUse, others []Dependency) []Dependency {
 		}
 	}
 	add("this node's own address", n.Host.Addresses...)
-	if use != forSharing {
+	if use != forVIP {
 		add("a shared address of this config", n.VIPs()...)
 	}
 	if use == forPods && !n.BuiltinPodNetwork() {
 		// Another CNI may give pods addresses of the host's network, and route none of it away.
 		return all
 	}
-	if endpoint, err := netip.ParseAddr(n.Cluster.Endpoint.Host); err == nil && use != forSharing {
+	if endpoint, err := netip.ParseAddr(n.Cluster.Endpoint.Host); err == nil && use != forVIP {
 		add("the cluster's endpoint (cluster.controlPlane.endpoint)", endpoint)
 	}
 	add("the host's gateway", n.Host.Gateways...)
@@ -126,7 +126,7 @@ func (n Node) dependencies(use rangeUse, others []Dependency) []Dependency {
 	return append(all, others...)
 }
 
-// ranges returns all that the config's fields and flags take.
+// ranges returns every range that the config's fields and flags claim.
 func (n Node) ranges() []addressRange {
 	all := slices.Concat(n.serviceSubnets(), n.podSubnets())
 	if n.ControlPlane == nil {
@@ -134,7 +134,7 @@ func (n Node) ranges() []addressRange {
 	}
 	all = slices.Concat(all, n.serviceRanges(), n.podRanges())
 	for _, vip := range n.ControlPlane.VIPs {
-		all = append(all, addressRange{field: vip.Field, subnet: single(vip.Address), use: forSharing})
+		all = append(all, addressRange{field: vip.Field, subnet: singleAddressPrefix(vip.Address), use: forVIP})
 	}
 	return all
 }
@@ -149,12 +149,12 @@ func (n Node) podSubnets() []addressRange {
 
 // serviceRanges returns what a control plane's API server gives to Services.
 func (n Node) serviceRanges() []addressRange {
-	return overridden(n.serviceSubnets(), "cluster.apiServer.extraArgs", n.ControlPlane.APIServer.ExtraArgs, "service-cluster-ip-range", forServices)
+	return flagRangesOr(n.serviceSubnets(), "cluster.apiServer.extraArgs", n.ControlPlane.APIServer.ExtraArgs, "service-cluster-ip-range", forServices)
 }
 
 // podRanges returns what a control plane's controller manager divides among the Nodes.
 func (n Node) podRanges() []addressRange {
-	return overridden(n.podSubnets(), "cluster.controllerManager.extraArgs", n.ControlPlane.ControllerManager.ExtraArgs, "cluster-cidr", forPods)
+	return flagRangesOr(n.podSubnets(), "cluster.controllerManager.extraArgs", n.ControlPlane.ControllerManager.ExtraArgs, "cluster-cidr", forPods)
 }
 
 func listRanges(field string, subnets []netip.Prefix, use rangeUse) []addressRange {
@@ -165,15 +165,15 @@ func listRanges(field string, subnets []netip.Prefix, use rangeUse) []addressRan
 	return ranges
 }
 
-// overridden returns the ranges of a flag if it has any, and else the usual ones.
-func overridden(usual []addressRange, section string, args config.Args, flag string, use rangeUse) []addressRange {
+// flagRangesOr returns the ranges of a flag if it has any, and else the usual ones.
+func flagRangesOr(usual []addressRange, section string, args config.Args, flag string, use rangeUse) []addressRange {
 	if given := parseRanges(section+"."+flag, splitList(lastArg(args, flag)), use); len(given) > 0 {
 		return given
 	}
 	return usual
 }
 
-// parseRanges leaves out what is no subnet, which its program refuses.
+// parseRanges skips malformed subnets, which the program that reads them refuses by itself.
 func parseRanges(field string, texts []string, use rangeUse) []addressRange {
 	var ranges []addressRange
 	for _, text := range texts {
@@ -213,4 +213,4 @@ func describeRanges(ranges []addressRange) string {
 	return strings.Join(subnets, ",")
 }
 
-func single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+func singleAddressPrefix(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

@@ -10,7 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// RegistryHostsDir has a folder for each registry that the config speaks of.
+// RegistryHostsDir has a folder for each registry that the config names.
 const RegistryHostsDir = paths.RuntimeConfig + "/hosts"
 
 func (n Node) registryLogins() table {
@@ -71,8 +71,8 @@ func (n Node) RegistryHosts() []fileset.File {
 	return files
 }
 
-// hostsFile writes one section at a time, as containerd asks them in their
-// order. It asks the top level last: the registry itself, or else the last mirror.
+// hostsFile writes one section at a time, because containerd tries the mirrors in the file's
+// order. It tries the top level last: the registry itself, or with SkipFallback the last mirror.
 func hostsFile(mirror config.Mirror, top table, security map[string]table) []byte {
 	section := func(endpoint config.MirrorEndpoint) table {
 		settings := table{"capabilities": []string{"pull", "resolve"}, "override_path": endpoint.OverridePath}

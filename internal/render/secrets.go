@@ -33,7 +33,7 @@ func (n Node) OSRoot() secrets.OSRootSpec {
 	return root
 }
 
-// APINames returns what the certificate of the Talos API is valid for.
+// APINames returns the host names and addresses that the Talos API's certificate is valid for.
 func (n Node) APINames() []string {
 	names := slices.Concat(n.Names(), n.Machine.CertSANs, texts(n.VIPs()))
 	if n.ControlPlane != nil && n.ControlPlane.APIAccess != nil {
@@ -44,7 +44,7 @@ func (n Node) APINames() []string {
 
 // Secrets returns the keys of a control plane.
 func (n Node) Secrets() Secrets {
-	// The config package has parsed the one, and the other is ours.
+	// Both URLs parse: package config has checked the endpoint, and the local one is built here.
 	endpoint, _ := url.Parse(n.Cluster.Endpoint.URL)
 	local, _ := url.Parse(n.LocalAPIServer())
 	tokenID, tokenSecret, _ := strings.Cut(n.Cluster.Token, ".")

@@ -28,7 +28,7 @@ type Service struct {
 func (n Node) ServiceEnv() []string {
 	var env []string
 	if _, given := n.Env["GOGC"]; !given {
-		env = append(env, "GOGC="+heapGrowth)
+		env = append(env, "GOGC="+defaultGOGC)
 	}
 	for _, name := range slices.Sorted(maps.Keys(n.Env)) {
 		env = append(env, name+"="+n.Env[name])

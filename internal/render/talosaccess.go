@@ -12,7 +12,8 @@ import (
 // TalosServicePort names the one port of the "talos" Service.
 const TalosServicePort = "apid"
 
-// talosService has no selector: the control planes write its endpoints.
+// talosService returns the Service through which pods reach the Talos API. It has no
+// selector, because the control planes write its endpoints.
 func talosService() Manifest {
 	return manifest("12-talos-api-service", &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
@@ -25,7 +26,8 @@ func talosService() Manifest {
 	})
 }
 
-// talosAccountCRD is untyped, as its Go type would bring a module for one object.
+// talosAccountCRD returns the definition of Talos's ServiceAccount resource. It is untyped,
+// as its Go type would add a dependency for one object.
 func talosAccountCRD() Manifest {
 	type object = config.Object
 	text := object{"type": "string"}

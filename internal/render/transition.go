@@ -10,15 +10,14 @@ import (
 	"github.com/tholepin/thole/internal/config"
 )
 
-// Transition is a node's step from one config to another. Its check finds what is
-// fine in a config by itself, and locks out or cannot be undone on a node that has
-// been running another.
+// Transition is a node's change from one config to another. Its check finds changes
+// between two valid configs that would lock clients out or could not be undone.
 type Transition struct {
 	Current, Next Node
 	// Joined is true if the node is part of a running cluster: a control plane that
 	// is an etcd member, or a worker whose kubelet has been admitted.
 	Joined bool
-	// EtcdImage is the newest that has served the member's data, or "" if none has.
+	// EtcdImage is the newest image that has run on the member's data, or "" if none has.
 	EtcdImage string
 }
 
@@ -26,7 +25,7 @@ type Transition struct {
 func (t Transition) Check(findings *config.Findings) {
 	t.checkIdentity(findings)
 	if t.Current.Name() != t.Next.Name() {
-		findings.Warn("HostnameConfig.hostname", "the node registers anew as %s, and its pods stop; delete the Node %s afterwards", t.Next.Name(), t.Current.Name())
+		findings.Warn("HostnameConfig.hostname", "the node registers again as %s, and its pods stop; delete the Node %s afterwards", t.Next.Name(), t.Current.Name())
 	}
 	if !t.Joined {
 		return
@@ -45,18 +44,18 @@ func (t Transition) Check(findings *config.Findings) {
 }
 
 func (t Transition) checkNetwork(findings *config.Findings) {
-	way := "keep it, and build a new cluster for other subnets"
+	remedy := "keep it, and build a new cluster for other subnets"
 	if t.Current.ControlPlane == nil {
-		way = "keep it; if this worker's is not the cluster's, run 'talosctl reset' on it and apply the config anew"
+		remedy = "keep it; if this worker's is not the cluster's, run 'talosctl reset' on it and apply the config again"
 	}
-	refuseChange := func(old, next []addressRange, keepers string) {
+	refuseChange := func(old, next []addressRange, users string) {
 		if from, to := describeRanges(old), describeRanges(next); from != to && len(old) > 0 && len(next) > 0 {
 			// A flag that overrides the subnets, in either config, is what has changed.
 			field, _, _ := strings.Cut(next[0].field, "[")
 			if strings.Contains(old[0].field, ".extraArgs.") {
 				field = old[0].field
 			}
-			findings.Refuse(field, "cannot change from %s to %s in a running cluster, whose %s keep the addresses that they have; %s", from, to, keepers, way)
+			findings.Refuse(field, "cannot change from %s to %s in a running cluster, whose %s keep the addresses that they have; %s", from, to, users, remedy)
 		}
 	}
 	refuseChange(t.Current.serviceSubnets(), t.Next.serviceSubnets(), "Services")
@@ -71,7 +70,7 @@ func (t Transition) checkNetwork(findings *config.Findings) {
 	}
 }
 
-// checkKeys refuses the loss of what the data in etcd was written with.
+// checkKeys refuses a change to the keys, the CA or the prefix that the data in etcd depends on.
 func (t Transition) checkKeys(findings *config.Findings) {
 	old, next := t.Current.ControlPlane, t.Next.ControlPlane
 	const (
@@ -103,7 +102,7 @@ func (n Node) etcdPrefix() string {
 	return "/" + strings.Trim(cmp.Or(FlagValue(n.apiServerCommand(), "etcd-prefix"), "registry"), "/")
 }
 
-// checkVersions refuses programs that cannot take over the stored data.
+// checkVersions refuses versions of etcd and the API server that cannot use the stored data.
 func (t Transition) checkVersions(findings *config.Findings) {
 	if t.EtcdImage != "" {
 		if served, wanted := EtcdVersion(t.EtcdImage), EtcdVersion(t.Next.ControlPlane.Etcd.Image); wanted.Major() != served.Major() || wanted.Minor() < served.Minor() {
@@ -134,13 +133,13 @@ func (t Transition) checkTokens(findings *config.Findings) {
 		}
 		return "cluster.apiServer.extraArgs." + flag
 	}
-	const harm = "so the token of every running pod stops working; to keep them, set "
+	const effect = "so the token of every running pod stops working; to keep them, set "
 	if !slices.Contains(issuers, oldIssuers[0]) {
-		findings.Warn(field("service-account-issuer"), "the service account issuer changes from %s to %s, "+harm+"service-account-issuer to %[1]s in cluster.apiServer.extraArgs",
+		findings.Warn(field("service-account-issuer"), "the service account issuer changes from %s to %s, "+effect+"service-account-issuer to %[1]s in cluster.apiServer.extraArgs",
 			oldIssuers[0], issuers[0])
 	}
 	if !slices.ContainsFunc(oldAudiences, func(audience string) bool { return slices.Contains(audiences, audience) }) {
-		findings.Warn(field("api-audiences"), "the tokens' audience changes from %s to %s, "+harm+"api-audiences to %[1]s,%[2]s in cluster.apiServer.extraArgs",
+		findings.Warn(field("api-audiences"), "the tokens' audience changes from %s to %s, "+effect+"api-audiences to %[1]s,%[2]s in cluster.apiServer.extraArgs",
 			strings.Join(oldAudiences, ","), strings.Join(audiences, ","))
 	}
 }
@@ -165,26 +164,26 @@ func (n Node) apiServerCommand() []string {
 	return server.Pod.Spec.Containers[0].Command
 }
 
-// CheckReversible refuses a trial of a change that could not be taken back.
+// CheckReversible refuses, for "--mode try", a change that could not be rolled back.
 func CheckReversible(stored, next Node, findings *config.Findings) {
-	const final = "this change cannot be taken back, so it cannot be tried; apply it in another mode"
+	const irreversible = "this change cannot be rolled back, so it cannot be tried; apply it in another mode"
 	if stored.Type != next.Type {
-		findings.Refuse("machine.type", final)
+		findings.Refuse("machine.type", irreversible)
 	}
 	if stored.ControlPlane == nil || next.ControlPlane == nil {
 		return
 	}
 	old, now := stored.ControlPlane, next.ControlPlane
 	if old.SecretboxKey != now.SecretboxKey {
-		findings.Refuse("cluster.secretboxEncryptionSecret", final)
+		findings.Refuse("cluster.secretboxEncryptionSecret", irreversible)
 	}
 	if old.AESCBCKey != now.AESCBCKey {
-		findings.Refuse("cluster.aescbcEncryptionSecret", final)
+		findings.Refuse("cluster.aescbcEncryptionSecret", irreversible)
 	}
 	if EtcdVersion(old.Etcd.Image).Minor() != EtcdVersion(now.Etcd.Image).Minor() {
-		findings.Refuse("cluster.etcd.image", final)
+		findings.Refuse("cluster.etcd.image", irreversible)
 	}
 	if KubernetesVersion(old.APIServer.Image).Minor() != KubernetesVersion(now.APIServer.Image).Minor() {
-		findings.Refuse("cluster.apiServer.image", final)
+		findings.Refuse("cluster.apiServer.image", irreversible)
 	}
 }

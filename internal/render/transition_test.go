@@ -106,7 +106,7 @@ func TestChangesOfRole(t *testing.T) {
 	expectFindings(t, `refused cluster.network.podSubnets: .*talosctl reset`, check(render.Transition{Current: worker, Next: moved, Joined: true}), "a worker's subnet")
 }
 
-func TestWhatCannotBeTakenBackIsNotTried(t *testing.T) {
+func TestAnIrreversibleChangeCannotBeTried(t *testing.T) {
 	stored := testconfig.Node(t, machine.TypeControlPlane)
 	for patch, want := range map[string]string{
 		"cluster: {etcd: {image: 'registry.k8s.io/etcd:v3.7.0'}}":     `refused cluster.etcd.image: .*cannot be tried`,
@@ -211,7 +211,7 @@ func TestRangesLeaveTheNodeItsAddresses(t *testing.T) {
 	}
 }
 
-func TestTheHolderOfASharedAddressTakesOtherChanges(t *testing.T) {
+func TestTheNodeWithASharedAddressAcceptsOtherChanges(t *testing.T) {
 	const shared = "machine: {network: {interfaces: [{interface: eth0, vip: {ip: 198.51.100.100}}]}}"
 	current, next := testconfig.Node(t, machine.TypeControlPlane, shared), testconfig.Node(t, machine.TypeControlPlane, shared, "machine: {nodeLabels: {a: b}}")
 	current.Host.Addresses = append(current.Host.Addresses, netip.MustParseAddr("198.51.100.100"))

@@ -12,7 +12,7 @@ import (
 )
 
 // masker hides secrets. With a key it adds a short tag that differs when the
-// secret does; the key is thrown away, so the tag cannot be used to guess.
+// secret does; the key is thrown away, so the tag cannot be used to guess the secret.
 type masker struct{ key []byte }
 
 func comparingMasker() masker { return masker{key: []byte(rand.Text())} }

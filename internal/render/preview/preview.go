@@ -27,10 +27,10 @@ type document struct {
 	title string
 	// restarts names what restarts when the document changes, if anything does.
 	restarts string
-	// subject names what comes and goes with the document, if that is more than a
-	// part of something else. Several documents may have one subject.
+	// subject names the process, pod or object that exists only while the document does.
+	// It is empty for a mere part of one, such as a config file. Documents may share a subject.
 	subject string
-	// kept is true if the subject stays when the document goes.
+	// kept is true if the subject is not deleted when the document is removed.
 	kept bool
 	text string
 }
@@ -56,7 +56,7 @@ func (c *collector) add(title, restarts string, value any) *document {
 	return &c.documents[len(c.documents)-1]
 }
 
-// addOwn adds something that is not a Kubernetes object.
+// addOwn adds something that is not a Kubernetes object, under Thole's own apiVersion.
 func (c *collector) addOwn(kind, name, restarts string, fields config.Object) *document {
 	maps.Copy(fields, config.Object{"apiVersion": "thole.dev/v1", "kind": kind})
 	return c.add(kind+" "+name, restarts, fields)
