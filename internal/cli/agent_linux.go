@@ -44,7 +44,7 @@ A flag that is not given is read from ` + settings.File + `, under the same name
 			if err == nil {
 				err = syscall.Exec(self, os.Args, os.Environ())
 			}
-			return fmt.Errorf("start the agent over: %w", err)
+			return fmt.Errorf("restart the agent: %w", err)
 		},
 	}
 	flags := cmd.Flags()

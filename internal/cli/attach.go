@@ -171,15 +171,15 @@ func mergeInto(log io.Writer, path string, added []byte, merge func(existing, ad
 	if err != nil {
 		return fmt.Errorf("merge into %s: %w; name another file", path, err)
 	}
-	if err := replacePrivately(path, merged); err != nil {
+	if err := writePrivateFile(path, merged); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	fmt.Fprintf(log, "%s has the context %q\n", path, name)
 	return nil
 }
 
-// replacePrivately writes a file of mode 0600 whole or not at all, on any operating system.
-func replacePrivately(path string, data []byte) error {
+// writePrivateFile atomically writes a file of mode 0600, on any operating system.
+func writePrivateFile(path string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}

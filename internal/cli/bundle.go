@@ -18,7 +18,7 @@ func newBundleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bundle",
 		Short: "Make image bundles for nodes that reach no registry",
-		// Without these two, a mistyped subcommand would print help and succeed.
+		// Without Args and RunE, a mistyped subcommand would print help and succeed.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -38,7 +38,7 @@ func newBundleBuildCommand() *cobra.Command {
 		Long: `Write every image that a cluster needs to one OCI archive.
 
 Images are pulled from their registries, or with --from-binaries assembled from
-a folder that holds kube-apiserver, kube-controller-manager, kube-scheduler,
+a folder that has kube-apiserver, kube-controller-manager, kube-scheduler,
 kube-proxy, kubelet, etcd, coredns and pause. nft and a static busybox come from
 that folder too, or else from this machine.
 

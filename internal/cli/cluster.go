@@ -102,7 +102,7 @@ func newClusterStopCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringArrayVar(&nodes, "node", nil, "stop only the node with this `IP` or name (repeatable)")
-	cmd.Flags().BoolVar(&kill, "kill", false, "cut the power: give processes no notice")
+	cmd.Flags().BoolVar(&kill, "kill", false, "kill processes at once, as a power cut would")
 	return cmd
 }
 

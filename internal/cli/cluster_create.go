@@ -69,7 +69,7 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) 
 
 	switch {
 	case err == nil:
-		return printWayIn(cmd.OutOrStdout(), cluster, opts.NoConfig, time.Since(started))
+		return printAccess(cmd.OutOrStdout(), cluster, opts.NoConfig, time.Since(started))
 	case cluster != nil:
 		return fmt.Errorf("%w\n\nThe cluster is kept. Look inside with 'thole cluster exec %[2]s --node %[3]s -- bash',\nand remove it with 'thole cluster destroy %[2]s'",
 			err, opts.Name, cluster.Nodes()[0].Address)
@@ -77,8 +77,8 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) 
 	return err
 }
 
-// printWayIn tells how to reach a new cluster.
-func printWayIn(out io.Writer, cluster *localcluster.Cluster, noConfig bool, took time.Duration) error {
+// printAccess prints a new cluster's nodes, and the commands that reach it.
+func printAccess(out io.Writer, cluster *localcluster.Cluster, noConfig bool, took time.Duration) error {
 	state := "is ready"
 	if noConfig {
 		state = "is in maintenance mode"
@@ -97,7 +97,7 @@ func printWayIn(out io.Writer, cluster *localcluster.Cluster, noConfig bool, too
 		fmt.Fprintf(w, "  talosctl apply-config --insecure --nodes %s --file controlplane.yaml\n", first)
 	} else {
 		// Under make or sudo the binary is seldom on the user's PATH.
-		fmt.Fprintf(w, "\nTo use it:\n\n  eval \"$(%s cluster env %s)\"\n", shellWord(os.Args[0]), cluster.Name())
+		fmt.Fprintf(w, "\nTo use it:\n\n  eval \"$(%s cluster env %s)\"\n", shellQuote(os.Args[0]), cluster.Name())
 		fmt.Fprintf(w, "  kubectl get nodes\n  talosctl --nodes %s services\n", first)
 	}
 	return w.Flush()

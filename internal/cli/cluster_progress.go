@@ -17,7 +17,8 @@ import (
 
 const (
 	redrawInterval = 100 * time.Millisecond
-	// quietPeriod keeps a log from filling with waits that pass by themselves.
+	// quietPeriod is the least time between two lines about a wait, so that short
+	// waits do not fill a log.
 	quietPeriod = 5 * time.Second
 	clearLine   = "\r\x1b[K"
 )

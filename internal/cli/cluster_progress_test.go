@@ -12,7 +12,7 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
-func TestPlainProgressTellsOnlyOfLastingWaits(t *testing.T) {
+func TestPlainProgressShowsOnlyLongWaits(t *testing.T) {
 	var out strings.Builder
 	v := &progressView{out: &out}
 	v.show(localcluster.Event{Kind: localcluster.StepStarted, Step: "wait"})
@@ -38,7 +38,7 @@ func TestLiveProgressFitsTheTerminal(t *testing.T) {
 	assert.Len(t, []rune(strings.TrimPrefix(out.String(), clearLine)), 49)
 }
 
-func TestShellWord(t *testing.T) {
-	assert.Equal(t, "/var/lib/thole-clusters/a", shellWord("/var/lib/thole-clusters/a"))
-	assert.Equal(t, `'/it'\''s $HOME'`, shellWord("/it's $HOME"))
+func TestShellQuote(t *testing.T) {
+	assert.Equal(t, "/var/lib/thole-clusters/a", shellQuote("/var/lib/thole-clusters/a"))
+	assert.Equal(t, `'/it'\''s $HOME'`, shellQuote("/it's $HOME"))
 }

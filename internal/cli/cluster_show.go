@@ -125,7 +125,7 @@ func newClusterEnvCommand() *cobra.Command {
 			case errors.Is(err, fs.ErrPermission):
 				cmd.PrintErrln("warning: these files belong to the user who created the cluster")
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s TALOSCONFIG=%s\n", shellWord(cluster.Kubeconfig()), shellWord(cluster.Talosconfig()))
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s TALOSCONFIG=%s\n", shellQuote(cluster.Kubeconfig()), shellQuote(cluster.Talosconfig()))
 			return err
 		},
 	}
@@ -133,8 +133,8 @@ func newClusterEnvCommand() *cobra.Command {
 
 var plainShellWord = regexp.MustCompile(`^[\w./-]+$`)
 
-// shellWord quotes a word for a POSIX shell, if it needs that.
-func shellWord(word string) string {
+// shellQuote quotes a word for a POSIX shell, if it needs that.
+func shellQuote(word string) string {
 	if plainShellWord.MatchString(word) {
 		return word
 	}

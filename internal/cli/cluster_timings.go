@@ -28,7 +28,7 @@ func showTimings(cmd *cobra.Command, cluster *localcluster.Cluster, started time
 	drawTimeline(cmd.OutOrStdout(), cluster.Nodes(), moments, started, ended)
 }
 
-// drawTimeline gives each step a bar, which begins at its node's step before it.
+// drawTimeline draws a bar for each step, from the node's previous step to this one.
 func drawTimeline(out io.Writer, nodes []localcluster.Node, moments []localcluster.Moment, started, ended time.Time) {
 	column := func(at time.Time) int {
 		return min(int(timelineWidth*at.Sub(started)/max(ended.Sub(started), 1)), timelineWidth)
@@ -48,5 +48,5 @@ func drawTimeline(out io.Writer, nodes []localcluster.Node, moments []localclust
 			last = moment.Time
 		}
 	}
-	_ = w.Flush() // It is only a report.
+	_ = w.Flush() // A timeline that cannot be printed must not fail the command.
 }

@@ -64,6 +64,6 @@ It cannot read their records, and keeps them in memory only.`,
 	flags.StringVar(&keyFile, "tls-key", "", "the `FILE` with the certificate's key")
 	flags.BoolVar(&plaintext, "plaintext", false, "serve without TLS, for an http:// endpoint")
 	flags.StringArrayVar(&server.ClusterIDs, "cluster-id", nil, "serve only the cluster with this `ID` (repeatable)")
-	flags.IntVar(&server.MaxAffiliates, "max-affiliates", discovery.DefaultMaxAffiliates, "hold at most `N` nodes, in all clusters together")
+	flags.IntVar(&server.MaxAffiliates, "max-affiliates", discovery.DefaultMaxAffiliates, "store at most `N` nodes, in all clusters together")
 	return cmd
 }

@@ -13,7 +13,7 @@ import (
 // doctorReport is the output of 'doctor -o json'. Scripts depend on its keys.
 type doctorReport struct {
 	OK bool `json:"ok"`
-	// Config is the file that the host was judged by, if any.
+	// Config is the file that the host was checked against, if any.
 	Config   string          `json:"config,omitempty"`
 	Findings doctor.Findings `json:"findings"`
 }
@@ -23,7 +23,7 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check whether this host can be a node",
-		Long: `Check whether this host can be a node, and say how to put right what is amiss.
+		Long: `Check whether this host can be a node, and say how to fix each problem.
 
 It changes nothing. With a machine config it checks that node's role, ports and
 subnets; on a node, root gets the stored config by default. The exit status is 1
@@ -68,10 +68,10 @@ func (r doctorReport) print(cmd *cobra.Command, asJSON bool) error {
 		return encoder.Encode(r)
 	}
 	r.Findings.Print(out)
-	verdict := "Nothing was found that keeps this host from being a node."
+	summary := "Nothing was found that keeps this host from being a node."
 	if !r.OK {
-		verdict = "This host cannot be a node until the errors are put right."
+		summary = "This host cannot be a node until the errors are put right."
 	}
-	_, err := fmt.Fprintln(out, verdict)
+	_, err := fmt.Fprintln(out, summary)
 	return err
 }

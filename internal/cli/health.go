@@ -20,7 +20,7 @@ import (
 	"github.com/tholepin/thole/internal/cluster/health"
 )
 
-// Scripts depend on these. Status 1 is left to errors of the command itself.
+// Scripts depend on these exit statuses. Status 1 is for errors of the command itself.
 const (
 	exitUnhealthy   exitCode = 2
 	exitUnreachable exitCode = 3
@@ -142,7 +142,7 @@ func (f healthFlags) connect(ctx context.Context) (*client.Client, error) {
 		client.WithGRPCDialOptions(grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 5 * time.Second})))
 }
 
-// readTalosconfig looks where talosctl does, and unlike it creates no file.
+// readTalosconfig searches the same paths as talosctl, but creates no file if there is none.
 func readTalosconfig(path string) (found string, text []byte, err error) {
 	if path = cmp.Or(path, os.Getenv("TALOSCONFIG")); path != "" {
 		text, err = os.ReadFile(path)

@@ -12,7 +12,7 @@ import (
 	"github.com/tholepin/thole/internal/cluster/health"
 )
 
-// healthView shows a wait: on a terminal as the whole report, redrawn, and
+// healthView shows the progress of a health check: on a terminal as the whole report, redrawn, and
 // otherwise as a line for each new root cause.
 type healthView struct {
 	out io.Writer
@@ -48,7 +48,7 @@ func (v *healthView) show(report health.Report) {
 	if err != nil || width < 2 || height < 2 {
 		width, height = 80, 24
 	}
-	// What wraps or scrolls away could not be redrawn.
+	// Cut the report to the terminal: lines that wrap or scroll away cannot be redrawn.
 	lines := strings.Split(fmt.Sprintf("waiting (%s)\n%s", elapsed, healthText(report)), "\n")
 	lines = lines[:min(len(lines), height-1)]
 	for i, line := range lines {
@@ -69,7 +69,7 @@ func (v *healthView) clear() {
 
 var healthMarks = map[health.State]string{health.OK: "ok  ", health.Skipped: "skip", health.Failed: "FAIL", health.Held: "held"}
 
-// healthText has the root cause on its first line.
+// healthText formats a report, with the root cause on its first line.
 func healthText(report health.Report) string {
 	text := fmt.Sprintf("%s: %s", report.Status, report.Explain())
 	if report.Status == health.Healthy {

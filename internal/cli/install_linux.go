@@ -38,7 +38,7 @@ Give the config with --config, or let the node wait for one with
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if given.Bundle != "" {
-				if given.Bundle, err = lastingFile(given.Bundle); err != nil {
+				if given.Bundle, err = absoluteFile(given.Bundle); err != nil {
 					return fmt.Errorf("--bundle: %w", err)
 				}
 			}
@@ -46,7 +46,7 @@ Give the config with --config, or let the node wait for one with
 				findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model, OpensFirewall: all.OpenFirewall})
 				findings.Print(cmd.ErrOrStderr())
 				if len(findings.Errors()) > 0 && !ignoreChecks {
-					return errors.New("this host cannot be a node yet, and nothing was changed; mend the errors above, or use --ignore-checks")
+					return errors.New("this host cannot be a node yet, and nothing was changed; fix the errors above, or use --ignore-checks")
 				}
 				return nil
 			}
@@ -64,8 +64,8 @@ Give the config with --config, or let the node wait for one with
 	return cmd
 }
 
-// lastingFile returns the path by which a service finds a file.
-func lastingFile(path string) (string, error) {
+// absoluteFile returns the absolute path of a regular file, because the service runs in another folder.
+func absoluteFile(path string) (string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return "", err
@@ -84,9 +84,9 @@ func newUninstallCommand() *cobra.Command {
 		Long: `Drain this node, leave etcd, stop every pod and service, and undo each change
 that Thole recorded. It shows what it will do, and asks first.
 
-It refuses to cost etcd its quorum or its last member. It deletes nothing behind
-a mount point or a link, and keeps etcd's data, the snapshots and the machine
-config that decrypts them. The program itself stays.`,
+It refuses if etcd would lose its quorum or its last member. It deletes nothing
+behind a mount point or a link, and keeps etcd's data, the snapshots and the
+machine config that decrypts them. The program itself stays.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.ErrOrStderr()

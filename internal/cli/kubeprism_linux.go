@@ -11,11 +11,11 @@ import (
 func newKubePrismCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    render.KubePrismService + " ADDRESS",
-		Short:  "Run KubePrism; the agent does this",
+		Short:  "Run KubePrism, the node's load balancer for the Kubernetes API; the agent starts it",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// The proxy uses little of what the whole program's start has loaded.
+			// Release the memory that start-up touched: the proxy needs little of the binary.
 			footprint.Shrink()
 			return agent.RunKubePrism(cmd.Context(), args[0])
 		},

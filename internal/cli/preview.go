@@ -18,7 +18,7 @@ import (
 	"github.com/tholepin/thole/internal/render/preview"
 )
 
-// previewFlags are what the commands that only read a config share.
+// previewFlags are the flags that validate, render and diff share.
 type previewFlags struct {
 	patches, addresses []string
 	hostname           string

@@ -1,6 +1,6 @@
 // Package cli is the thole command: flags, progress and output.
 //
-// Commands hold no logic of their own. Results go to standard output, and
+// Commands leave decisions to other packages. Results go to standard output, and
 // progress and errors to standard error. The package builds for every
 // operating system; commands that need Linux are added only there.
 package cli

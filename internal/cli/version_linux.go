@@ -10,7 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 )
 
-// runtimePrograms finds the programs as an agent would that was started from here.
+// runtimePrograms finds containerd, runc and the CNI plugins that an agent run from this binary would use.
 func runtimePrograms(ctx context.Context) (programs []programInfo, problems []string) {
 	runtime, err := probe.OwnRuntime(ctx)
 	paths := []string{runtime.Containerd, runtime.Shim, runtime.Runc}
