@@ -24,8 +24,8 @@ const (
 	refNameAnnotation = "org.opencontainers.image.ref.name"
 )
 
-// content writes the same bytes each time it is called, so that a layer can be
-// measured and then stored without being held in memory or on disk.
+// content writes a blob. It must write the same bytes on every call, so that a layer
+// can be hashed first and stored later without being buffered in memory or on disk.
 type content func(io.Writer) error
 
 func bytesContent(data []byte) content {
@@ -73,7 +73,7 @@ type archive struct {
 
 // writeArchive replaces the file output with the images that fill adds.
 func writeArchive(ctx context.Context, output string, fill func(*archive) error) error {
-	// Renaming over a device or a folder is never what was meant.
+	// The final rename must not replace a device or a folder that was named by mistake.
 	if info, err := os.Stat(output); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("write bundle %s: not a regular file", output)
 	}
@@ -114,7 +114,8 @@ func (a *archive) add(name string, platform v1.Platform, img image) error {
 	}
 	entry := img.manifest.Descriptor
 	entry.Platform = &platform
-	// The reference name is the whole name too: several images share a tag.
+	// The reference name is the full image name, not just the tag, because several images
+	// share a tag.
 	entry.Annotations = map[string]string{nameAnnotation: name, refNameAnnotation: name}
 	a.manifests = append(a.manifests, entry)
 	return nil

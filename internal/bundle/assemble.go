@@ -19,11 +19,12 @@ import (
 // localLabel marks an image that has an official name but is not the official build.
 const localLabel = "thole.dev/locally-built"
 
-// protocols lets nft list rules by protocol name, which is how kube-proxy reads its own back.
+// protocols is the content of /etc/protocols. With it nft lists rules by protocol
+// name, which kube-proxy expects when it reads its own rules back.
 const protocols = "ip 0\nicmp 1\ntcp 6\nudp 17\nipv6-icmp 58\nsctp 132\n"
 
-// rootFiles are where distributions keep the trusted CAs. Go programs read the first.
-var rootFiles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
+// caBundlePaths are where distributions keep the trusted CAs. Go programs read the first.
+var caBundlePaths = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
 
 // VersionError says that a program is not the version that its image's tag would claim.
 type VersionError struct {
@@ -39,7 +40,7 @@ func (e *VersionError) Error() string {
 type runner func(ctx context.Context, file, flag string) (string, error)
 
 func runProgram(ctx context.Context, file, flag string) (string, error) {
-	// A program that does not know the flag may start serving instead.
+	// A program that ignores the flag may start serving and never exit.
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, file, flag).Output()
@@ -83,8 +84,8 @@ func (a assembler) putComponent(ctx context.Context, files rootfs, c component) 
 	if err := files.putProgram(c.path, program); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(rootFiles, exists); c.roots && i >= 0 {
-		files.put(rootFiles[0], copiedEntry(rootFiles[i], 0o644))
+	if i := slices.IndexFunc(caBundlePaths, exists); c.roots && i >= 0 {
+		files.put(caBundlePaths[0], copiedEntry(caBundlePaths[i], 0o644))
 	}
 	if !c.nft {
 		return nil
@@ -94,7 +95,7 @@ func (a assembler) putComponent(ctx context.Context, files rootfs, c component) 
 		return err
 	}
 	files.put("/etc/protocols", textEntry(protocols))
-	// Before 2.34, glibc reads that file through a library of its own.
+	// Before 2.34, glibc reads /etc/protocols through libnss_files, loaded at run time.
 	return files.putProgram("/usr/sbin/nft", nft, "libnss_files.so.2")
 }
 
@@ -113,7 +114,7 @@ func (a assembler) putToolbox(ctx context.Context, files rootfs, c component) er
 	for applet := range strings.FieldsSeq(applets) {
 		files.put(path.Join(path.Dir(c.path), applet), linkEntry(c.program))
 	}
-	// Last, because busybox may list itself.
+	// The binary is added last, to replace the symlink made if busybox lists itself as an applet.
 	return files.putProgram(c.path, program)
 }
 
@@ -125,7 +126,7 @@ func (a assembler) checkVersion(ctx context.Context, file string, c component) e
 	if err != nil {
 		return err
 	}
-	// Later lines give the version of Go.
+	// Only the first line is parsed: later ones give the version of Go.
 	line, _, _ := strings.Cut(out, "\n")
 	switch reported := versionPattern.FindString(line); reported {
 	case c.version:
@@ -137,30 +138,30 @@ func (a assembler) checkVersion(ctx context.Context, file string, c component) e
 	}
 }
 
-func (a assembler) inFolder(name string) (object, error) {
-	// Absolute, or a program in "." would be looked for on PATH when it is run.
+func (a assembler) inFolder(name string) (elfObject, error) {
+	// The path must be absolute, or exec would look for a program in "." on PATH.
 	file, err := filepath.Abs(filepath.Join(a.folder, name))
 	if err != nil {
-		return object{}, err
+		return elfObject{}, err
 	}
 	if !exists(file) {
-		return object{}, fmt.Errorf("find %s: not in %s", name, a.folder)
+		return elfObject{}, fmt.Errorf("find %s: not in %s", name, a.folder)
 	}
 	return readObject(file)
 }
 
 // inFolderOrHost finds a program that the distribution's package pkg provides.
-func (a assembler) inFolderOrHost(name, pkg string) (object, error) {
+func (a assembler) inFolderOrHost(name, pkg string) (elfObject, error) {
 	if exists(filepath.Join(a.folder, name)) {
 		return a.inFolder(name)
 	}
-	// Only root has the sbin folders on PATH.
+	// The sbin folders are tried explicitly, because only root has them on PATH.
 	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
 		if file, err := exec.LookPath(candidate); err == nil {
 			return readObject(file)
 		}
 	}
-	return object{}, fmt.Errorf("find %s: not in %s or on PATH; install %s", name, a.folder, pkg)
+	return elfObject{}, fmt.Errorf("find %s: not in %s or on PATH; install %s", name, a.folder, pkg)
 }
 
 func exists(file string) bool {

@@ -19,7 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/release"
 )
 
-// binaries is a folder of stand-in programs, and what each prints.
+// binaries is a folder of fake programs, and what each prints when run.
 type binaries struct {
 	dir, loader string
 	prints      map[string]string
@@ -105,7 +105,7 @@ func TestAssembledImages(t *testing.T) {
 		assert.Contains(t, files, "usr/sbin/nft")
 		assert.Contains(t, files, "usr/local/lib/librules.so")
 		assert.Equal(t, readFile(t, filepath.Join(b.dir, "../system/libbase.so")), files["usr/local/lib/libbase.so"].data,
-			"the copy for another architecture is passed over")
+			"the copy for another architecture is skipped")
 		assert.NotContains(t, files, "usr/local/lib/ld-fake.so")
 		assert.Contains(t, img.config.Config.Env, "LD_LIBRARY_PATH=/usr/local/lib")
 	})
@@ -129,8 +129,8 @@ func TestAssemblyIgnoresTimesAndModes(t *testing.T) {
 	assert.Equal(t, readFile(t, first), readFile(t, second))
 }
 
-func TestRefusedAssemblyKeepsTheOldBundle(t *testing.T) {
-	for want, spoil := range map[string]func(*testing.T, binaries){
+func TestFailedAssemblyKeepsTheOldBundle(t *testing.T) {
+	for want, breakInput := range map[string]func(*testing.T, binaries){
 		"kubelet reports version 1.2.3, not " + release.KubernetesVersion: func(_ *testing.T, b binaries) {
 			b.prints["kubelet"] = "Kubernetes v1.2.3\n"
 		},
@@ -158,7 +158,7 @@ func TestRefusedAssemblyKeepsTheOldBundle(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			b, output := newBinaries(t), filepath.Join(t.TempDir(), "bundle.tar")
 			require.NoError(t, os.WriteFile(output, []byte("old"), 0o600))
-			spoil(t, b)
+			breakInput(t, b)
 
 			require.ErrorContains(t, b.build(t.Context(), output, Options{}), want)
 			assert.Equal(t, "old", string(readFile(t, output)))
@@ -188,7 +188,7 @@ func TestExtraImagesArePulledBesideAssembledOnes(t *testing.T) {
 	assert.Equal(t, want[hostArch], openBundle(t, output)["registry.example/app:1"].entry.Digest)
 }
 
-// The real loader is the judge of which files a real program needs.
+// The files that the real loader maps for /bin/sh are the reference for what an image needs.
 func TestLibrariesOfTheHostShell(t *testing.T) {
 	shell, err := readObject("/bin/sh")
 	require.NoError(t, err)

@@ -1,15 +1,15 @@
 // Package bundle writes offline image bundles.
 //
-// A bundle is one uncompressed tar in the OCI image layout, for one platform,
-// that containerd imports as it is. Its images are pulled from registries, or
-// assembled from a folder of binaries where no registry can be reached.
+// A bundle is one uncompressed tar in the OCI image layout, for one platform, that
+// containerd imports as it is. Its images are pulled from registries, or assembled
+// from a folder of binaries where no registry can be reached.
 //
-// The output file is either whole or untouched, and the same inputs give the
-// same bytes. An assembled image is labelled as such, and never carries a
-// version other than the one its program reports.
+// The output file is either whole or untouched, and the same inputs give the same
+// bytes. An assembled image is labelled as such, and never carries a version other
+// than the one its program reports.
 //
-// Docker's archive format would not do: it drops the manifests, and with them
-// the digests by which pods may name an image.
+// Docker's archive format was rejected: it drops the manifests, and with them the
+// digests by which pods may name an image.
 package bundle
 
 import (
@@ -29,17 +29,17 @@ import (
 type Options struct {
 	// KubernetesVersion may have a leading "v".
 	KubernetesVersion string
-	// Needs, if any, take the place of the usual images and of KubernetesVersion.
+	// Needs, if any, replace the default images and KubernetesVersion.
 	Needs []Needs
 	// Binaries, if set, is the folder from which the cluster's images are assembled.
 	Binaries string
-	// Extra images are always pulled, by the registry settings of the first Needs.
+	// Extra images are always pulled, with the registry settings of the first of Needs.
 	Extra []string
 	// Platform is "linux/ARCH" or "linux/ARCH/VARIANT".
 	Platform string
 	// Transport, if set, carries the requests to registries.
 	Transport http.RoundTripper
-	// Progress, if set, is told of each image as work on it starts.
+	// Progress, if set, is called with each image's name as work on it starts.
 	Progress func(name string)
 }
 

@@ -12,9 +12,9 @@ import (
 	"strings"
 )
 
-// object is what the headers of an ELF file say that it needs.
-type object struct {
-	file    string // with links resolved
+// elfObject is an ELF file, with the loader and libraries that its headers ask for.
+type elfObject struct {
+	file    string // with symlinks resolved
 	machine elf.Machine
 	class   elf.Class
 	loader  string
@@ -22,20 +22,21 @@ type object struct {
 	runPath []string
 }
 
-// readObject reads segments, as the loader does. debug/elf's own accessors read
-// sections, which are left unusable in some patched programs, conda-forge's among them.
-func readObject(file string) (object, error) {
+// readObject parses an ELF file from its segments, as the loader does. debug/elf's own
+// accessors read sections, which are unusable in some patched programs, such as
+// conda-forge's.
+func readObject(file string) (elfObject, error) {
 	file, err := filepath.EvalSymlinks(file)
 	if err != nil {
-		return object{}, err
+		return elfObject{}, err
 	}
 	f, err := elf.Open(file)
 	if err != nil {
-		return object{}, fmt.Errorf("read %s as ELF: %w", file, err)
+		return elfObject{}, fmt.Errorf("read %s as ELF: %w", file, err)
 	}
 	defer f.Close()
 
-	o := object{file: file, machine: f.Machine, class: f.Class}
+	o := elfObject{file: file, machine: f.Machine, class: f.Class}
 	for _, segment := range f.Progs {
 		switch segment.Type {
 		case elf.PT_INTERP:
@@ -46,13 +47,13 @@ func readObject(file string) (object, error) {
 		default:
 		}
 		if err != nil {
-			return object{}, fmt.Errorf("read segment %s of %s: %w", segment.Type, file, err)
+			return elfObject{}, fmt.Errorf("read segment %s of %s: %w", segment.Type, file, err)
 		}
 	}
 	return o, nil
 }
 
-func (o *object) readDynamic(f *elf.File, segment *elf.Prog) error {
+func (o *elfObject) readDynamic(f *elf.File, segment *elf.Prog) error {
 	values, err := dynamicValues(f, segment.Open())
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func (e fakeELF) write(t *testing.T, file string) string {
 		Machine: uint16(e.machine), Version: 1, Phoff: headerSize, Phentsize: progSize, Phnum: 3,
 	}
 	var out bytes.Buffer
-	// The name makes each file's bytes its own.
+	// The file's name is appended so that no two files have the same content.
 	for _, part := range []any{header, progs, []byte(table), dynamic, []byte(filepath.Base(file))} {
 		require.NoError(t, binary.Write(&out, binary.LittleEndian, part))
 	}

@@ -21,20 +21,21 @@ import (
 const (
 	dockerHub       = "docker.io"
 	dockerHubServer = "registry-1.docker.io"
-	// answerTimeout lets a mirror that hangs give way to the next.
+	// answerTimeout limits the wait for a server, so that the next mirror is tried if one hangs.
 	answerTimeout = 30 * time.Second
 )
 
-// route is how a machine config reaches registries. It follows the files that
-// render gives a node's containerd.
-type route struct {
+// registryAccess applies a machine config's mirrors, TLS settings and logins to a
+// pull. It must agree with the files that package render writes for a node's
+// containerd.
+type registryAccess struct {
 	*config.Model
 	// transport, if set, replaces the config's proxy and TLS settings.
 	transport http.RoundTripper
 }
 
 // hosts returns the servers to ask for a registry's images, in order.
-func (r route) hosts(registry string) ([]docker.RegistryHost, error) {
+func (r registryAccess) hosts(registry string) ([]docker.RegistryHost, error) {
 	mirror, own := r.Registries.Mirrors[registry]
 	if !own {
 		mirror = r.Registries.Mirrors["*"]
@@ -63,10 +64,10 @@ func (r route) hosts(registry string) ([]docker.RegistryHost, error) {
 	return append(hosts, origin), nil
 }
 
-func (r route) host(scheme, server, prefix string, security config.RegistryTLS) docker.RegistryHost {
+func (r registryAccess) host(scheme, server, prefix string, security config.RegistryTLS) docker.RegistryHost {
 	client := &http.Client{Transport: r.transport}
 	if r.transport == nil {
-		client.Transport = r.secured(security)
+		client.Transport = r.newTransport(security)
 	}
 	return docker.RegistryHost{
 		Client: client, Scheme: scheme, Host: server, Path: prefix, Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
@@ -74,7 +75,7 @@ func (r route) host(scheme, server, prefix string, security config.RegistryTLS) 
 	}
 }
 
-func (r route) secured(security config.RegistryTLS) *http.Transport {
+func (r registryAccess) newTransport(security config.RegistryTLS) *http.Transport {
 	transport := download.Transport(r.Env, append([]string{security.CA}, r.TrustedRoots...))
 	transport.DialContext = (&net.Dialer{Timeout: answerTimeout}).DialContext
 	transport.TLSHandshakeTimeout, transport.ResponseHeaderTimeout = answerTimeout, answerTimeout
@@ -87,7 +88,7 @@ func (r route) secured(security config.RegistryTLS) *http.Transport {
 }
 
 // login returns the config's login for a server, or else the one that Docker has.
-func (r route) login(server string) (user, secret string, err error) {
+func (r registryAccess) login(server string) (user, secret string, err error) {
 	registry := server
 	if server == dockerHubServer {
 		registry = dockerHub

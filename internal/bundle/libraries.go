@@ -8,17 +8,17 @@ import (
 	"strings"
 )
 
-// libDir holds every shared library of an image, which names it in
-// LD_LIBRARY_PATH: loaders differ in where they look by themselves.
+// libDir is where an image's shared libraries go. The image sets LD_LIBRARY_PATH to
+// it, because loaders differ in their default search paths.
 const libDir = "/usr/local/lib"
 
-// systemLibDirs are searched after a file's own run path and the folder that
-// really holds the loader, which on Debian is the multiarch one.
+// systemLibDirs are searched after a file's own run path and after the loader's real
+// folder, which on Debian is the multiarch one.
 var systemLibDirs = []string{"/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib"}
 
 // putProgram adds a program with its loader and every library that it needs.
 // The libraries in optional are ones it opens at run time, added where this machine has them.
-func (r rootfs) putProgram(name string, program object, optional ...string) error {
+func (r rootfs) putProgram(name string, program elfObject, optional ...string) error {
 	r.put(name, copiedEntry(program.file, 0o755))
 	if program.loader == "" {
 		return nil
@@ -35,19 +35,20 @@ func (r rootfs) putProgram(name string, program object, optional ...string) erro
 			program.needed = append(slices.Clip(program.needed), soname)
 		}
 	}
-	// The C library lists the loader among its needs, and that is already in place.
+	// The loader is marked as seen: the C library lists it as a dependency, and it was
+	// added above.
 	return r.putLibraries(program, dirs, map[string]bool{path.Base(program.loader): true})
 }
 
-func (r rootfs) putLibraries(user object, dirs []string, seen map[string]bool) error {
-	for _, soname := range user.needed {
+func (r rootfs) putLibraries(dependent elfObject, dirs []string, seen map[string]bool) error {
+	for _, soname := range dependent.needed {
 		if seen[soname] {
 			continue
 		}
 		seen[soname] = true
-		library, ok := findLibrary(soname, user, dirs)
+		library, ok := findLibrary(soname, dependent, dirs)
 		if !ok {
-			return fmt.Errorf("find library %s of %s: not in its run path or in %s", soname, user.file, strings.Join(dirs, ", "))
+			return fmt.Errorf("find library %s of %s: not in its run path or in %s", soname, dependent.file, strings.Join(dirs, ", "))
 		}
 		name := path.Join(libDir, soname)
 		if other, ok := r[name]; ok && other.source != library.file {
@@ -61,13 +62,14 @@ func (r rootfs) putLibraries(user object, dirs []string, seen map[string]bool) e
 	return nil
 }
 
-// findLibrary passes over files for other architectures, as the loader does.
-func findLibrary(soname string, user object, dirs []string) (object, bool) {
-	for _, dir := range slices.Concat(user.runPath, dirs) {
+// findLibrary searches the run path of dependent, then dirs. Like the loader, it skips
+// files for other architectures.
+func findLibrary(soname string, dependent elfObject, dirs []string) (elfObject, bool) {
+	for _, dir := range slices.Concat(dependent.runPath, dirs) {
 		library, err := readObject(filepath.Join(dir, soname))
-		if err == nil && library.machine == user.machine && library.class == user.class {
+		if err == nil && library.machine == dependent.machine && library.class == dependent.class {
 			return library, true
 		}
 	}
-	return object{}, false
+	return elfObject{}, false
 }

@@ -13,13 +13,14 @@ import (
 
 const downloadTimeout = 2 * time.Minute
 
-// Needs are the images of a machine config. They are pulled as its node would.
+// Needs are the images that a machine config uses. They are pulled with its registry settings.
 type Needs struct {
 	Config *config.Model
 	Images []render.Image
 }
 
-// NeedsOf downloads the manifests that a config gives by URL, to find their images too.
+// NeedsOf lists the images of a config. It downloads the manifests that the config
+// gives by URL, to include their images too.
 func NeedsOf(ctx context.Context, model *config.Model, plan *render.Plan) (Needs, error) {
 	needs := Needs{Config: model, Images: plan.Images()}
 	for _, given := range plan.Downloads {
@@ -38,8 +39,8 @@ func NeedsOf(ctx context.Context, model *config.Model, plan *render.Plan) (Needs
 	return needs, nil
 }
 
-// AlwaysPulled returns the images that are of no use in a bundle, because some
-// pod asks a registry for them all the same.
+// AlwaysPulled returns the images that a bundle cannot make available offline, because
+// a pod's pull policy asks a registry for them anyway.
 func (n Needs) AlwaysPulled() []string {
 	var names []string
 	for _, image := range n.Images {

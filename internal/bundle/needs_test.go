@@ -81,13 +81,14 @@ cluster:
 	require.ErrorContains(t, err, "find the images of cluster.network.cni.urls")
 }
 
-// guarded is the registry, on hosts that each want a password or are down.
-type guarded struct {
+// authRegistry is testRegistry behind basic authentication. A host that is not in
+// passwords is down.
+type authRegistry struct {
 	testRegistry
 	passwords map[string]string
 }
 
-func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
+func (g authRegistry) RoundTrip(request *http.Request) (*http.Response, error) {
 	want, up := g.passwords[request.URL.Host]
 	if !up {
 		return nil, fmt.Errorf("%s is down", request.URL.Host)
@@ -102,7 +103,7 @@ func (g guarded) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func TestPullsFollowTheConfig(t *testing.T) {
-	r := guarded{newRegistry(t), map[string]string{"mirror.example": "hunter2", dockerHubServer: "from-docker"}}
+	r := authRegistry{newRegistry(t), map[string]string{"mirror.example": "hunter2", dockerHubServer: "from-docker"}}
 	mirrored, original := r.push(t, "mirror.example/hub/library/app:1")[hostArch], r.push(t, "docker.io/library/app:1")[hostArch]
 	require.NoError(t, os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"),
 		[]byte(`{"auths": {"https://index.docker.io/v1/": {"username": "me", "password": "from-docker"}}}`), 0o600))

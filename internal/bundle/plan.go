@@ -26,13 +26,13 @@ const (
 
 // component is one image of a bundle, and the two ways to obtain it.
 type component struct {
-	name   string        // in the bundle
-	source string        // in a registry, if that is not name
-	config *config.Model // by whose registry settings it is pulled, if any
+	name   string        // the image's name in the bundle
+	source string        // its name in a registry, if different
+	config *config.Model // whose registry settings are used to pull it; may be nil
 
 	program string // in the folder of binaries; empty for an image that can only be pulled
 	path    string // of the program in the image
-	version string // that the program must report; empty if its tag promises none
+	version string // that the program must report; empty if the tag implies none
 	user    string // empty for root
 	nft     bool   // the program runs nft
 	roots   bool   // the program may dial public TLS servers
@@ -40,8 +40,9 @@ type component struct {
 
 var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?`)
 
-// usual lists the images of a cluster whose config names none, and the toolbox.
-func usual(kubernetesVersion string) ([]component, error) {
+// defaultComponents lists the images of a cluster whose config names none, and the
+// toolbox (a busybox image).
+func defaultComponents(kubernetesVersion string) ([]component, error) {
 	version := strings.TrimPrefix(kubernetesVersion, "v")
 	if version == "" || versionPattern.FindString(version) != version {
 		return nil, fmt.Errorf("parse Kubernetes version %q: want one such as %s", kubernetesVersion, release.KubernetesVersion)
@@ -63,37 +64,38 @@ func usual(kubernetesVersion string) ([]component, error) {
 	}, nil
 }
 
-// plan lists a bundle's images, each once: those of the configs or else the usual
+// plan lists a bundle's images, each once: those of the configs or else the default
 // ones, then the extra ones.
 func plan(opts Options) (components []component, err error) {
-	var through *config.Model
+	var settings *config.Model
 	if len(opts.Needs) > 0 {
-		through = opts.Needs[0].Config
-	} else if components, err = usual(cmp.Or(opts.KubernetesVersion, release.KubernetesVersion)); err != nil {
+		settings = opts.Needs[0].Config
+	} else if components, err = defaultComponents(cmp.Or(opts.KubernetesVersion, release.KubernetesVersion)); err != nil {
 		return nil, err
 	}
 
-	add := func(text string, through *config.Model, find func(string) (component, error)) {
+	add := func(text string, settings *config.Model, find func(string) (component, error)) {
 		c, problem := find(text)
 		if err = errors.Join(err, problem); problem == nil && !slices.ContainsFunc(components, func(other component) bool { return other.name == c.name }) {
-			c.config = through
+			c.config = settings
 			components = append(components, c)
 		}
 	}
 	for _, needs := range opts.Needs {
 		for _, image := range needs.Images {
-			add(image.Name, needs.Config, recognized)
+			add(image.Name, needs.Config, findComponent)
 		}
 	}
 	for _, text := range opts.Extra {
-		add(text, through, named)
+		add(text, settings, pullOnlyComponent)
 	}
 	return components, err
 }
 
-// named returns an image that can only be pulled.
-func named(text string) (component, error) {
-	// The same normal form as containerd's, which looks images up by it.
+// pullOnlyComponent returns the component for an image that cannot be assembled from a binary.
+func pullOnlyComponent(text string) (component, error) {
+	// The name is normalized as containerd does it, because containerd looks images up by
+	// that form.
 	ref, err := reference.ParseDockerRef(text)
 	if err != nil {
 		return component{}, fmt.Errorf("parse image name %q: %w", text, err)
@@ -101,11 +103,12 @@ func named(text string) (component, error) {
 	return component{name: ref.String()}, nil
 }
 
-// recognized is named, but knows the usual images of any version of Kubernetes.
-func recognized(text string) (component, error) {
-	wanted, err := named(text)
+// findComponent returns the default component with the given image name, for any
+// version of Kubernetes, or else one that can only be pulled.
+func findComponent(text string) (component, error) {
+	wanted, err := pullOnlyComponent(text)
 	for _, version := range []string{release.KubernetesVersion, render.ImageTag(text)} {
-		known, _ := usual(version) // A tag need not be a version.
+		known, _ := defaultComponents(version) // A tag need not be a version.
 		if i := slices.IndexFunc(known, func(c component) bool { return c.name == wanted.name }); i >= 0 {
 			return known[i], nil
 		}

@@ -22,18 +22,18 @@ import (
 	"github.com/tholepin/thole/internal/host/pullfault"
 )
 
-// puller takes images from registries byte for byte, so that they keep their
-// digests. It uses containerd's resolver, so that a mirror means what it does on a node.
+// puller copies images from registries byte for byte, so that they keep their digests.
+// It uses containerd's resolver, so that mirrors behave as they do on a node.
 type puller struct {
 	platform  v1.Platform
 	transport http.RoundTripper
 }
 
 func (p puller) pull(ctx context.Context, c component) (image, error) {
-	// The resolver logs each mirror that it passes over.
+	// Silence the resolver, which logs each mirror that it skips.
 	ctx = log.WithLogger(ctx, logrus.NewEntry(&logrus.Logger{Level: logrus.PanicLevel, Out: io.Discard}))
-	from := origin{name: cmp.Or(c.source, c.name)}
-	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: route{cmp.Or(c.config, &config.Model{}), p.transport}.hosts})
+	from := repository{name: cmp.Or(c.source, c.name)}
+	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: registryAccess{cmp.Or(c.config, &config.Model{}), p.transport}.hosts})
 
 	_, root, err := resolver.Resolve(ctx, from.name)
 	if err == nil {
@@ -49,38 +49,39 @@ func (p puller) pull(ctx context.Context, c component) (image, error) {
 	return img, nil
 }
 
-// origin is an image's repository.
-type origin struct {
+// repository fetches the blobs of one image from a registry.
+type repository struct {
 	remotes.Fetcher
 	name string
 }
 
-// image reads an image's manifest and config. Layers are read as they are stored.
-func (o origin) image(ctx context.Context, root oci.Descriptor, platform oci.Platform) (image, error) {
+// image reads an image's manifest and config. Its layers are fetched only when the
+// bundle stores them.
+func (r repository) image(ctx context.Context, root oci.Descriptor, platform oci.Platform) (image, error) {
 	if images.IsIndexType(root.MediaType) {
 		var index oci.Index
-		if _, err := o.read(ctx, root, &index); err != nil {
+		if _, err := r.read(ctx, root, &index); err != nil {
 			return image{}, err
 		}
-		chosen, err := choose(index, platform)
+		chosen, err := chooseManifest(index, platform)
 		if err != nil {
 			return image{}, err
 		}
-		return o.image(ctx, chosen, platform)
+		return r.image(ctx, chosen, platform)
 	}
 
 	var (
 		manifest oci.Manifest
 		settings oci.Image
 	)
-	raw, err := o.read(ctx, root, &manifest)
+	raw, err := r.read(ctx, root, &manifest)
 	if err != nil {
 		return image{}, err
 	}
-	if _, err := o.read(ctx, manifest.Config, &settings); err != nil {
+	if _, err := r.read(ctx, manifest.Config, &settings); err != nil {
 		return image{}, err
 	}
-	// A lone manifest comes whatever it is for.
+	// A registry serves a single-platform image whichever platform was asked for.
 	if settings.OS != platform.OS || settings.Architecture != platform.Architecture {
 		return image{}, fmt.Errorf("it is for %s/%s, not %s", settings.OS, settings.Architecture, platforms.Format(platform))
 	}
@@ -94,13 +95,14 @@ func (o origin) image(ctx context.Context, root oci.Descriptor, platform oci.Pla
 		if err != nil {
 			return image{}, err
 		}
-		result.parts = append(result.parts, blob{v1.Descriptor{Digest: digest, Size: part.Size}, o.content(ctx, part)})
+		result.parts = append(result.parts, blob{v1.Descriptor{Digest: digest, Size: part.Size}, r.content(ctx, part)})
 	}
 	return result, nil
 }
 
-// choose returns the manifest that containerd would, among those of the architecture.
-func choose(index oci.Index, platform oci.Platform) (oci.Descriptor, error) {
+// chooseManifest picks from an index the manifest that containerd would, but only
+// among those of exactly this architecture.
+func chooseManifest(index oci.Index, platform oci.Platform) (oci.Descriptor, error) {
 	var best *oci.Descriptor
 	runs := platforms.Only(platform)
 	for _, entry := range index.Manifests {
@@ -115,11 +117,11 @@ func choose(index oci.Index, platform oci.Platform) (oci.Descriptor, error) {
 }
 
 // read decodes a blob of JSON, and returns its bytes.
-func (o origin) read(ctx context.Context, what oci.Descriptor, into any) ([]byte, error) {
+func (r repository) read(ctx context.Context, what oci.Descriptor, into any) ([]byte, error) {
 	if err := what.Digest.Validate(); err != nil {
-		return nil, fmt.Errorf("it is no container image: %w", err)
+		return nil, fmt.Errorf("it is not a container image: %w", err)
 	}
-	body, err := o.Fetch(ctx, what)
+	body, err := r.Fetch(ctx, what)
 	if err != nil {
 		return nil, err
 	}
@@ -129,24 +131,25 @@ func (o origin) read(ctx context.Context, what oci.Descriptor, into any) ([]byte
 		return nil, err
 	}
 	if what.Digest.Algorithm().FromBytes(text) != what.Digest {
-		return nil, fmt.Errorf("the registry gave other content for %s", what.Digest)
+		return nil, fmt.Errorf("the registry's content does not match the digest %s", what.Digest)
 	}
 	return text, json.Unmarshal(text, into)
 }
 
-// content is checked against its digest when it is stored.
-func (o origin) content(ctx context.Context, what oci.Descriptor) content {
+// content streams a blob without verifying it; archive.store checks the digest.
+func (r repository) content(ctx context.Context, what oci.Descriptor) content {
 	return func(w io.Writer) error {
-		body, err := o.Fetch(ctx, what)
+		body, err := r.Fetch(ctx, what)
 		if err == nil {
 			defer body.Close()
-			_, err = io.Copy(w, faultReader{body, o.name})
+			_, err = io.Copy(w, faultReader{body, r.name})
 		}
 		return err
 	}
 }
 
-// faultReader tells the registry's failures from those of the disk.
+// faultReader wraps read errors as pull failures, to tell them from errors in writing
+// the bundle.
 type faultReader struct {
 	io.Reader
 	image string

@@ -39,7 +39,7 @@ type testRegistry struct {
 
 func newRegistry(t *testing.T) testRegistry {
 	t.Helper()
-	// Keep the developer's own registry logins out of it.
+	// Hide the developer's own registry logins from the test.
 	for _, variable := range []string{"HOME", "DOCKER_CONFIG", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"} {
 		t.Setenv(variable, t.TempDir())
 	}

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// entry is a file, link or folder in an image. At most one of source, text and link is set.
+// entry is a file, symlink or folder in an image. At most one of source, text and link is set.
 type entry struct {
 	kind   byte // a tar type flag
 	mode   int64
@@ -30,9 +30,9 @@ func copiedEntry(source string, mode int64) entry {
 	return entry{kind: tar.TypeReg, mode: mode, source: source}
 }
 
-// rootfs is an image's files by absolute path. Nothing of a host file but its
-// bytes gets in: owners, modes and times are fixed, so that digests repeat and
-// any user can run the programs.
+// rootfs is an image's files by absolute path. Only the content of a host file is
+// copied: owners, modes and times are fixed, so that digests are reproducible and any
+// user can run the programs.
 type rootfs map[string]entry
 
 func newRootfs() rootfs {
