@@ -1,8 +1,8 @@
-// Package clientconfig reads kubeconfigs and talosconfigs that came from
-// elsewhere, and merges them into the user's own.
+// Package clientconfig reads kubeconfigs and talosconfigs (the same kind of file for
+// the Talos API) that came from a cluster, and merges them into the user's own.
 //
-// Such a file is data: it may not name a program to run or a local file to read.
-// A merge only adds, and changes no entry that was there.
+// Such a file is not trusted: a kubeconfig may not name a program to run or a local
+// file to read. A merge only adds, and changes no existing entry.
 package clientconfig
 
 import (
@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Kubeconfig has one context, which is complete and stands on its own.
+// Kubeconfig is a kubeconfig with a single context, whose credentials are all inline.
 type Kubeconfig struct{ config *api.Config }
 
 // ParseKubeconfig reads the current context of a kubeconfig. An endpoint, if
@@ -31,7 +31,7 @@ type Kubeconfig struct{ config *api.Config }
 func ParseKubeconfig(text []byte, endpoint string) (Kubeconfig, error) {
 	config, err := clientcmd.Load(text)
 	if err != nil {
-		// The parser's error can quote a key.
+		// The parser's error is dropped because it can quote a private key.
 		return Kubeconfig{}, errors.New("it is not a kubeconfig")
 	}
 	if err := api.MinifyConfig(config); err != nil {
@@ -51,7 +51,8 @@ func ParseKubeconfig(text []byte, endpoint string) (Kubeconfig, error) {
 	return Kubeconfig{config}, err
 }
 
-// ServerURL completes the address of a Kubernetes API: a host, a host and port, or a URL.
+// ServerURL turns the address of a Kubernetes API (a host, a host and port, or a URL)
+// into an https URL.
 func ServerURL(endpoint string) (string, error) {
 	server := endpoint
 	if !strings.Contains(server, "://") {
@@ -81,7 +82,8 @@ func (k Kubeconfig) Bytes() ([]byte, error) { return clientcmd.Write(*k.config) 
 // may be empty. It returns the result, and the name that the context has there.
 func MergeKubeconfig(existing, added []byte) (merged []byte, name string, err error) {
 	into, err := clientcmd.Load(existing)
-	// Any YAML mapping decodes, and a file named by mistake must not be replaced.
+	// Load accepts any YAML mapping. The strict parse keeps an unrelated file, named by
+	// mistake, from being overwritten.
 	if err != nil || yaml.UnmarshalStrict(existing, new(apiv1.Config)) != nil {
 		return nil, "", errors.New("it is not a kubeconfig")
 	}
@@ -91,9 +93,9 @@ func MergeKubeconfig(existing, added []byte) (merged []byte, name string, err er
 	}
 	from := parsed.config
 	context := from.Contexts[from.CurrentContext]
-	context.Cluster = add(into.Clusters, context.Cluster, from.Clusters[context.Cluster])
-	context.AuthInfo = add(into.AuthInfos, context.AuthInfo, from.AuthInfos[context.AuthInfo])
-	name = add(into.Contexts, from.CurrentContext, context)
+	context.Cluster = addEntry(into.Clusters, context.Cluster, from.Clusters[context.Cluster])
+	context.AuthInfo = addEntry(into.AuthInfos, context.AuthInfo, from.AuthInfos[context.AuthInfo])
+	name = addEntry(into.Contexts, from.CurrentContext, context)
 	if into.CurrentContext == "" {
 		into.CurrentContext = name
 	}
@@ -101,8 +103,9 @@ func MergeKubeconfig(existing, added []byte) (merged []byte, name string, err er
 	return merged, name, err
 }
 
-// add puts an entry under the first name that is free or already has its like.
-func add[T any](entries map[string]*T, wanted string, entry *T) string {
+// addEntry stores an entry under the first of wanted, wanted-1, wanted-2... that is
+// free or already has an equal entry, and returns that name.
+func addEntry[T any](entries map[string]*T, wanted string, entry *T) string {
 	for name, i := wanted, 1; ; name, i = fmt.Sprintf("%s-%d", wanted, i), i+1 {
 		if taken, exists := entries[name]; !exists || reflect.DeepEqual(taken, entry) {
 			entries[name] = entry

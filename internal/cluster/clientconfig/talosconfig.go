@@ -9,11 +9,12 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// readTalosconfig keeps from machinery a context that is null, on which it panics.
+// readTalosconfig parses a talosconfig. It rejects a null context first, because
+// Talos's own parser panics on one.
 func readTalosconfig(text []byte) (*talosconfig.Config, error) {
 	var config talosconfig.Config
 	if yaml.Unmarshal(text, &config) != nil {
-		// The parser's error can quote a key.
+		// The parser's error is dropped because it can quote a private key.
 		return nil, errors.New("it is not a talosconfig")
 	}
 	for name, context := range config.Contexts {
@@ -49,7 +50,8 @@ func MergeTalosconfig(existing, added []byte) (merged []byte, name string, err e
 		if into, err = readTalosconfig(existing); err != nil {
 			return nil, "", err
 		}
-		// Any YAML mapping decodes, and a kubeconfig named by mistake must not be replaced.
+		// Any YAML mapping parses. The strict parse keeps a kubeconfig, named by mistake, from
+		// being overwritten.
 		if yaml.Load(existing, new(talosconfig.Config), yaml.WithKnownFields()) != nil {
 			return nil, "", errors.New("it has keys that a talosconfig does not")
 		}
@@ -61,7 +63,7 @@ func MergeTalosconfig(existing, added []byte) (merged []byte, name string, err e
 	if into.Contexts == nil {
 		into.Contexts = map[string]*talosconfig.Context{}
 	}
-	name = add(into.Contexts, from.Context, from.Contexts[from.Context])
+	name = addEntry(into.Contexts, from.Context, from.Contexts[from.Context])
 	if into.Context == "" {
 		into.Context = name
 	}

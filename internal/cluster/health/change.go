@@ -9,25 +9,27 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// configCheck is not one of Talos's checks, so a report lists it only while it does not pass.
+// configCheck is the name of the check for config changes. Talos has no such check, so
+// a report lists it only when it fails.
 const configCheck = "config"
 
-// judgeConfig fails while a change of a node's config is pending or on trial. That
-// finding holds back the node's others, as the change restarts programs. A change
-// that was refused or rolled back ends the wait, unless another has followed it.
-func judgeConfig(s *snapshot, v *verdict) {
+// checkConfig fails while a change to a node's config is pending or on trial. A change
+// restarts programs, so the node's other findings are treated as its consequences. A
+// refused or rolled-back change makes Run return at once, unless a newer change has
+// begun.
+func checkConfig(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
 		for _, diagnostic := range n.diagnostics.value {
 			if n.change() == nil && isRejection(diagnostic) {
-				v.diagnostic(n, diagnostic).final = true
+				e.diagnostic(n, diagnostic).rejected = true
 			}
 		}
 	}
 	for _, n := range s.nodes {
 		if change := n.change(); change != nil {
-			v.fail(n, "wait, or follow it with: "+talosctl(n, "get waits"), "a config change is under way: %s", change.Reason)
+			e.fail(n, "wait, or follow it with: "+talosctl(n, "get waits"), "a config change is under way: %s", change.Reason)
 		} else if !denied(n.waits.err) {
-			v.has(n, "its waits", n.waits.err)
+			e.wasRead(n, "its waits", n.waits.err)
 		}
 	}
 }

@@ -20,8 +20,8 @@ func (n *node) beginChange() {
 }
 
 func headlines(s *snapshot, until Until) ([]string, Report) {
-	s.pair()
-	report := judge(s, until)
+	s.matchNodes()
+	report := evaluate(s, until)
 	var lines []string
 	for _, problem := range report.Problems {
 		lines = append(lines, problem.Headline())
@@ -42,7 +42,7 @@ func TestAChangeUnderWayDoesNotPass(t *testing.T) {
 	}
 }
 
-func TestARestartForAChangeIsNoCrash(t *testing.T) {
+func TestARestartForAChangeIsNotACrash(t *testing.T) {
 	for name, restart := range map[string]func(*snapshot){
 		"the API server": func(s *snapshot) {
 			s.kube, s.nodes[0].containers.value[0].Status = kubeState{server: "https://lb", err: errors.New("refused")}, "CONTAINER_EXITED"
@@ -98,7 +98,7 @@ func TestARejectedChangeEndsTheWaitUnlessAnotherFollows(t *testing.T) {
 	assert.False(t, report.rejected)
 }
 
-func TestUnreadWaitsDoNotPassButTalosHasNone(t *testing.T) {
+func TestUnreadableWaitsFailUnlessTheTypeIsDenied(t *testing.T) {
 	s := healthyCluster()
 	s.nodes[0].waits.err, s.nodes[1].waits.err = errDenied, errors.New("timed out")
 	problems, _ := headlines(s, UntilAll)

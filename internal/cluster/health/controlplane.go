@@ -21,8 +21,9 @@ const containerRunning = "CONTAINER_RUNNING"
 
 var components = []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID}
 
-// enabled returns the components that a control plane is to run, and notes the others.
-func (v *verdict) enabled(n *node) []string {
+// enabledComponents returns the components that a control plane should run, and lists
+// the disabled ones in the check's note.
+func (e *evaluation) enabledComponents(n *node) []string {
 	var on, off []string
 	for _, name := range components {
 		if n.isDisabled(name) {
@@ -32,13 +33,14 @@ func (v *verdict) enabled(n *node) []string {
 		}
 	}
 	if len(off) > 0 {
-		v.note = "skipped, as disabled: " + strings.Join(off, ", ")
+		e.note = "skipped, as disabled: " + strings.Join(off, ", ")
 	}
 	return on
 }
 
-// isDisabled reports whether the config turns a component off. For a caller who may
-// not read the config, that is one with no pod that the running node does not miss.
+// isDisabled reports whether the config turns a component off. If the caller may not
+// read the config, a component counts as off when it has no pod, the node is running,
+// and none of the node's unmet conditions names it.
 func (n *node) isDisabled(name string) bool {
 	if !n.configDenied || name == k8s.APIServerID {
 		return n.disabled[name]
@@ -60,47 +62,50 @@ func (n *node) staticPod(name string) (pod *corev1.Pod, reported bool) {
 	return pod, reported
 }
 
-// judgeStaticPods needs only the Talos API, so it can say why Kubernetes is down.
-func judgeStaticPods(s *snapshot, v *verdict) {
+// checkStaticPods checks the control plane's pods through the Talos API alone, so it
+// can say why Kubernetes is down.
+func checkStaticPods(s *snapshot, e *evaluation) {
 	apiDown := s.kube.err != nil && !denied(s.kube.err)
 	for _, n := range s.controlPlanes() {
-		if !v.has(n, "static pods", n.staticPods.err) {
+		if !e.wasRead(n, "static pods", n.staticPods.err) {
 			continue
 		}
-		for _, name := range v.enabled(n) {
-			// The other two cannot last without the API server.
-			if !judgeStaticPod(n, name, apiDown, v) && name == k8s.APIServerID {
+		for _, name := range e.enabledComponents(n) {
+			// The controller manager and scheduler fail without the API server, so they are not
+			// reported too.
+			if !checkStaticPod(n, name, apiDown, e) && name == k8s.APIServerID {
 				break
 			}
 		}
 	}
-	if len(v.findings) == 0 && apiDown {
-		v.noAPI(s)
+	if len(e.findings) == 0 && apiDown {
+		e.noAPI(s)
 	}
 	if denied(s.kube.err) {
-		v.note = strings.TrimPrefix(v.note+"; only the role os:admin can check that the Kubernetes API answers", "; ")
+		e.note = strings.TrimPrefix(e.note+"; only the role os:admin can check that the Kubernetes API answers", "; ")
 	}
 }
 
-func judgeStaticPod(n *node, name string, apiDown bool, v *verdict) bool {
+func checkStaticPod(n *node, name string, apiDown bool, e *evaluation) bool {
 	pod, reported := n.staticPod(name)
 	path := pod.Namespace + "/" + pod.Name
 
-	// The kubelet's word can be many seconds old; the runtime's is not.
+	// Ask the container runtime whether it runs: the kubelet's status can be many seconds old.
 	runs := containersOf(n.containers.value, path, name)
 	running := n.containers.err != nil || slices.ContainsFunc(runs, isRunning)
 	_, trouble := podTrouble(pod)
 	wait := n.wait(name)
 	if name == k8s.APIServerID {
 		wait = cmp.Or(n.wait("api-server"), wait)
-		// One that keeps crashing is up for a moment now and then.
+		// A crash-looping API server runs briefly now and then. It does not count as running
+		// if the API is down, it has restarted, and some fault is reported.
 		running = running && (!apiDown || len(runs) < 2 || wait+trouble+n.diagnosis(name) == "")
 	}
 	if reported && running {
 		return true
 	}
 
-	f := v.fail(n, talosctl(n, "get staticpodstatus"), "%s has not started: %s", name, cmp.Or(trouble, wait, "the kubelet does not report it yet"))
+	f := e.fail(n, talosctl(n, "get staticpodstatus"), "%s has not started: %s", name, cmp.Or(trouble, wait, "the kubelet does not report it yet"))
 	f.Details = n.failures()
 	if slices.ContainsFunc(runs, hasExited) {
 		f.Cause = oneLine(fmt.Sprintf("%s is crashing: %s", name, cmp.Or(strings.TrimPrefix(n.diagnosis(name), name+" "), trouble, wait, "its container has exited")))
@@ -116,13 +121,13 @@ func containersOf(all []*machine.ContainerInfo, pod, name string) []*machine.Con
 func isRunning(c *machine.ContainerInfo) bool { return c.GetStatus() == containerRunning }
 func hasExited(c *machine.ContainerInfo) bool { return c.GetStatus() == "CONTAINER_EXITED" }
 
-func (v *verdict) noAPI(s *snapshot) {
+func (e *evaluation) noAPI(s *snapshot) {
 	var f *finding
-	switch s.kube.server {
-	case "":
-		f = v.fail(nil, "use a control plane as the endpoint", "get a kubeconfig: %s", message(s.kube.err))
+	switch {
+	case s.kube.server == "":
+		f = e.fail(nil, "use a control plane as the endpoint", "get a kubeconfig: %s", message(s.kube.err))
 	default:
-		f = v.fail(nil, "check that this address leads to the control planes, or give another with --k8s-endpoint",
+		f = e.fail(nil, "check that this address leads to the control planes, or give another with --k8s-endpoint",
 			"the Kubernetes API at %s does not answer: %v", s.kube.server, s.kube.err)
 		for _, n := range s.controlPlanes() {
 			if wait := n.wait("api-server"); wait != "" {
@@ -130,38 +135,38 @@ func (v *verdict) noAPI(s *snapshot) {
 			}
 		}
 	}
-	f.noAPI, f.exposedTo = true, s.controlPlanes()
+	f.noAPI, f.affectedBy = true, s.controlPlanes()
 }
 
-func judgeComponents(s *snapshot, v *verdict) {
+func checkComponents(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
 		if n.unregistered {
 			continue
 		}
 		if n.object == nil {
 			if n.ControlPlane {
-				v.fail(n, "", "has no Node") // Always held by the check that nodes report.
+				e.fail(n, "", "has no Node") // Never shown: the nodes-report check explains it.
 			}
 			continue
 		}
 		switch _, labelled := n.object.Labels[constants.LabelNodeRoleControlPlane]; {
 		case labelled && !n.ControlPlane:
-			v.fail(n, "list it among the control planes, or remove the label", "a worker's Node has the label %s", constants.LabelNodeRoleControlPlane)
+			e.fail(n, "list it among the control planes, or remove the label", "a worker's Node has the label %s", constants.LabelNodeRoleControlPlane)
 		case !labelled && n.ControlPlane:
-			v.fail(n, talosctl(n, "logs machined"), "the Node lacks the label %s", constants.LabelNodeRoleControlPlane).Details = n.failures()
+			e.fail(n, talosctl(n, "logs machined"), "the Node lacks the label %s", constants.LabelNodeRoleControlPlane).Details = n.failures()
 		case n.ControlPlane:
-			judgeMirrorPods(s, n, v)
+			checkMirrorPods(s, n, e)
 		}
 	}
 }
 
-func judgeMirrorPods(s *snapshot, n *node, v *verdict) {
-	for _, name := range v.enabled(n) {
+func checkMirrorPods(s *snapshot, n *node, e *evaluation) {
+	for _, name := range e.enabledComponents(n) {
 		pods := slices.DeleteFunc(s.kube.app(name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != n.object.Name })
 		if len(pods) == 0 {
-			v.fail(n, talosctl(n, "logs kubelet"), "Kubernetes has no pod for %s yet, which can take the kubelet a minute", name)
+			e.fail(n, talosctl(n, "logs kubelet"), "Kubernetes has no pod for %s yet, which can take the kubelet a minute", name)
 		} else if !slices.ContainsFunc(pods, kube.PodReady) {
-			v.unready(s, pods[0])
+			e.unready(s, pods[0])
 		}
 	}
 }

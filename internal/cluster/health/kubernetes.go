@@ -13,50 +13,51 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// The add-ons, by their pods' label k8s-app.
+// The values of the label k8s-app on the pods of kube-proxy and CoreDNS.
 const (
 	proxyApp = "kube-proxy"
 	dnsApp   = "kube-dns"
 )
 
-// withKubernetes makes a check of one for a caller who may use Kubernetes, and one for a caller who may not.
-func withKubernetes(judge, withoutAccess func(*snapshot, *verdict)) func(*snapshot, *verdict) {
-	return func(s *snapshot, v *verdict) {
+// withKubernetes returns a check that runs withAccess, or withoutAccess if the caller
+// is denied a kubeconfig. It fails if the Kubernetes API is down.
+func withKubernetes(withAccess, withoutAccess func(*snapshot, *evaluation)) func(*snapshot, *evaluation) {
+	return func(s *snapshot, e *evaluation) {
 		switch {
 		case denied(s.kube.err):
-			withoutAccess(s, v)
+			withoutAccess(s, e)
 		case s.kube.err != nil:
-			v.noAPI(s)
+			e.noAPI(s)
 		default:
-			judge(s, v)
+			withAccess(s, e)
 		}
 	}
 }
 
-func judgeReport(s *snapshot, v *verdict) {
+func checkRegistered(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
 		if n.object == nil && !n.unregistered {
-			f := v.fail(n, talosctl(n, "logs kubelet"), "the kubelet has not registered: no Node has any of the addresses %v", n.Addresses)
+			f := e.fail(n, talosctl(n, "logs kubelet"), "the kubelet has not registered: no Node has any of the addresses %v", n.Addresses)
 			f.Details, f.log = n.failures(), logSource{target: n.target, service: "kubelet"}
 		}
 	}
 	for _, object := range s.kube.nodes.Items {
 		switch {
-		case s.owner(object.Name) != nil:
+		case s.machineOf(object.Name) != nil:
 		case object.Annotations[resources.AnnotationReset] != "":
-			v.fail(nil, "kubectl delete node "+object.Name, "Node %s is left over from a machine that was reset", object.Name)
+			e.fail(nil, "kubectl delete node "+object.Name, "Node %s is left over from a machine that was reset", object.Name)
 		default:
-			v.fail(nil, "add it to the list of nodes, or if it is gone for good: kubectl delete node "+object.Name,
+			e.fail(nil, "add it to the list of nodes, or if it is gone for good: kubectl delete node "+object.Name,
 				"Node %s %v is none of the expected nodes", object.Name, addressesOf(&object))
 		}
 	}
 }
 
-func judgeReady(s *snapshot, v *verdict) {
+func checkReady(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
 		if n.object == nil {
 			if !n.unregistered {
-				v.fail(n, "", "has no Node") // Always held by the check that nodes report.
+				e.fail(n, "", "has no Node") // Never shown: the nodes-report check explains it.
 			}
 			continue
 		}
@@ -69,96 +70,100 @@ func judgeReady(s *snapshot, v *verdict) {
 		switch {
 		case ready.Status == corev1.ConditionTrue:
 		case strings.Contains(ready.Message, "NetworkPluginNotReady"):
-			v.fail(n, "install a CNI, or set cluster.network.cni.name to flannel; 'thole health --until api' does not wait for one",
+			e.fail(n, "install a CNI, or set cluster.network.cni.name to flannel; 'thole health --until api' does not wait for one",
 				"the node has no pod network: no CNI is set up").Details = append(n.failures(), "the kubelet says: "+oneLine(ready.Message))
 		default:
-			v.fail(n, "kubectl describe node "+n.object.Name, "the Node is not ready: %s", ready.Message).Details = n.failures()
+			e.fail(n, "kubectl describe node "+n.object.Name, "the Node is not ready: %s", ready.Message).Details = n.failures()
 		}
 	}
 }
 
-func judgeSchedulable(s *snapshot, v *verdict) {
+func checkSchedulable(s *snapshot, e *evaluation) {
 	for _, object := range s.kube.nodes.Items {
-		// A Node that a reset has left over is to be deleted, and the check that nodes report says so.
-		n := s.owner(object.Name)
+		// Skip a Node left over from a reset: the nodes-report check already says to delete it.
+		n := s.machineOf(object.Name)
 		if object.Spec.Unschedulable && (n != nil || object.Annotations[resources.AnnotationReset] == "") {
-			v.cordoned(n, object.Name, object.Annotations)
+			e.cordoned(n, object.Name, object.Annotations)
 		}
 	}
 }
 
-// cordoned records a cordon. One that the node set itself, to drain, follows from its shutdown or reset.
-func (v *verdict) cordoned(n *node, name string, annotations map[string]string) {
-	f := v.fail(n, "kubectl uncordon "+name, "Node %s is cordoned", name)
-	if n != nil && answers(n) && annotations[constants.AnnotationCordonedKey]+annotations[resources.AnnotationReset] == "" {
-		f.exposedTo = nil
+// cordoned records that a Node is cordoned. An earlier finding on the node can explain
+// that only if the node is unreachable, or cordoned itself for a shutdown or reset.
+func (e *evaluation) cordoned(n *node, name string, annotations map[string]string) {
+	f := e.fail(n, "kubectl uncordon "+name, "Node %s is cordoned", name)
+	if n != nil && isReachable(n) && annotations[constants.AnnotationCordonedKey]+annotations[resources.AnnotationReset] == "" {
+		f.affectedBy = nil
 	}
 }
 
-func judgeProxy(s *snapshot, v *verdict) {
-	if set := s.kube.proxy; v.installed(s, proxyApp, "DaemonSet kube-proxy", set != nil) {
-		// Until its controller has seen it, it desires none.
-		v.replicas(s, proxyApp, "daemonset kube-proxy", max(set.Status.DesiredNumberScheduled, int32(1-min(set.Status.ObservedGeneration, 1))))
+func checkProxy(s *snapshot, e *evaluation) {
+	if set := s.kube.proxy; e.installed(s, proxyApp, "DaemonSet kube-proxy", set != nil) {
+		// A DaemonSet desires no pods until its controller has seen it, so expect at least one
+		// until then.
+		e.replicas(s, proxyApp, "daemonset kube-proxy", max(set.Status.DesiredNumberScheduled, int32(1-min(set.Status.ObservedGeneration, 1))))
 	}
 }
 
-func judgeDNS(s *snapshot, v *verdict) {
-	if deployment := s.kube.dns; v.installed(s, dnsApp, "Deployment coredns", deployment != nil) {
-		v.replicas(s, dnsApp, "deployment coredns", *cmp.Or(deployment.Spec.Replicas, new(int32(1))))
+func checkDNS(s *snapshot, e *evaluation) {
+	if deployment := s.kube.dns; e.installed(s, dnsApp, "Deployment coredns", deployment != nil) {
+		e.replicas(s, dnsApp, "deployment coredns", *cmp.Or(deployment.Spec.Replicas, new(int32(1))))
 	}
 }
 
-// installed reports whether an add-on is there to be checked.
-func (v *verdict) installed(s *snapshot, app, object string, exists bool) bool {
-	controlPlanes := slices.DeleteFunc(s.controlPlanes(), func(n *node) bool { return !answers(n) })
-	all := func(holds func(*node) bool) bool {
-		return len(controlPlanes) > 0 && !slices.ContainsFunc(controlPlanes, func(n *node) bool { return !holds(n) })
+// installed reports whether an add-on exists and should be checked. If not, it skips
+// the check, or fails it if the add-on has yet to be created.
+func (e *evaluation) installed(s *snapshot, app, object string, exists bool) bool {
+	controlPlanes := slices.DeleteFunc(s.controlPlanes(), func(n *node) bool { return !isReachable(n) })
+	all := func(test func(*node) bool) bool {
+		return len(controlPlanes) > 0 && !slices.ContainsFunc(controlPlanes, func(n *node) bool { return !test(n) })
 	}
 	switch {
 	case all(func(n *node) bool { return n.disabled[app] }):
-		v.skip("disabled in the machine config")
+		e.skip("disabled in the machine config")
 	case exists:
 		return true
 	case all(func(n *node) bool { return n.pending[app] }):
 		n := controlPlanes[0]
-		v.fail(n, talosctl(n, "get manifeststatus"), "the %s has not been created yet", object).Details = n.failures()
+		e.fail(n, talosctl(n, "get manifeststatus"), "the %s has not been created yet", object).Details = n.failures()
 	default:
-		v.skip("there is no " + object)
+		e.skip("there is no " + object)
 	}
 	return false
 }
 
-func (v *verdict) replicas(s *snapshot, app, object string, desired int32) {
+func (e *evaluation) replicas(s *snapshot, app, object string, desired int32) {
 	pods := s.kube.app(app)
 	unready := slices.DeleteFunc(slices.Clone(pods), kube.PodReady)
 	if len(pods)-len(unready) >= int(desired) {
 		return
 	}
 	for _, pod := range unready {
-		v.unready(s, pod)
+		e.unready(s, pod)
 	}
 	if len(unready) == 0 {
-		v.fail(nil, "kubectl -n kube-system describe "+object, "%s has %d of its %d pods", object, len(pods), desired).exposedTo = s.nodes
+		e.fail(nil, "kubectl -n kube-system describe "+object, "%s has %d of its %d pods", object, len(pods), desired).affectedBy = s.nodes
 	}
 }
 
 // unready records a pod that is not ready.
-func (v *verdict) unready(s *snapshot, pod *corev1.Pod) {
-	n := s.owner(pod.Spec.NodeName)
+func (e *evaluation) unready(s *snapshot, pod *corev1.Pod) {
+	n := s.machineOf(pod.Spec.NodeName)
 	container, trouble := podTrouble(pod)
-	f := v.fail(n, "kubectl -n "+pod.Namespace+" describe pod "+pod.Name, "pod %s is not ready: %s", pod.Name, cmp.Or(trouble, "it is starting, or fails its probe"))
+	f := e.fail(n, "kubectl -n "+pod.Namespace+" describe pod "+pod.Name, "pod %s is not ready: %s", pod.Name, cmp.Or(trouble, "it is starting, or fails its probe"))
 	switch {
 	case n == nil && pod.Spec.NodeName != "":
-		// Its Node is no expected machine's, which is a finding about the cluster as a whole.
-		f.exposedTo = append(slices.Clone(s.nodes), nil)
+		// The pod's Node matches no expected machine. That is a finding about the whole
+		// cluster, which nil stands for.
+		f.affectedBy = append(slices.Clone(s.nodes), nil)
 	case n == nil:
-		f.exposedTo = s.nodes
+		f.affectedBy = s.nodes
 	case container != "":
 		f.log = logSource{target: n.target, pod: pod.Namespace + "/" + pod.Name, container: container}
 	}
 }
 
-// app returns the pods of an application, but for those that are over or on their way out.
+// app returns the pods with the given k8s-app label, except finished and terminating ones.
 func (k *kubeState) app(name string) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for i := range k.pods.Items {
@@ -170,7 +175,8 @@ func (k *kubeState) app(name string) []*corev1.Pod {
 	return pods
 }
 
-// podTrouble says what a pod's status holds against it, and in which container.
+// podTrouble returns why a pod is not ready according to its status, and which
+// container is at fault.
 func podTrouble(pod *corev1.Pod) (container, trouble string) {
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if status.Ready {

@@ -15,33 +15,33 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Talos's least sizes, in MiB.
+// The minimum sizes that Talos's checks require, in MiB.
 const (
 	controlPlaneMemory = 1698
 	workerMemory       = 874
 	ephemeralDisk      = 3932
 )
 
-func judgeAPID(s *snapshot, v *verdict) {
+func checkAPID(s *snapshot, e *evaluation) {
 	if len(s.controlPlanes()) == 0 {
-		v.fail(nil, "use a control plane as the endpoint, or name them with --control-plane-nodes", "no control plane is known")
+		e.fail(nil, "use a control plane as the endpoint, or name them with --control-plane-nodes", "no control plane is known")
 	}
 	for _, n := range s.nodes {
 		if n.target == "" {
 			cause, next := explainUnreachable(n)
-			v.fail(n, next, "%s", cause).Details = n.attempts
+			e.fail(n, next, "%s", cause).Details = n.attempts
 		}
 	}
 }
 
-func judgeDiagnostics(s *snapshot, v *verdict) {
+func checkDiagnostics(s *snapshot, e *evaluation) {
 	var damaged []string
 	for _, n := range s.nodes {
 		if denied(n.diagnostics.err) {
-			v.skip("a node does not report them")
+			e.skip("a node does not report them")
 			continue
 		}
-		if !v.has(n, "diagnostics", n.diagnostics.err) {
+		if !e.wasRead(n, "diagnostics", n.diagnostics.err) {
 			continue
 		}
 		for _, diagnostic := range n.diagnostics.value {
@@ -49,48 +49,50 @@ func judgeDiagnostics(s *snapshot, v *verdict) {
 				damaged = append(damaged, oneLine(name)+" on "+n.String())
 				continue
 			}
-			// A crash can follow from any other finding, and a rejection can be overtaken by the next change.
-			f := v.diagnostic(n, diagnostic)
+			// Only two kinds of Diagnostic can be explained by an earlier finding: a crash, and a
+			// rejected change that a newer change supersedes.
+			f := e.diagnostic(n, diagnostic)
 			if !strings.HasSuffix(diagnostic.ID, "-crashed") && !isRejection(diagnostic) {
-				f.exposedTo = nil
+				f.affectedBy = nil
 			}
 		}
 	}
 	if len(damaged) > 0 {
-		v.note = "damaged state was set aside, see 'talosctl get diagnostics': " + strings.Join(damaged, ", ")
+		e.note = "damaged state was set aside, see 'talosctl get diagnostics': " + strings.Join(damaged, ", ")
 	}
 }
 
 // diagnostic records a node's Diagnostic as a finding.
-func (v *verdict) diagnostic(n *node, diagnostic resources.Item[runtime.DiagnosticSpec]) *finding {
-	f := v.fail(n, talosctl(n, "get diagnostics "+diagnostic.ID+" -o yaml"), "%s", diagnostic.Spec.Message)
+func (e *evaluation) diagnostic(n *node, diagnostic resources.Item[runtime.DiagnosticSpec]) *finding {
+	f := e.fail(n, talosctl(n, "get diagnostics "+diagnostic.ID+" -o yaml"), "%s", diagnostic.Spec.Message)
 	for _, detail := range diagnostic.Spec.Details {
 		f.Details = append(f.Details, oneLine(detail))
 	}
 	return f
 }
 
-func judgeKubelet(s *snapshot, v *verdict) {
+func checkKubelet(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
-		judgeService(n, "kubelet", v)
+		checkService(n, "kubelet", e)
 	}
 }
 
-func judgeEtcd(s *snapshot, v *verdict) {
+func checkEtcd(s *snapshot, e *evaluation) {
 	controlPlanes := s.controlPlanes()
 	for _, n := range controlPlanes {
-		switch f := judgeService(n, "etcd", v); {
+		switch f := checkService(n, "etcd", e); {
 		case f == nil:
 		case n.service("etcd").GetState() == "Running":
-			// It may only lack a quorum.
-			f.exposedTo = controlPlanes
+			// A running but unhealthy member may only lack a quorum, so a fault on any control
+			// plane can explain it.
+			f.affectedBy = controlPlanes
 		case strings.Contains(f.Cause, "bootstrap"):
-			f.Next = "if this cluster is new, run once: " + talosctl(controlPlanes[max(slices.IndexFunc(controlPlanes, answers), 0)], "bootstrap")
+			f.Next = "if this cluster is new, run once: " + talosctl(controlPlanes[max(slices.IndexFunc(controlPlanes, isReachable), 0)], "bootstrap")
 		}
 	}
 }
 
-func answers(n *node) bool { return n.target != "" }
+func isReachable(n *node) bool { return n.target != "" }
 
 func (n *node) service(id string) *machine.ServiceInfo {
 	for _, service := range n.services.value {
@@ -101,9 +103,10 @@ func (n *node) service(id string) *machine.ServiceInfo {
 	return nil
 }
 
-// judgeService returns its finding about the service, if it has one.
-func judgeService(n *node, id string, v *verdict) *finding {
-	if !v.has(n, "services", n.services.err) {
+// checkService records and returns a finding if the service is not running and
+// healthy. It returns nil otherwise, or if the node's services could not be read.
+func checkService(n *node, id string, e *evaluation) *finding {
+	if !e.wasRead(n, "services", n.services.err) {
 		return nil
 	}
 	service := n.service(id)
@@ -118,16 +121,16 @@ func judgeService(n *node, id string, v *verdict) *finding {
 	switch next := talosctl(n, "logs "+id); {
 	case last == nil || last.GetState() == "Preparing":
 		why := cmp.Or(n.diagnosis(id), last.GetMsg(), n.wait("-"+id), "the node does not list it")
-		f = v.fail(n, talosctl(n, "services"), "%s has not started: %s", id, why)
-		// Before a bootstrap much else fails, and none of it matters.
+		f = e.fail(n, talosctl(n, "services"), "%s has not started: %s", id, why)
+		// A node that waits for the bootstrap has many other errors, and none of them matters.
 		if !strings.Contains(why, "bootstrap") {
 			f.Details = n.failures()
 		}
 		return f
 	case last.GetState() != "Running":
-		f = v.fail(n, next, "%s is not running: %s", id, last.GetMsg())
+		f = e.fail(n, next, "%s is not running: %s", id, last.GetMsg())
 	case !service.GetHealth().GetHealthy():
-		f = v.fail(n, next, "%s is not healthy: %s", id, cmp.Or(service.GetHealth().GetLastMessage(), n.wait("-"+id), "it is starting"))
+		f = e.fail(n, next, "%s is not healthy: %s", id, cmp.Or(service.GetHealth().GetLastMessage(), n.wait("-"+id), "it is starting"))
 	default:
 		return nil
 	}
@@ -135,15 +138,15 @@ func judgeService(n *node, id string, v *verdict) *finding {
 	return f
 }
 
-func judgeEtcdConsistent(s *snapshot, v *verdict) {
+func checkEtcdConsistent(s *snapshot, e *evaluation) {
 	var first *node
 	for _, n := range s.controlPlanes() {
 		switch {
-		case !v.has(n, "etcd's members", n.etcdMembers.err):
+		case !e.wasRead(n, "etcd's members", n.etcdMembers.err):
 		case first == nil:
 			first = n
 		case describeMembers(n) != describeMembers(first):
-			v.fail(n, "compare 'talosctl etcd members' on both; a node that was bootstrapped a second time must be reset",
+			e.fail(n, "compare 'talosctl etcd members' on both; a node that was bootstrapped a second time must be reset",
 				"etcd has the members %s here, and %s on %s", describeMembers(n), describeMembers(first), first)
 		}
 	}
@@ -162,34 +165,34 @@ func describeMembers(n *node) string {
 	return fmt.Sprint(members)
 }
 
-func judgeEtcdMembers(s *snapshot, v *verdict) {
+func checkEtcdMembers(s *snapshot, e *evaluation) {
 	controlPlanes := s.controlPlanes()
 	var addresses []netip.Addr
 	for _, n := range controlPlanes {
 		addresses = append(addresses, n.Addresses...)
 	}
-	i := slices.IndexFunc(controlPlanes, func(n *node) bool { return answers(n) && n.etcdMembers.err == nil })
+	i := slices.IndexFunc(controlPlanes, func(n *node) bool { return isReachable(n) && n.etcdMembers.err == nil })
 	if i < 0 {
 		for _, n := range controlPlanes {
-			v.has(n, "etcd's members", n.etcdMembers.err)
+			e.wasRead(n, "etcd's members", n.etcdMembers.err)
 		}
 		return
 	}
 	for _, member := range controlPlanes[i].etcdMembers.value {
 		peers := peerAddresses(member)
 		if len(peers) < len(member.GetPeerUrls()) || slices.ContainsFunc(peers, func(addr netip.Addr) bool { return !slices.Contains(addresses, addr) }) {
-			v.fail(nil, "list it among the control planes, or if it is gone for good: "+talosctl(controlPlanes[i], fmt.Sprintf("etcd remove-member %x", member.GetId())),
-				"etcd member %s at %v is not one of the control planes", member.GetHostname(), member.GetPeerUrls()).exposedTo = controlPlanes
+			e.fail(nil, "list it among the control planes, or if it is gone for good: "+talosctl(controlPlanes[i], fmt.Sprintf("etcd remove-member %x", member.GetId())),
+				"etcd member %s at %v is not one of the control planes", member.GetHostname(), member.GetPeerUrls()).affectedBy = controlPlanes
 		}
 	}
 }
 
-func judgeBoot(s *snapshot, v *verdict) {
+func checkBoot(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
-		if !v.has(n, "the machine's status", n.status.err) || n.status.value.Stage == runtime.MachineStageRunning {
+		if !e.wasRead(n, "the machine's status", n.status.err) || n.status.value.Stage == runtime.MachineStageRunning {
 			continue
 		}
-		f := v.fail(n, talosctl(n, "get machinestatus -o yaml"), "the node is in the stage %q, not running", n.status.value.Stage.String())
+		f := e.fail(n, talosctl(n, "get machinestatus -o yaml"), "the node is in the stage %q, not running", n.status.value.Stage.String())
 		f.Details = n.failures()
 		for _, unmet := range n.status.value.Status.UnmetConditions {
 			f.Details = append(f.Details, oneLine(unmet.Name+": "+unmet.Reason))
@@ -197,29 +200,30 @@ func judgeBoot(s *snapshot, v *verdict) {
 	}
 }
 
-func judgeMemory(s *snapshot, v *verdict) {
+func checkMemory(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
-		least := uint64(workerMemory)
+		minimum := uint64(workerMemory)
 		if n.ControlPlane {
-			least = controlPlaneMemory
+			minimum = controlPlaneMemory
 		}
-		if !n.inContainer && v.has(n, "the memory's size", n.memory.err) && n.memory.value>>20 < least {
-			v.fail(n, "give the machine more memory", "the node has %d MiB of memory, and needs %d", n.memory.value>>20, least)
+		if !n.inContainer && e.wasRead(n, "the memory's size", n.memory.err) && n.memory.value>>20 < minimum {
+			e.fail(n, "give the machine more memory", "the node has %d MiB of memory, and needs %d", n.memory.value>>20, minimum)
 		}
 	}
 }
 
-func judgeDisk(s *snapshot, v *verdict) {
+func checkDisk(s *snapshot, e *evaluation) {
 	for _, n := range s.nodes {
 		switch {
 		case n.inContainer:
 		case denied(n.disk.err):
-			v.skip("a node leaves its disks to the host")
-		case v.has(n, "the EPHEMERAL volume", n.disk.err) && n.disk.value>>20 < ephemeralDisk:
-			v.fail(n, "give the machine a larger disk", "the EPHEMERAL volume has %d MiB, and needs %d", n.disk.value>>20, ephemeralDisk)
+			e.skip("a node leaves its disks to the host")
+		case e.wasRead(n, "the EPHEMERAL volume", n.disk.err) && n.disk.value>>20 < ephemeralDisk:
+			e.fail(n, "give the machine a larger disk", "the EPHEMERAL volume has %d MiB, and needs %d", n.disk.value>>20, ephemeralDisk)
 		}
 	}
 }
 
-// denied is also how a node says that it has no such type of resource.
+// denied reports whether err is PermissionDenied, which a node also returns for a
+// resource type that it does not have.
 func denied(err error) bool { return status.Code(err) == codes.PermissionDenied }

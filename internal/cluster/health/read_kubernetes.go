@@ -15,7 +15,8 @@ import (
 
 var podSelector = "k8s-app in (" + strings.Join(slices.Concat(components, []string{proxyApp, dnsApp}), ",") + ")"
 
-// connect gets its credentials through the Talos API, which decides who may have them.
+// connect makes the Kubernetes client. The kubeconfig comes from the Talos API, which
+// decides whether the caller may have one.
 func (r *runner) connect(ctx context.Context) error {
 	text, err := r.talos.Kubeconfig(ctx)
 	if err != nil {
@@ -48,7 +49,7 @@ func (r *runner) readKubernetes(ctx context.Context) kubeState {
 
 	state := kubeState{server: r.server}
 	var errs [4]error
-	together(
+	inParallel(
 		func() {
 			nodes, err := r.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 			if errs[0] = err; err == nil {
@@ -69,7 +70,7 @@ func (r *runner) readKubernetes(ctx context.Context) kubeState {
 		},
 	)
 	if err := cmp.Or(errs[:]...); err != nil {
-		// The endpoint or the CA may have changed.
+		// Fetch the kubeconfig again in the next round: the endpoint or the CA may have changed.
 		r.kube = nil
 		return kubeState{server: r.server, err: err}
 	}

@@ -25,10 +25,11 @@ import (
 )
 
 const (
-	// headStart is how long an address has to itself before the next is tried too.
-	headStart = 500 * time.Millisecond
-	logLines  = 5
-	logWidth  = 400
+	// fallbackDelay is how long one of a node's addresses is tried alone before the next
+	// is tried in parallel.
+	fallbackDelay = 500 * time.Millisecond
+	logLines      = 5
+	logWidth      = 400
 )
 
 var errEmptyReply = errors.New("the reply is empty")
@@ -57,15 +58,16 @@ func list[S any](ctx context.Context, talos *client.Client, kind resources.Kind[
 	return items, err
 }
 
-// only returns the message of a reply from one node. It may be nil, which getters allow.
-func only[M any](messages []*M) *M {
+// firstMessage returns the message in one node's reply, or nil, on which protobuf
+// getters are safe.
+func firstMessage[M any](messages []*M) *M {
 	if len(messages) == 0 {
 		return nil
 	}
 	return messages[0]
 }
 
-func together(work ...func()) {
+func inParallel(work ...func()) {
 	var group sync.WaitGroup
 	for _, f := range work {
 		group.Go(f)
@@ -73,7 +75,8 @@ func together(work ...func()) {
 	group.Wait()
 }
 
-// reach finds an address at which the node answers, preferring the earlier ones.
+// reach sets n.target to an address at which the node answers, preferring the earlier
+// ones. If none does, it sets n.attempts.
 func (n *node) reach(ctx context.Context, talos *client.Client) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -90,9 +93,9 @@ func (n *node) reach(ctx context.Context, talos *client.Client) {
 				ctx, cancel := context.WithTimeout(client.WithNode(ctx, addr.String()), callTimeout)
 				defer cancel()
 				reply, err := talos.Version(ctx)
-				replies <- answer{index, only(reply.GetMessages()), err}
+				replies <- answer{index, firstMessage(reply.GetMessages()), err}
 			}(started, n.Addresses[started])
-			started, next = started+1, time.After(headStart)
+			started, next = started+1, time.After(fallbackDelay)
 		}
 		select {
 		case <-next:
@@ -115,10 +118,11 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 	}
 	ctx, cancel := context.WithTimeout(client.WithNode(ctx, n.target), callTimeout)
 	defer cancel()
-	// The waits are read first and last. A change that begins or ends in between is
-	// then seen, with its restarts; one that ended before has left its Diagnostic.
+	// The Waits are read before and after everything else, so that a config change which
+	// overlaps these reads is seen, and its restarts are not taken for crashes. A change
+	// that was rejected earlier has left a Diagnostic.
 	n.waits.set(list(ctx, talos, resources.Waits))
-	together(
+	inParallel(
 		func() { n.readIdentity(ctx, talos) },
 		func() { n.readSizes(ctx, talos) },
 		func() { n.readControlPlane(ctx, talos) },
@@ -127,7 +131,7 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 		func() { n.ownStatus.set(list(ctx, talos, resources.NodeStatuses)) },
 		func() {
 			reply, err := talos.ServiceList(ctx)
-			n.services.set(only(reply.GetMessages()).GetServices(), err)
+			n.services.set(firstMessage(reply.GetMessages()).GetServices(), err)
 		},
 	)
 	if later, err := list(ctx, talos, resources.Waits); err == nil && n.change() == nil && slices.ContainsFunc(later, isChange) {
@@ -135,7 +139,8 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 	}
 }
 
-// readIdentity adds to what is known of the node, so it can do without an answer.
+// readIdentity reads the node's name and addresses. Errors are ignored, as it only
+// adds to what is already known.
 func (n *node) readIdentity(ctx context.Context, talos *client.Client) {
 	if name, err := get(ctx, talos, resources.Nodename); err == nil {
 		n.Name, n.unregistered = name.Nodename, name.SkipNodeRegistration
@@ -150,7 +155,7 @@ func (n *node) readSizes(ctx context.Context, talos *client.Client) {
 		return
 	}
 	reply, err := talos.Memory(ctx)
-	n.memory.set(only(reply.GetMessages()).GetMeminfo().GetMemtotal()<<10, err)
+	n.memory.set(firstMessage(reply.GetMessages()).GetMeminfo().GetMemtotal()<<10, err)
 
 	volume, err := safe.StateGetByID[*block.VolumeStatus](ctx, talos.COSI, constants.EphemeralPartitionLabel)
 	if n.disk.err = err; err == nil {
@@ -162,17 +167,17 @@ func (n *node) readControlPlane(ctx context.Context, talos *client.Client) {
 	if !n.ControlPlane {
 		return
 	}
-	together(
+	inParallel(
 		func() { n.etcdMembers.set(etcdMembers(ctx, talos)) },
 		func() { n.staticPods.set(list(ctx, talos, resources.StaticPodStatuses)) },
 		func() { n.containers.set(containers(ctx, talos)) },
-		func() { n.readSwitches(ctx, talos) },
+		func() { n.readDisabled(ctx, talos) },
 	)
 }
 
-// readSwitches finds what the config turns off. What cannot be read counts as on,
-// unless the caller's role is why; see isDisabled.
-func (n *node) readSwitches(ctx context.Context, talos *client.Client) {
+// readDisabled finds the components and add-ons that the config turns off. One whose
+// config cannot be read counts as on, unless access was denied; see isDisabled.
+func (n *node) readDisabled(ctx context.Context, talos *client.Client) {
 	n.disabled, n.pending = map[string]bool{}, map[string]bool{}
 	if config, err := get(ctx, talos, resources.ControllerManagerConfig); err == nil {
 		n.disabled[k8s.ControllerManagerID] = !config.Enabled
@@ -196,7 +201,7 @@ func (n *node) readSwitches(ctx context.Context, talos *client.Client) {
 
 func etcdMembers(ctx context.Context, talos *client.Client) ([]*machine.EtcdMember, error) {
 	reply, err := talos.EtcdMemberList(ctx, &machine.EtcdMemberListRequest{QueryLocal: true})
-	members := only(reply.GetMessages()).GetMembers()
+	members := firstMessage(reply.GetMessages()).GetMembers()
 	if err == nil && len(members) == 0 {
 		err = errEmptyReply
 	}
@@ -205,16 +210,17 @@ func etcdMembers(ctx context.Context, talos *client.Client) ([]*machine.EtcdMemb
 
 func containers(ctx context.Context, talos *client.Client) ([]*machine.ContainerInfo, error) {
 	reply, err := talos.Containers(ctx, constants.K8sContainerdNamespace, common.ContainerDriver_CRI)
-	return only(reply.GetMessages()).GetContainers(), err
+	return firstMessage(reply.GetMessages()).GetContainers(), err
 }
 
 // logSource is the log of a service, or of a pod's container, on a node.
 type logSource struct{ target, service, pod, container string }
 
-// runtimePrefix is what the container runtime puts before each line.
+// runtimePrefix matches what the container runtime puts before each log line.
 var runtimePrefix = regexp.MustCompile(`^\S+ std(out|err) [FP] `)
 
-// tail returns the log's last lines, or none: it only adds to a finding.
+// tail returns the log's last lines, or nil on any error: they are only extra detail
+// for a problem.
 func (l logSource) tail(ctx context.Context, talos *client.Client) []string {
 	ctx, cancel := context.WithTimeout(client.WithNode(ctx, l.target), callTimeout)
 	defer cancel()
@@ -225,7 +231,8 @@ func (l logSource) tail(ctx context.Context, talos *client.Client) []string {
 		if len(runs) == 0 {
 			return nil
 		}
-		// A run that has ended says why; its successor has only begun.
+		// Prefer a container that has exited: its log has the cause, and its replacement has
+		// only just started.
 		namespace, driver, id = constants.K8sContainerdNamespace, common.ContainerDriver_CRI, runs[max(slices.IndexFunc(runs, hasExited), 0)].GetId()
 	}
 	stream, err := talos.Logs(ctx, namespace, driver, id, false, logLines)

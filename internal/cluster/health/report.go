@@ -1,13 +1,13 @@
-// Package health runs Talos's sixteen cluster checks and one of config changes, and
-// says why one fails.
+// Package health runs Talos's sixteen cluster checks and one for config changes, and
+// says why a check fails.
 //
-// A round reads the whole cluster at once into a snapshot, and pure functions
-// judge it. So a cluster is healthy only if every check passes at the same
-// moment, and a finding can be held back by the one that it follows from, which
-// checks that run one after another cannot do. Between rounds it waits on watches.
+// Each round reads the whole cluster into a snapshot, and pure functions evaluate it.
+// So a cluster is healthy only if every check passes at the same moment, and a finding
+// that is a consequence of another is left out in favour of its cause. Checks that run
+// one after another can do neither. Between rounds it waits on watches.
 //
-// It only reads, and only through the public Talos and Kubernetes APIs: it works
-// on Talos too, and can do nothing that its credentials cannot.
+// It only reads, and only through the public Talos and Kubernetes APIs: it works on
+// Talos too, and can do nothing that its credentials cannot.
 package health
 
 import (
@@ -15,20 +15,20 @@ import (
 	"strings"
 )
 
-// Status is the verdict on a cluster.
+// Status is the overall health of a cluster.
 type Status string
 
-// A cluster is unreachable if no endpoint accepts a call.
+// The statuses. A cluster is Unreachable if no endpoint accepts a call.
 const (
 	Healthy     Status = "healthy"
 	Unhealthy   Status = "unhealthy"
 	Unreachable Status = "unreachable"
 )
 
-// State is the verdict of one check.
+// State says how one check ended.
 type State string
 
-// A check is held if all that is wrong with it follows from another's failure.
+// The states. A check is Held if all its findings are consequences of other checks' failures.
 const (
 	OK      State = "ok"
 	Skipped State = "skipped"
@@ -36,7 +36,7 @@ const (
 	Held    State = "held"
 )
 
-// Report is the outcome of a round. Scripts depend on its JSON keys.
+// Report is the outcome of one round of checks. Scripts depend on its JSON keys.
 type Report struct {
 	Status Status `json:"status"`
 	// Problems has the root cause first.
@@ -48,7 +48,7 @@ type Report struct {
 	// Unchecked names the checks that were skipped because the caller's role does not allow them.
 	Unchecked []string `json:"unchecked,omitempty"`
 
-	// rejected says that a node has refused or rolled back a change of its config.
+	// rejected is true if a node has refused or rolled back a change to its config.
 	rejected bool
 }
 
@@ -80,7 +80,7 @@ type Result struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Problem is something that is wrong, and does not follow from anything else.
+// Problem is a root cause: a fault that no other finding explains.
 type Problem struct {
 	Check   string   `json:"check"`
 	Node    string   `json:"node,omitempty"`
@@ -103,7 +103,7 @@ func (p Problem) String() string {
 	return strings.Join(append([]string{p.Headline()}, p.Details...), "\n    ") + "\n  next: " + p.Next
 }
 
-// Limits says what the caller's role has kept from being checked, or "".
+// Limits returns a line that names the checks which the caller's role did not allow, or "".
 func (r Report) Limits() string {
 	if len(r.Unchecked) == 0 {
 		return ""

@@ -22,15 +22,16 @@ import (
 
 const (
 	callTimeout = 5 * time.Second
-	// A round follows the last after a change, within these bounds. The longer
-	// one is for what cannot be watched, such as a node that is down.
+	// The bounds of the pause between rounds, which a watch event ends early. The longer
+	// one covers what cannot be watched, such as a node that is down.
 	shortestPause, longestPause = 250 * time.Millisecond, 2 * time.Second
 	nodesAtOnce                 = 32
-	// In a cluster where much is wrong, only the first few are watched and have their logs read.
-	closelyFollowed = 5
+	// maxFollowedProblems is how many of a report's problems have their logs read and
+	// their nodes watched.
+	maxFollowedProblems = 5
 )
 
-// Options say what to check. The zero value looks once, at everything.
+// Options say what to check. The zero value runs every check once.
 type Options struct {
 	// ControlPlanes and Workers name each expected node by any of its addresses.
 	// With neither, the nodes are discovered.
@@ -63,12 +64,12 @@ type runner struct {
 	talos  *client.Client
 	kube   kubernetes.Interface
 	server string
-	// discovered outlasts a round in which its sources are down.
+	// discovered is the last list of nodes, kept for rounds in which Kubernetes is down.
 	discovered []Node
 }
 
-// Run checks a cluster until it is healthy, a change has been rejected or the time
-// is up, and returns the last whole report. The only error is that of the context.
+// Run checks a cluster until it is healthy, a config change has been rejected or the
+// time is up, and returns the last complete report. The only error is the context's.
 func Run(ctx context.Context, talos *client.Client, options Options) (Report, error) {
 	r := &runner{Options: options, talos: talos}
 	waiting, cancel := context.WithTimeout(ctx, options.Timeout)
@@ -77,8 +78,8 @@ func Run(ctx context.Context, talos *client.Client, options Options) (Report, er
 	var last Report
 	for within := ctx; ; within = waiting {
 		s, report := r.round(within)
-		if over(within) {
-			if over(ctx) {
+		if expired(within) {
+			if expired(ctx) {
 				<-ctx.Done()
 			}
 			return last, ctx.Err()
@@ -95,8 +96,9 @@ func Run(ctx context.Context, talos *client.Client, options Options) (Report, er
 	}
 }
 
-// over also looks at the clock, as a server can act on a deadline before the context does.
-func over(ctx context.Context) bool {
+// expired reports whether the context has ended or its deadline has passed. A server
+// can act on the deadline before the context's timer fires.
+func expired(ctx context.Context) bool {
 	deadline, has := ctx.Deadline()
 	return ctx.Err() != nil || has && time.Until(deadline) <= 0
 }
@@ -114,7 +116,7 @@ func (r *runner) round(ctx context.Context) (*snapshot, Report) {
 
 	var reads errgroup.Group
 	reads.SetLimit(nodesAtOnce)
-	for _, expected := range r.expected(ctx, known(members, s.kube.nodes.Items), s.kube.err == nil) {
+	for _, expected := range r.expected(ctx, knownNodes(members, s.kube.nodes.Items), s.kube.err == nil) {
 		if n := (&node{Node: expected}); n.ControlPlane || r.Until > UntilAPI {
 			s.nodes = append(s.nodes, n)
 			reads.Go(func() error { n.read(ctx, r.talos); return nil })
@@ -122,10 +124,10 @@ func (r *runner) round(ctx context.Context) (*snapshot, Report) {
 	}
 	_ = reads.Wait() // Errors are kept in the snapshot.
 	s.nodes = distinct(s.nodes)
-	s.pair()
+	s.matchNodes()
 
-	report := judge(s, r.Until)
-	for i := range report.Problems[:min(len(report.Problems), closelyFollowed)] {
+	report := evaluate(s, r.Until)
+	for i := range report.Problems[:min(len(report.Problems), maxFollowedProblems)] {
 		if problem := &report.Problems[i]; problem.log.target != "" {
 			problem.Details = append(problem.Details, problem.log.tail(ctx, r.talos)...)
 		}
@@ -133,7 +135,8 @@ func (r *runner) round(ctx context.Context) (*snapshot, Report) {
 	return s, report
 }
 
-// members fails only if the endpoint does not answer: discovery may be off.
+// members returns the members from cluster discovery. It fails only if the endpoint
+// does not answer, since discovery may be off.
 func (r *runner) members(ctx context.Context) ([]resources.Item[cluster.MemberSpec], error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -144,7 +147,8 @@ func (r *runner) members(ctx context.Context) ([]resources.Item[cluster.MemberSp
 	return members, nil
 }
 
-// expected returns the nodes to check. What is known is complete if Kubernetes had its say.
+// expected returns the nodes to check. complete is false if Kubernetes could not be
+// read; the nodes of earlier rounds are then kept.
 func (r *runner) expected(ctx context.Context, known []Node, complete bool) []Node {
 	if !complete {
 		for _, earlier := range r.discovered {
@@ -158,7 +162,7 @@ func (r *runner) expected(ctx context.Context, known []Node, complete bool) []No
 	r.discovered = known
 	switch {
 	case len(r.ControlPlanes)+len(r.Workers) > 0:
-		return listed(r.ControlPlanes, r.Workers, known)
+		return listedNodes(r.ControlPlanes, r.Workers, known)
 	case slices.ContainsFunc(known, func(n Node) bool { return n.ControlPlane }):
 		return known
 	default:
@@ -166,8 +170,8 @@ func (r *runner) expected(ctx context.Context, known []Node, complete bool) []No
 	}
 }
 
-// guessControlPlanes is for a cluster with no discovery and no Kubernetes yet:
-// etcd's members, or before there are any, the endpoint itself.
+// guessControlPlanes finds the control planes of a cluster that has neither discovery
+// nor Kubernetes yet: the endpoint itself, unless it is a worker, and etcd's members.
 func (r *runner) guessControlPlanes(ctx context.Context) []Node {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -187,14 +191,14 @@ func (r *runner) guessControlPlanes(ctx context.Context) []Node {
 	return nodes
 }
 
-// pause returns when something that a failed check looks at has changed. A watch
-// that cannot be had is done without.
+// pause waits until something that a failed check reads has changed, or for
+// longestPause. A watch that cannot be started is ignored.
 func (r *runner) pause(ctx context.Context, s *snapshot, report Report) {
 	watching, changed := context.WithTimeout(ctx, longestPause)
 	defer changed()
 
-	for _, problem := range report.Problems[:min(len(report.Problems), closelyFollowed)] {
-		if i := slices.IndexFunc(s.nodes, func(n *node) bool { return answers(n) && n.String() == problem.Node }); i >= 0 {
+	for _, problem := range report.Problems[:min(len(report.Problems), maxFollowedProblems)] {
+		if i := slices.IndexFunc(s.nodes, func(n *node) bool { return isReachable(n) && n.String() == problem.Node }); i >= 0 {
 			for _, kind := range []resources.Ref{resources.Services, resources.Waits, resources.Diagnostics, resources.MachineStatus, resources.StaticPodStatuses} {
 				go r.watchTalos(client.WithNode(watching, s.nodes[i].target), kind, changed)
 			}

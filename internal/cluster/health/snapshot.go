@@ -14,7 +14,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// reading is an answer, or why there is none.
+// reading is a value read from a node, or the error in reading it.
 type reading[T any] struct {
 	value T
 	err   error
@@ -28,13 +28,13 @@ type snapshot struct {
 	kube  kubeState
 }
 
-// node is what one machine has said of itself.
+// node is what a round has read from one machine.
 type node struct {
 	Node
 	// target is the address that answered; if none did, attempts says why.
 	target   string
 	attempts []string
-	// object is its Kubernetes Node, if it has one.
+	// object is the machine's Kubernetes Node, or nil.
 	object *corev1.Node
 
 	inContainer, unregistered bool
@@ -42,23 +42,25 @@ type node struct {
 	memory, disk              reading[uint64]
 	status                    reading[*runtime.MachineStatusSpec]
 	diagnostics               reading[[]resources.Item[runtime.DiagnosticSpec]]
-	// waits are denied by Talos, which has none.
+	// waits say what each of the node's controllers is waiting for. Talos has no such
+	// resource, and denies the read.
 	waits reading[[]resources.Item[resources.Wait]]
-	// ownStatus is what the node knows of its Node, if it has one.
+	// ownStatus is the machine's own view of its Node. It is empty if there is no Node.
 	ownStatus reading[[]resources.Item[k8s.NodeStatusSpec]]
 
-	// Only control planes are asked for the rest.
+	// The remaining fields are read only from control planes.
 	etcdMembers reading[[]*machine.EtcdMember]
 	staticPods  reading[[]resources.Item[k8s.StaticPodStatusSpec]]
 	containers  reading[[]*machine.ContainerInfo]
-	// disabled has the components and add-ons that its config turns off, and
-	// pending the add-ons that it has yet to create.
+	// disabled has the components and add-ons that the node's config turns off, and
+	// pending the add-ons that the node has yet to create.
 	disabled, pending map[string]bool
 	// configDenied says that the caller may not read what the config turns off.
 	configDenied bool
 }
 
-// kubeState is what Kubernetes has said. With an error the rest is empty.
+// kubeState is what a round has read from Kubernetes. If err is set, every other field
+// but server is empty.
 type kubeState struct {
 	err    error
 	server string
@@ -72,8 +74,8 @@ func (s *snapshot) controlPlanes() []*node {
 	return slices.DeleteFunc(slices.Clone(s.nodes), func(n *node) bool { return !n.ControlPlane })
 }
 
-// owner returns the machine of a Kubernetes Node, or nil.
-func (s *snapshot) owner(name string) *node {
+// machineOf returns the machine that is matched with the named Kubernetes Node, or nil.
+func (s *snapshot) machineOf(name string) *node {
 	for _, n := range s.nodes {
 		if n.object != nil && n.object.Name == name {
 			return n
@@ -82,14 +84,15 @@ func (s *snapshot) owner(name string) *node {
 	return nil
 }
 
-// pair gives each machine the Node that shares an address with it, one to one.
-// Names settle it where a stale Node still has the address.
-func (s *snapshot) pair() {
+// matchNodes matches each machine, one to one, with the Node that shares an address
+// with it. A Node of the same name is preferred, because a stale Node may still have
+// the address.
+func (s *snapshot) matchNodes() {
 	for _, byName := range []bool{true, false} {
 		for i := range s.kube.nodes.Items {
 			object := &s.kube.nodes.Items[i]
 			for _, n := range s.nodes {
-				if n.object == nil && (!byName || n.Name == object.Name) && overlap(n.Addresses, addressesOf(object)) && s.owner(object.Name) == nil {
+				if n.object == nil && (!byName || n.Name == object.Name) && overlap(n.Addresses, addressesOf(object)) && s.machineOf(object.Name) == nil {
 					n.object = object
 				}
 			}
@@ -97,7 +100,7 @@ func (s *snapshot) pair() {
 	}
 }
 
-// wait returns the reason of the node's first Wait whose ID has the word.
+// wait returns the reason of the node's first Wait whose ID contains word.
 func (n *node) wait(word string) string {
 	for _, wait := range n.waits.value {
 		if strings.Contains(wait.ID, word) {

@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// Transcript turns reports into the lines that Talos sends: one check at a
-// time, in its order, and a line only when it has something new to say.
+// Transcript turns reports into the progress lines of Talos's HealthCheck call: one
+// check at a time, in Talos's order, and a line only when a check's text has changed.
 type Transcript struct {
-	nodes []string
-	said  map[string]string
+	nodes    []string
+	lastText map[string]string
 }
 
 // Next returns the lines that a report adds.
@@ -18,11 +18,11 @@ func (t *Transcript) Next(report Report) []string {
 	for _, n := range report.Nodes {
 		nodes = append(nodes, n.Addresses[0].String())
 	}
-	if t.said == nil || !slices.Equal(nodes, t.nodes) {
+	if t.lastText == nil || !slices.Equal(nodes, t.nodes) {
 		t.nodes, lines = nodes, append(lines, fmt.Sprintf("discovered nodes: %q", nodes))
 	}
-	if t.said == nil {
-		t.said = map[string]string{}
+	if t.lastText == nil {
+		t.lastText = map[string]string{}
 	}
 
 	for _, result := range report.Checks {
@@ -34,11 +34,11 @@ func (t *Transcript) Next(report Report) []string {
 			text = "SKIP"
 		case Failed, Held:
 		}
-		if t.said[result.Name] == "" {
+		if t.lastText[result.Name] == "" {
 			lines = append(lines, prefix+"...")
 		}
-		if t.said[result.Name] != text {
-			t.said[result.Name], lines = text, append(lines, prefix+text)
+		if t.lastText[result.Name] != text {
+			t.lastText[result.Name], lines = text, append(lines, prefix+text)
 		}
 		if result.State == Failed || result.State == Held {
 			break

@@ -8,8 +8,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// callFailure is why a call to the Talos API failed. Where a node's addresses fail
-// in different ways, the greatest says the most.
+// callFailure is why a call to the Talos API failed. Higher values are more specific,
+// and win when a node's addresses fail in different ways.
 type callFailure int
 
 const (
@@ -22,9 +22,9 @@ const (
 	maintenanceMode
 )
 
-// failureSigns are matched in order. They are text, as that is all of an error that
-// a control plane passes on from the node that it called.
-var failureSigns = []struct {
+// failurePatterns are tried in order. They match on text, because a control plane that
+// forwards a call passes on only the text of the error.
+var failurePatterns = []struct {
 	text    string
 	failure callFailure
 }{
@@ -44,9 +44,9 @@ var failureSigns = []struct {
 func classify(errors ...string) callFailure {
 	worst := noAnswer
 	for _, text := range errors {
-		for _, sign := range failureSigns {
-			if strings.Contains(text, sign.text) {
-				worst = max(worst, sign.failure)
+		for _, pattern := range failurePatterns {
+			if strings.Contains(text, pattern.text) {
+				worst = max(worst, pattern.failure)
 				break
 			}
 		}
@@ -54,9 +54,9 @@ func classify(errors ...string) callFailure {
 	return worst
 }
 
-const checkClocks = "set the clocks of the hosts, and look at the talosconfig's expiry with 'talosctl config info'"
+const clockRemedy = "set the clocks of the hosts, and look at the talosconfig's expiry with 'talosctl config info'"
 
-// explainUnreachable says why a node's Talos API took no call, and what to do.
+// explainUnreachable says why a node's Talos API could not be called, and what to do about it.
 func explainUnreachable(n *node) (cause, next string) {
 	failure, remove := classify(n.attempts...), "kubectl delete node "+cmp.Or(n.Name, "NAME")
 	switch {
@@ -73,7 +73,7 @@ func explainUnreachable(n *node) (cause, next string) {
 		return "the node's certificate is not from this cluster's CA",
 			"if it missed a CA rotation, apply its current config; if it was reset or has joined another cluster: " + remove
 	case outsideValidity:
-		return "a certificate has expired or is not valid yet", checkClocks
+		return "a certificate has expired or is not valid yet", clockRemedy
 	case wrongAddress:
 		return "the node's certificate is not for this address", "add the address to machine.certSANs, or if another machine has taken it: " + remove
 	case clientRejected:
@@ -93,7 +93,7 @@ func endpointRemedy(text string) string {
 	case failure == maintenanceMode:
 		return "the endpoint has no config: give it one with 'talosctl apply-config --insecure', or name another control plane with --endpoints"
 	case failure == outsideValidity:
-		return checkClocks
+		return clockRemedy
 	case failure == wrongAddress:
 		return "use an address that the certificate has, or add this one to machine.certSANs"
 	case slices.Contains([]callFailure{otherAuthority, clientRejected}, failure):

@@ -11,7 +11,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-func TestOnlyASilentMachineIsToBeStarted(t *testing.T) {
+func TestOnlyAMachineThatDoesNotAnswerIsReportedDown(t *testing.T) {
 	const handshake = "transport: authentication handshake failed: tls: failed to verify certificate: "
 	elsewhere := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(192, 0, 2, 99)}}
 	for _, test := range []struct{ failure, cause, next, endpoint string }{

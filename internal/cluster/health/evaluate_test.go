@@ -109,7 +109,7 @@ func states(report Report, state State) string {
 	return strings.Join(names, " ")
 }
 
-func TestEachFaultIsNamedOnceAndHoldsBackWhatFollows(t *testing.T) {
+func TestEachFaultIsReportedOnceWithoutItsConsequences(t *testing.T) {
 	refused := errors.New("connection refused")
 	for name, test := range map[string]struct {
 		fault         func(*snapshot)
@@ -236,8 +236,8 @@ func TestEachFaultIsNamedOnceAndHoldsBackWhatFollows(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := healthyCluster()
 			test.fault(s)
-			s.pair()
-			report := judge(s, UntilAll)
+			s.matchNodes()
+			report := evaluate(s, UntilAll)
 
 			require.Len(t, report.Problems, len(test.problems), report.Explain())
 			for i, problem := range report.Problems {
@@ -260,13 +260,13 @@ func TestUntil(t *testing.T) {
 		UntilNodes: "etcd etcd-consistent etcd-members apid memory disk diagnostics kubelet boot nodes-report static-pods components nodes-ready",
 	} {
 		s := healthyCluster()
-		s.pair()
-		assert.Equal(t, want, states(judge(s, until), OK))
+		s.matchNodes()
+		assert.Equal(t, want, states(evaluate(s, until), OK))
 	}
 }
 
 func TestNoNodesIsNotHealthy(t *testing.T) {
-	assert.Equal(t, Unhealthy, judge(&snapshot{}, UntilEtcd).Status)
+	assert.Equal(t, Unhealthy, evaluate(&snapshot{}, UntilEtcd).Status)
 }
 
 func TestTranscriptStopsAtAFailureAndRepeatsNothing(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 )
 
 func TestANodeIsKnownByAllItsAddressesAndTheKubeletsComesFirst(t *testing.T) {
-	nodes := known([]resources.Item[cluster.MemberSpec]{
+	nodes := knownNodes([]resources.Item[cluster.MemberSpec]{
 		{ID: "n2", Spec: &cluster.MemberSpec{MachineType: machinetype.TypeWorker, Addresses: addresses("10.0.0.1", "192.0.2.12")}},
 		{ID: "new", Spec: &cluster.MemberSpec{MachineType: machinetype.TypeControlPlane, Addresses: addresses("192.0.2.20")}},
 	}, healthyCluster().kube.nodes.Items[1:])
@@ -28,10 +28,10 @@ func TestANodeIsKnownByAllItsAddressesAndTheKubeletsComesFirst(t *testing.T) {
 		{Name: "n1", ControlPlane: true, Addresses: addresses("192.0.2.11")}, {Name: "new", ControlPlane: true, Addresses: addresses("192.0.2.20")}, worker,
 	}, nodes)
 
-	assert.Equal(t, []Node{{ControlPlane: true, Addresses: addresses("192.0.2.99")}, worker}, listed(addresses("192.0.2.99"), addresses("10.0.0.1"), nodes))
+	assert.Equal(t, []Node{{ControlPlane: true, Addresses: addresses("192.0.2.99")}, worker}, listedNodes(addresses("192.0.2.99"), addresses("10.0.0.1"), nodes))
 }
 
-// blackHoles answers at some addresses, and at the others says nothing.
+// blackHoles is a Talos client that answers for the open addresses, and hangs for all others.
 type blackHoles struct {
 	machine.MachineServiceClient
 	open []string

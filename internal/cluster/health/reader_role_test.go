@@ -26,7 +26,7 @@ func readersCluster() *snapshot {
 	return s
 }
 
-func TestAReaderChecksWhatItMay(t *testing.T) {
+func TestTheReaderRoleRunsTheChecksThatItIsAllowed(t *testing.T) {
 	for name, test := range map[string]struct {
 		fault   func(*node)
 		problem string

@@ -14,9 +14,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// known joins discovery's members and Kubernetes's Nodes. Either may lack a
-// machine: discovery forgets one that is down, and a new one has no Node yet.
-func known(members []resources.Item[cluster.MemberSpec], objects []corev1.Node) []Node {
+// knownNodes merges the members from cluster discovery with Kubernetes's Nodes. Either
+// may lack a machine: discovery forgets one that is down, and a new one has no Node
+// yet.
+func knownNodes(members []resources.Item[cluster.MemberSpec], objects []corev1.Node) []Node {
 	var nodes []Node
 	for _, object := range objects {
 		_, controlPlane := object.Labels[constants.LabelNodeRoleControlPlane]
@@ -44,9 +45,8 @@ func known(members []resources.Item[cluster.MemberSpec], objects []corev1.Node) 
 	return nodes
 }
 
-// listed returns the machines that the caller named, each with all the addresses
-// that it is known by.
-func listed(controlPlanes, workers []netip.Addr, known []Node) []Node {
+// listedNodes returns the machines that the caller named, each with all its known addresses.
+func listedNodes(controlPlanes, workers []netip.Addr, known []Node) []Node {
 	var nodes []Node
 	for i, addr := range slices.Concat(controlPlanes, workers) {
 		n := Node{ControlPlane: i < len(controlPlanes)}
