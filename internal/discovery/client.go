@@ -23,7 +23,7 @@ import (
 	"github.com/tholepin/thole/internal/release"
 )
 
-// RefreshPeriod is how often a node must announce itself.
+// RefreshPeriod is how often a node must announce itself, so that its record does not expire.
 const RefreshPeriod = maxTTL / 2
 
 const (
@@ -34,7 +34,7 @@ const (
 
 // Service says how a cluster reaches its discovery service.
 type Service struct {
-	// URL is plain text if its scheme is http.
+	// URL is the service's address. With the scheme http, the connection has no TLS.
 	URL               string
 	ClusterID, Secret string
 	// TrustedRoots are PEM certificates to trust besides the host's.
@@ -43,18 +43,18 @@ type Service struct {
 
 // Client is one connection to a discovery service.
 type Client struct {
-	// PublicAddress is where the service sees the connection come from, if it says.
+	// PublicAddress is this host's address as the service sees it, if the service reports one.
 	PublicAddress netip.Addr
 
 	clusterID string
-	sealer    sealer
+	codec     codec
 	conn      *grpc.ClientConn
 	api       serverpb.ClusterClient
 }
 
-// Connect greets the service, and follows its redirects.
+// Connect calls the service's Hello method, and follows its redirects.
 func (s Service) Connect(ctx context.Context) (*Client, error) {
-	sealer, err := newSealer(s.Secret)
+	codec, err := newCodec(s.Secret)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (s Service) Connect(ctx context.Context) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for range maxRedirects {
-		// The hosted service cuts off a client that pings more often than the stock one.
+		// The public discovery service disconnects a client that pings more often than Talos's own.
 		conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(),
 			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: maxTTL / 10}), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxSnapshotSize)))
 		if err != nil {
@@ -78,7 +78,7 @@ func (s Service) Connect(ctx context.Context) (*Client, error) {
 		}
 		if hello.GetRedirect() == nil {
 			public, _ := netip.AddrFromSlice(hello.GetClientIp())
-			return &Client{PublicAddress: public.Unmap(), clusterID: s.ClusterID, sealer: sealer, conn: conn, api: api}, nil
+			return &Client{PublicAddress: public.Unmap(), clusterID: s.ClusterID, codec: codec, conn: conn, api: api}, nil
 		}
 		// The scheme keeps a redirect from naming a local socket.
 		target = "dns:///" + hello.GetRedirect().GetEndpoint()
@@ -113,12 +113,12 @@ func (s Service) target() (string, credentials.TransportCredentials, error) {
 // Close ends the connection, and leaves what was announced in place.
 func (c *Client) Close() error { return c.conn.Close() }
 
-// Announce publishes a node's own record.
+// Announce publishes this node's own record.
 func (c *Client) Announce(ctx context.Context, a talos.AffiliateSpec) error {
-	return c.update(ctx, a.NodeID, c.sealer.seal(a), a.KubeSpan.Endpoints)
+	return c.update(ctx, a.NodeID, c.codec.encrypt(a), a.KubeSpan.Endpoints)
 }
 
-// AnnounceEndpoint tells the others where a peer has been seen.
+// AnnounceEndpoint adds to another node's record an endpoint at which this node has seen it.
 func (c *Client) AnnounceEndpoint(ctx context.Context, id string, endpoint netip.AddrPort) error {
 	return c.update(ctx, id, nil, []netip.AddrPort{endpoint})
 }
@@ -127,7 +127,7 @@ func (c *Client) update(ctx context.Context, id string, data []byte, endpoints [
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.api.AffiliateUpdate(ctx, &serverpb.AffiliateUpdateRequest{
-		ClusterId: c.clusterID, AffiliateId: id, AffiliateData: data, AffiliateEndpoints: c.sealer.sealEndpoints(endpoints), Ttl: durationpb.New(maxTTL),
+		ClusterId: c.clusterID, AffiliateId: id, AffiliateData: data, AffiliateEndpoints: c.codec.encryptEndpoints(endpoints), Ttl: durationpb.New(maxTTL),
 	})
 	return err
 }
@@ -140,7 +140,7 @@ func (c *Client) Withdraw(ctx context.Context, id string) error {
 
 // Update is one message of a watch.
 type Update struct {
-	// Snapshot is true for the first, which has every record.
+	// Snapshot is true for the first update of a watch, which has every record.
 	Snapshot   bool
 	Affiliates []talos.AffiliateSpec
 	Deleted    []string
@@ -163,7 +163,7 @@ func (c *Client) Watch(ctx context.Context, report func(Update)) error {
 		for _, record := range response.GetAffiliates() {
 			if response.GetDeleted() || len(record.GetData()) == 0 {
 				update.Deleted = append(update.Deleted, record.GetId())
-			} else if a, err := c.sealer.open(record); err != nil {
+			} else if a, err := c.codec.decrypt(record); err != nil {
 				update.Unreadable = append(update.Unreadable, fmt.Errorf("read affiliate %q: %w", record.GetId(), err))
 			} else {
 				update.Affiliates = append(update.Affiliates, a)

@@ -127,7 +127,7 @@ func TestStockClientAndOursSeeEachOther(t *testing.T) {
 	assert.Equal(t, Update{Snapshot: true}, next())
 
 	theirs, err := stock.NewClient(stock.Options{
-		Cipher: ours.sealer.block, Endpoint: address, ClusterID: "c", AffiliateID: "theirs", TTL: 30 * time.Minute,
+		Cipher: ours.codec.block, Endpoint: address, ClusterID: "c", AffiliateID: "theirs", TTL: 30 * time.Minute,
 		TLSConfig: func() *tls.Config { return &tls.Config{RootCAs: pki.Pool([]byte(ca)), MinVersion: tls.VersionTLS12} },
 	})
 	require.NoError(t, err)
@@ -145,7 +145,7 @@ func TestStockClientAndOursSeeEachOther(t *testing.T) {
 	assert.Equal(t, fmt.Sprint(wire.Endpoints), fmt.Sprint(seen.Endpoints))
 	assert.Equal(t, []byte{127, 0, 0, 1}, theirs.GetPublicIP())
 
-	// Both clients seal an endpoint to the same bytes, so it is listed once.
+	// Both clients encrypt an endpoint to the same bytes, so it is listed once.
 	extra := netip.MustParseAddrPort("203.0.113.9:4000")
 	require.NoError(t, ours.AnnounceEndpoint(t.Context(), "theirs", sample.KubeSpan.Endpoints[1]))
 	require.NoError(t, ours.AnnounceEndpoint(t.Context(), "theirs", extra))
@@ -229,12 +229,12 @@ func TestRecordsExpireOnARunningServer(t *testing.T) {
 	next := watch(t, client)
 	next()
 	_, err := client.api.AffiliateUpdate(t.Context(), &serverpb.AffiliateUpdateRequest{
-		ClusterId: "c", AffiliateId: "brief", AffiliateData: []byte("not sealed"), Ttl: durationpb.New(time.Millisecond),
+		ClusterId: "c", AffiliateId: "brief", AffiliateData: []byte("not encrypted"), Ttl: durationpb.New(time.Millisecond),
 	})
 	require.NoError(t, err)
 	update := next()
 	if update.Deleted == nil {
-		assert.ErrorContains(t, update.Unreadable[0], `"brief": it was not sealed with this cluster.secret`)
+		assert.ErrorContains(t, update.Unreadable[0], `"brief": it was not encrypted with this cluster.secret`)
 		update = next()
 	}
 	assert.Equal(t, []string{"brief"}, update.Deleted)
@@ -271,20 +271,20 @@ func TestAWatcherThatLagsIsCutOff(t *testing.T) {
 		r.delete("c", fmt.Sprint(i))
 	}
 	assert.Len(t, w.changed, maxLag+1)
-	_, err = r.take(w)
+	_, err = r.takeChanges(w)
 	assert.Equal(t, codes.Aborted, status.Code(err))
 }
 
-func TestOpenSurvivesAnyEndpoint(t *testing.T) {
-	s, err := newSealer(secret)
+func TestDecryptSurvivesAnyEndpoint(t *testing.T) {
+	s, err := newCodec(secret)
 	require.NoError(t, err)
-	_, err = s.open(&serverpb.Affiliate{Id: "another", Data: s.seal(sample)})
+	_, err = s.decrypt(&serverpb.Affiliate{Id: "another", Data: s.encrypt(sample)})
 	require.ErrorContains(t, err, `the record of "ours"`)
 
 	rapid.Check(t, func(t *rapid.T) {
 		size := rapid.SampledFrom([]int{0, 1, 16, 32}).Draw(t, "size")
 		junk := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "endpoint")
-		a, err := s.open(&serverpb.Affiliate{Id: "ours", Data: s.seal(sample), Endpoints: append([][]byte{junk}, s.sealEndpoints(sample.KubeSpan.Endpoints)...)})
+		a, err := s.decrypt(&serverpb.Affiliate{Id: "ours", Data: s.encrypt(sample), Endpoints: append([][]byte{junk}, s.encryptEndpoints(sample.KubeSpan.Endpoints)...)})
 		require.NoError(t, err)
 		assert.Subset(t, a.KubeSpan.Endpoints, sample.KubeSpan.Endpoints)
 	})

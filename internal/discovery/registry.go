@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// registry is what the server holds. It is safe for concurrent use.
+// registry is the server's store of records and watchers. It is safe for concurrent use.
 type registry struct {
 	limit int
 
@@ -29,21 +29,22 @@ type cluster struct {
 	watchers   map[*watcher]bool
 }
 
-// affiliate's data and endpoints expire separately, because other nodes may add
-// endpoints, and that must not keep a dead node listed.
+// affiliate is one node's record. Its data and endpoints expire separately, because
+// other nodes may add endpoints, and that must not keep a dead node listed.
 type affiliate struct {
 	id        string
 	arrival   uint64
-	data      sealed
-	endpoints []sealed
+	data      ciphertext
+	endpoints []ciphertext
 }
 
-type sealed struct {
+type ciphertext struct {
 	bytes   []byte
 	expires time.Time
 }
 
-// watcher collects IDs and not events, so that a slow one holds nobody up.
+// watcher is one open watch. It collects the IDs that changed, not a queue of events,
+// so that a slow client blocks no writer.
 type watcher struct {
 	clusterID string
 	changed   map[string]bool
@@ -54,30 +55,31 @@ func newRegistry(limit int) *registry {
 	return &registry{limit: limit, clusters: map[string]*cluster{}}
 }
 
-func (r *registry) open(clusterID string) *cluster {
+func (r *registry) ensureCluster(clusterID string) *cluster {
 	if r.clusters[clusterID] == nil {
 		r.clusters[clusterID] = &cluster{affiliates: map[string]*affiliate{}, watchers: map[*watcher]bool{}}
 	}
 	return r.clusters[clusterID]
 }
 
-func (r *registry) release(clusterID string) {
+func (r *registry) dropIfUnused(clusterID string) {
 	if c := r.clusters[clusterID]; len(c.affiliates) == 0 && len(c.watchers) == 0 {
 		delete(r.clusters, clusterID)
 	}
 }
 
-// update replaces the data unless there is none, and adds the endpoints.
+// update creates or refreshes a record: it replaces the data, unless data is empty,
+// and adds the endpoints.
 func (r *registry) update(clusterID, id string, data []byte, endpoints [][]byte, expires time.Time) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := r.open(clusterID)
-	defer r.release(clusterID)
+	c := r.ensureCluster(clusterID)
+	defer r.dropIfUnused(clusterID)
 
 	a := c.affiliates[id]
 	if a == nil {
 		if r.affiliates >= r.limit {
-			return status.Errorf(codes.ResourceExhausted, "this discovery service holds its limit of %d affiliates", r.limit)
+			return status.Errorf(codes.ResourceExhausted, "this discovery service has reached its limit of %d affiliates", r.limit)
 		}
 		r.affiliates++
 		r.arrivals++
@@ -87,10 +89,10 @@ func (r *registry) update(clusterID, id string, data []byte, endpoints [][]byte,
 	changed := false
 	if len(data) > 0 {
 		changed = !bytes.Equal(data, a.data.bytes)
-		a.data = sealed{data, expires}
+		a.data = ciphertext{data, expires}
 	}
 	for _, endpoint := range endpoints {
-		changed = a.addEndpoint(sealed{endpoint, expires}) || changed
+		changed = a.addEndpoint(ciphertext{endpoint, expires}) || changed
 	}
 	if changed {
 		r.notify(c, id)
@@ -98,18 +100,18 @@ func (r *registry) update(clusterID, id string, data []byte, endpoints [][]byte,
 	return nil
 }
 
-// addEndpoint makes room by dropping the one that would expire first: to refuse
-// would lock out a node whose address keeps changing.
-func (a *affiliate) addEndpoint(endpoint sealed) (added bool) {
-	if i := slices.IndexFunc(a.endpoints, func(known sealed) bool { return bytes.Equal(known.bytes, endpoint.bytes) }); i >= 0 {
+// addEndpoint adds or refreshes an endpoint. A full list drops the one that would
+// expire first, since refusing would lock out a node whose address keeps changing.
+func (a *affiliate) addEndpoint(endpoint ciphertext) (added bool) {
+	if i := slices.IndexFunc(a.endpoints, func(known ciphertext) bool { return bytes.Equal(known.bytes, endpoint.bytes) }); i >= 0 {
 		if endpoint.expires.After(a.endpoints[i].expires) {
 			a.endpoints[i] = endpoint
 		}
 		return false
 	}
 	if len(a.endpoints) == maxEndpoints {
-		oldest := slices.MinFunc(a.endpoints, func(x, y sealed) int { return x.expires.Compare(y.expires) })
-		a.endpoints = slices.DeleteFunc(a.endpoints, func(known sealed) bool { return bytes.Equal(known.bytes, oldest.bytes) })
+		oldest := slices.MinFunc(a.endpoints, func(x, y ciphertext) int { return x.expires.Compare(y.expires) })
+		a.endpoints = slices.DeleteFunc(a.endpoints, func(known ciphertext) bool { return bytes.Equal(known.bytes, oldest.bytes) })
 	}
 	a.endpoints = append(a.endpoints, endpoint)
 	return true
@@ -118,8 +120,8 @@ func (a *affiliate) addEndpoint(endpoint sealed) (added bool) {
 func (r *registry) delete(clusterID, id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.remove(r.open(clusterID), id)
-	r.release(clusterID)
+	r.remove(r.ensureCluster(clusterID), id)
+	r.dropIfUnused(clusterID)
 }
 
 func (r *registry) remove(c *cluster, id string) {
@@ -133,7 +135,7 @@ func (r *registry) remove(c *cluster, id string) {
 func (r *registry) expire(now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	expired := func(s sealed) bool { return !now.Before(s.expires) }
+	expired := func(s ciphertext) bool { return !now.Before(s.expires) }
 	for clusterID, c := range r.clusters {
 		for id, a := range c.affiliates {
 			before := len(a.endpoints)
@@ -145,19 +147,19 @@ func (r *registry) expire(now time.Time) {
 				r.notify(c, id)
 			}
 		}
-		r.release(clusterID)
+		r.dropIfUnused(clusterID)
 	}
 }
 
 func (r *registry) list(clusterID string) []*serverpb.Affiliate {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.release(clusterID)
-	return export(slices.Collect(maps.Values(r.open(clusterID).affiliates)))
+	defer r.dropIfUnused(clusterID)
+	return export(slices.Collect(maps.Values(r.ensureCluster(clusterID).affiliates)))
 }
 
-// export puts the newest last, which lets nodes tell a reinstalled host from the
-// record that it left behind.
+// export converts records to their wire form, oldest first. The order lets nodes tell
+// a reinstalled host from the record that it left behind.
 func export(affiliates []*affiliate) []*serverpb.Affiliate {
 	slices.SortFunc(affiliates, func(a, b *affiliate) int { return cmp.Compare(a.arrival, b.arrival) })
 	var all []*serverpb.Affiliate
@@ -179,7 +181,7 @@ func (r *registry) watch(clusterID string) (*watcher, error) {
 	}
 	r.watches++
 	w := &watcher{clusterID: clusterID, changed: map[string]bool{}, wake: make(chan struct{}, 1)}
-	r.open(clusterID).watchers[w] = true
+	r.ensureCluster(clusterID).watchers[w] = true
 	return w, nil
 }
 
@@ -188,10 +190,10 @@ func (r *registry) unwatch(w *watcher) {
 	defer r.mu.Unlock()
 	r.watches--
 	delete(r.clusters[w.clusterID].watchers, w)
-	r.release(w.clusterID)
+	r.dropIfUnused(w.clusterID)
 }
 
-// maxLag is how many affiliates a watcher may be behind on.
+// maxLag is how many changed records a watcher may have pending before its watch is aborted.
 const maxLag = 1024
 
 func (r *registry) notify(c *cluster, id string) {
@@ -206,8 +208,8 @@ func (r *registry) notify(c *cluster, id string) {
 	}
 }
 
-// take returns what a watcher has not been told yet.
-func (r *registry) take(w *watcher) ([]*serverpb.WatchResponse, error) {
+// takeChanges returns a watcher's pending changes, and clears them.
+func (r *registry) takeChanges(w *watcher) ([]*serverpb.WatchResponse, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(w.changed) > maxLag {

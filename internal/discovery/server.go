@@ -1,12 +1,14 @@
-// Package discovery speaks the protocol of Talos's discovery service, as its
-// server and as a node.
+// Package discovery is a server and a client for Talos's discovery service, through
+// which the nodes of a cluster find each other. Each node publishes a record, which
+// Talos calls an affiliate: its names, its addresses and its settings for KubeSpan,
+// the WireGuard mesh between nodes.
 //
-// The server holds sealed records that it cannot read, in memory only: nodes
-// announce themselves again when they reconnect. Everything that a caller can
-// make it hold is bounded and expires.
+// Records are encrypted with the cluster's secret, so the server cannot read them. It
+// keeps them in memory only: nodes announce themselves again when they reconnect.
+// Everything that a caller can make it store is bounded and expires.
 //
-// Nodes do not use the stock client, which tells its failures only to a log,
-// hands over every record at each change, and panics on a short endpoint.
+// Nodes do not use Talos's own client, which reports its failures only to a log,
+// returns every record at each change, and panics on a short endpoint.
 package discovery
 
 import (
@@ -43,7 +45,7 @@ const (
 type Server struct {
 	// TLS is nil for plain text.
 	TLS *tls.Config
-	// ClusterIDs are the only clusters served, if there are any.
+	// ClusterIDs, if not empty, are the only clusters served.
 	ClusterIDs []string
 	// MaxAffiliates bounds the records of all clusters together. Twice as many
 	// watches may be open.
@@ -88,7 +90,7 @@ type handler struct {
 	records *registry
 }
 
-func (h *handler) admit(clusterID string, more ...string) error {
+func (h *handler) checkIDs(clusterID string, more ...string) error {
 	for _, id := range append(more, clusterID) {
 		if id == "" || len(id) > maxIDSize {
 			return status.Errorf(codes.InvalidArgument, "an ID must have 1 to %d bytes", maxIDSize)
@@ -101,7 +103,7 @@ func (h *handler) admit(clusterID string, more ...string) error {
 }
 
 func (h *handler) Hello(ctx context.Context, request *serverpb.HelloRequest) (*serverpb.HelloResponse, error) {
-	if err := h.admit(request.GetClusterId()); err != nil {
+	if err := h.checkIDs(request.GetClusterId()); err != nil {
 		return nil, err
 	}
 	response := &serverpb.HelloResponse{}
@@ -114,7 +116,7 @@ func (h *handler) Hello(ctx context.Context, request *serverpb.HelloRequest) (*s
 }
 
 func (h *handler) AffiliateUpdate(_ context.Context, request *serverpb.AffiliateUpdateRequest) (*serverpb.AffiliateUpdateResponse, error) {
-	if err := h.admit(request.GetClusterId(), request.GetAffiliateId()); err != nil {
+	if err := h.checkIDs(request.GetClusterId(), request.GetAffiliateId()); err != nil {
 		return nil, err
 	}
 	ttl, endpoints := request.GetTtl().AsDuration(), request.GetAffiliateEndpoints()
@@ -133,7 +135,7 @@ func (h *handler) AffiliateUpdate(_ context.Context, request *serverpb.Affiliate
 }
 
 func (h *handler) AffiliateDelete(_ context.Context, request *serverpb.AffiliateDeleteRequest) (*serverpb.AffiliateDeleteResponse, error) {
-	if err := h.admit(request.GetClusterId(), request.GetAffiliateId()); err != nil {
+	if err := h.checkIDs(request.GetClusterId(), request.GetAffiliateId()); err != nil {
 		return nil, err
 	}
 	h.records.delete(request.GetClusterId(), request.GetAffiliateId())
@@ -141,14 +143,14 @@ func (h *handler) AffiliateDelete(_ context.Context, request *serverpb.Affiliate
 }
 
 func (h *handler) List(_ context.Context, request *serverpb.ListRequest) (*serverpb.ListResponse, error) {
-	if err := h.admit(request.GetClusterId()); err != nil {
+	if err := h.checkIDs(request.GetClusterId()); err != nil {
 		return nil, err
 	}
 	return &serverpb.ListResponse{Affiliates: h.records.list(request.GetClusterId())}, nil
 }
 
 func (h *handler) Watch(request *serverpb.WatchRequest, stream grpc.ServerStreamingServer[serverpb.WatchResponse]) error {
-	if err := h.admit(request.GetClusterId()); err != nil {
+	if err := h.checkIDs(request.GetClusterId()); err != nil {
 		return err
 	}
 	w, err := h.records.watch(request.GetClusterId())
@@ -168,7 +170,7 @@ func (h *handler) Watch(request *serverpb.WatchRequest, stream grpc.ServerStream
 		case <-stream.Context().Done():
 			return nil
 		case <-w.wake:
-			responses, err = h.records.take(w)
+			responses, err = h.records.takeChanges(w)
 		}
 	}
 	return err

@@ -16,7 +16,7 @@ func ServerTLS(certFile, keyFile string) (*tls.Config, error) {
 	var good atomic.Pointer[tls.Certificate]
 	good.Store(&first)
 	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		// Halfway through a renewal, the two files do not match.
+		// Halfway through a renewal the two files do not match, so the last valid pair is kept.
 		if pair, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil {
 			good.Store(&pair)
 		}

@@ -16,27 +16,28 @@ import (
 	talos "github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 )
 
-// sealer turns affiliates into what the server holds, and back.
-type sealer struct {
+// codec encrypts records for the server, and decrypts them, with the cluster's secret.
+type codec struct {
 	block cipher.Block
 	gcm   cipher.AEAD
 }
 
-func newSealer(secret string) (sealer, error) {
+func newCodec(secret string) (codec, error) {
 	key, err := base64.StdEncoding.DecodeString(secret)
 	if err != nil || len(key) != 32 {
-		return sealer{}, errors.New("cluster.secret is not 32 bytes in base64")
+		return codec{}, errors.New("cluster.secret is not 32 bytes in base64")
 	}
 	block, err := aes.NewCipher(key)
 	if err != nil {
-		return sealer{}, err
+		return codec{}, err
 	}
 	gcm, err := cipher.NewGCMWithRandomNonce(block)
-	return sealer{block, gcm}, err
+	return codec{block, gcm}, err
 }
 
-// seal leaves out the mesh's endpoints, which travel one by one.
-func (s sealer) seal(a talos.AffiliateSpec) []byte {
+// encrypt encodes and encrypts a record without its KubeSpan endpoints, which are sent
+// separately; see encryptEndpoints.
+func (c codec) encrypt(a talos.AffiliateSpec) []byte {
 	message := &clientpb.Affiliate{
 		NodeId: a.NodeID, Hostname: a.Hostname, Nodename: a.Nodename, MachineType: a.MachineType.String(), OperatingSystem: a.OperatingSystem,
 	}
@@ -46,29 +47,31 @@ func (s sealer) seal(a talos.AffiliateSpec) []byte {
 	if a.ControlPlane != nil {
 		message.ControlPlane = &clientpb.ControlPlane{ApiServerPort: uint32(a.ControlPlane.APIServerPort)}
 	}
-	if mesh := a.KubeSpan; mesh.PublicKey != "" {
+	if kubeSpan := a.KubeSpan; kubeSpan.PublicKey != "" {
 		message.Kubespan = &clientpb.KubeSpan{
-			PublicKey: mesh.PublicKey, Address: mesh.Address.AsSlice(),
-			AdditionalAddresses: encodePrefixes(mesh.AdditionalAddresses), ExcludeAdvertisedAddresses: encodePrefixes(mesh.ExcludeAdvertisedNetworks),
+			PublicKey: kubeSpan.PublicKey, Address: kubeSpan.Address.AsSlice(),
+			AdditionalAddresses: encodePrefixes(kubeSpan.AdditionalAddresses), ExcludeAdvertisedAddresses: encodePrefixes(kubeSpan.ExcludeAdvertisedNetworks),
 		}
 	}
 	plain, _ := message.MarshalVT() // It only fills a buffer of the right size.
-	return s.gcm.Seal(nil, nil, plain, nil)
+	return c.gcm.Seal(nil, nil, plain, nil)
 }
 
-// open drops the items that make no sense, and keeps the rest.
-func (s sealer) open(record *serverpb.Affiliate) (talos.AffiliateSpec, error) {
-	plain, err := s.gcm.Open(nil, nil, record.GetData(), nil)
+// decrypt decrypts and decodes a record. It drops malformed addresses and ports, and
+// keeps the rest.
+func (c codec) decrypt(record *serverpb.Affiliate) (talos.AffiliateSpec, error) {
+	plain, err := c.gcm.Open(nil, nil, record.GetData(), nil)
 	if err != nil {
-		return talos.AffiliateSpec{}, errors.New("it was not sealed with this cluster.secret")
+		return talos.AffiliateSpec{}, errors.New("it was not encrypted with this cluster.secret")
 	}
 	var message clientpb.Affiliate
 	if err := message.UnmarshalVT(plain); err != nil {
 		return talos.AffiliateSpec{}, err
 	}
-	// The outer ID is not sealed, so the server could show one record under many.
+	// The outer ID is not authenticated, so the server could otherwise serve one record
+	// under many IDs.
 	if message.GetNodeId() != record.GetId() {
-		return talos.AffiliateSpec{}, fmt.Errorf("it holds the record of %q", message.GetNodeId())
+		return talos.AffiliateSpec{}, fmt.Errorf("it contains the record of %q", message.GetNodeId())
 	}
 
 	a := talos.AffiliateSpec{NodeID: record.GetId(), Hostname: message.GetHostname(), Nodename: message.GetNodename(), OperatingSystem: message.GetOperatingSystem()}
@@ -83,33 +86,33 @@ func (s sealer) open(record *serverpb.Affiliate) (talos.AffiliateSpec, error) {
 	if port := message.GetControlPlane().GetApiServerPort(); port > 0 && port <= math.MaxUint16 {
 		a.ControlPlane = &talos.ControlPlane{APIServerPort: int(port)}
 	}
-	if mesh := message.GetKubespan(); mesh != nil {
-		address, _ := netip.AddrFromSlice(mesh.GetAddress())
+	if kubeSpan := message.GetKubespan(); kubeSpan != nil {
+		address, _ := netip.AddrFromSlice(kubeSpan.GetAddress())
 		a.KubeSpan = talos.KubeSpanAffiliateSpec{
-			PublicKey: mesh.GetPublicKey(), Address: address, Endpoints: s.openEndpoints(record.GetEndpoints()),
-			AdditionalAddresses: decodePrefixes(mesh.GetAdditionalAddresses()), ExcludeAdvertisedNetworks: decodePrefixes(mesh.GetExcludeAdvertisedAddresses()),
+			PublicKey: kubeSpan.GetPublicKey(), Address: address, Endpoints: c.decryptEndpoints(record.GetEndpoints()),
+			AdditionalAddresses: decodePrefixes(kubeSpan.GetAdditionalAddresses()), ExcludeAdvertisedNetworks: decodePrefixes(kubeSpan.GetExcludeAdvertisedAddresses()),
 		}
 	}
 	return a, nil
 }
 
-// sealEndpoints encrypts block by block, as the protocol demands, so that the
-// server can see that two endpoints are the same.
-func (s sealer) sealEndpoints(endpoints []netip.AddrPort) [][]byte {
+// encryptEndpoints encrypts each block on its own (ECB), as the protocol requires, so
+// that the server can see that two endpoints are equal.
+func (c codec) encryptEndpoints(endpoints []netip.AddrPort) [][]byte {
 	var all [][]byte
 	for _, endpoint := range endpoints[:min(len(endpoints), maxEndpoints)] {
 		plain, _ := (&clientpb.Endpoint{Ip: endpoint.Addr().AsSlice(), Port: uint32(endpoint.Port())}).MarshalVT()
 		padded := make([]byte, (len(plain)/aes.BlockSize+1)*aes.BlockSize)
 		padded[0] = byte(copy(padded[1:], plain))
 		for block := range slices.Chunk(padded, aes.BlockSize) {
-			s.block.Encrypt(block, block)
+			c.block.Encrypt(block, block)
 		}
 		all = append(all, padded)
 	}
 	return all
 }
 
-func (s sealer) openEndpoints(all [][]byte) []netip.AddrPort {
+func (c codec) decryptEndpoints(all [][]byte) []netip.AddrPort {
 	var endpoints []netip.AddrPort
 	for _, raw := range all {
 		if len(raw) == 0 || len(raw)%aes.BlockSize != 0 {
@@ -117,7 +120,7 @@ func (s sealer) openEndpoints(all [][]byte) []netip.AddrPort {
 		}
 		padded := slices.Clone(raw)
 		for block := range slices.Chunk(padded, aes.BlockSize) {
-			s.block.Decrypt(block, block)
+			c.block.Decrypt(block, block)
 		}
 		var message clientpb.Endpoint
 		if end := 1 + int(padded[0]); end > len(padded) || message.UnmarshalVT(padded[1:end]) != nil {
