@@ -2,10 +2,10 @@
 
 // Package doctor says what keeps a host from being a node, and what to do about it.
 //
-// It only reads. Facts are gathered at the edge and judged by pure functions. A
-// fact that cannot be had, as without root, yields a Note and never a verdict.
-// What the agent puts right by itself, such as a module that is not loaded yet, is
-// no finding, and neither are the ports, processes and data of Thole's own node.
+// It only reads. Facts are gathered first, and then checked by pure functions. A fact
+// that cannot be read, for example without root, yields a Note and never an Error or a
+// Warning. Nothing is reported that the agent fixes by itself, such as a module that
+// is not loaded yet, nor are the ports, processes and data of Thole's own node.
 package doctor
 
 import (
@@ -22,14 +22,16 @@ import (
 	"github.com/tholepin/thole/internal/config"
 )
 
-// Subject is the node that the host is meant to be.
+// Subject describes the node that the host is checked for.
 type Subject struct {
-	// Model is nil if there is no config. What only some configs need is then a Warning.
+	// Model is nil if there is no config. The lack of something that only some configs
+	// need is then a Warning.
 	Model *config.Model
-	// SharedKernel is for a node of a local cluster, which is not judged by what
-	// belongs to the machine around it.
+	// SharedKernel is true for a node of a local cluster. It skips the checks of the
+	// underlying machine: firewall, kernel, cgroups, swap, clock and disks.
 	SharedKernel bool
-	// OpensFirewall is for a node that adds the rules it needs by itself.
+	// OpensFirewall is true if the agent adds the firewall rules that it needs, so that
+	// they need no check.
 	OpensFirewall bool
 }
 
@@ -46,7 +48,7 @@ type Severity string
 const (
 	// Error is a finding with which the node cannot work.
 	Error Severity = "error"
-	// Warning is a finding with which it may work badly, or some configs not at all.
+	// Warning is a finding with which the node may work badly, or some configs not at all.
 	Warning Severity = "warning"
 	// Note says what could not be examined.
 	Note Severity = "note"
@@ -54,7 +56,7 @@ const (
 
 var bySeverity = []Severity{Error, Warning, Note}
 
-// Finding is one thing that is amiss. Scripts depend on its keys, and on its ID.
+// Finding is one problem with the host. Scripts depend on its JSON keys, and on its ID.
 type Finding struct {
 	ID       string   `json:"id"`
 	Severity Severity `json:"severity"`
@@ -67,19 +69,19 @@ type Finding struct {
 // Findings come with the errors first.
 type Findings []Finding
 
-// Examine looks at this host.
+// Examine runs every check on this host.
 func Examine(ctx context.Context, subject Subject) Findings {
-	return subject.judge(gather(ctx, subject))
+	return subject.evaluate(gather(ctx, subject))
 }
 
-func (s Subject) judge(host facts) Findings {
-	judges := []func(facts) Findings{s.judgePrograms, s.judgeNeighbours, s.judgePorts, s.judgeSubnets, judgeGaps}
+func (s Subject) evaluate(host facts) Findings {
+	checks := []func(facts) Findings{s.checkPrograms, s.checkOtherInstalls, s.checkPorts, s.checkSubnets, checkUnread}
 	if !s.SharedKernel {
-		judges = append(judges, s.judgeFirewall, s.judgeKernel, judgeCgroups, judgeSwap, s.judgeClock, judgeDisks)
+		checks = append(checks, s.checkFirewall, s.checkKernel, checkCgroups, checkSwap, s.checkClock, checkDisks)
 	}
 	all := Findings{}
-	for _, judge := range judges {
-		all = append(all, judge(host)...)
+	for _, check := range checks {
+		all = append(all, check(host)...)
 	}
 	slices.SortStableFunc(all, func(a, b Finding) int {
 		return cmp.Compare(slices.Index(bySeverity, a.Severity), slices.Index(bySeverity, b.Severity))
@@ -104,32 +106,34 @@ func (f Findings) Print(w io.Writer) {
 	fmt.Fprint(w, text.String())
 }
 
-// A use is a part of the node that only some configs have.
-type use struct {
-	by     string
+// nodePart is a part of a node that needs something from the host, and the test for
+// whether a config enables it.
+type nodePart struct {
+	name   string
 	wanted func(*config.Model) bool
 }
 
 var (
-	anyNode      = use{by: "every node"}
-	controlPlane = use{"a control plane", func(m *config.Model) bool { return m.ControlPlane != nil }}
-	podNetwork   = use{"the built-in pod network", func(m *config.Model) bool { return m.Network.CNI == constants.FlannelCNI }}
-	kubeSpan     = use{"KubeSpan", func(m *config.Model) bool { return m.KubeSpan != nil }}
+	anyNode      = nodePart{name: "every node"}
+	controlPlane = nodePart{"a control plane", func(m *config.Model) bool { return m.ControlPlane != nil }}
+	podNetwork   = nodePart{"the built-in pod network", func(m *config.Model) bool { return m.Network.CNI == constants.FlannelCNI }}
+	kubeSpan     = nodePart{"KubeSpan", func(m *config.Model) bool { return m.KubeSpan != nil }}
 )
 
-// weigh returns how bad it is that a part cannot work, and false if the node has no such part.
-func (s Subject) weigh(u use) (Severity, bool) {
+// severityFor returns the severity of a finding that keeps a part from working, and
+// false if the node has no such part.
+func (s Subject) severityFor(part nodePart) (Severity, bool) {
 	switch {
-	case u.wanted == nil:
+	case part.wanted == nil:
 		return Error, true
 	case s.Model == nil:
 		return Warning, true
 	default:
-		return Error, u.wanted(s.Model)
+		return Error, part.wanted(s.Model)
 	}
 }
 
-func judgeGaps(host facts) Findings {
+func checkUnread(host facts) Findings {
 	var found Findings
 	if !host.root {
 		found = append(found, Finding{
@@ -137,9 +141,9 @@ func judgeGaps(host facts) Findings {
 			Remedy: "run 'thole doctor' again as root",
 		})
 	}
-	if len(host.gaps) > 0 {
+	if len(host.unread) > 0 {
 		found = append(found, Finding{
-			ID: "not-examined", Severity: Note, Message: "not everything could be examined: " + strings.Join(host.gaps, "; "),
+			ID: "not-examined", Severity: Note, Message: "not everything could be examined: " + strings.Join(host.unread, "; "),
 			Remedy: "check that by hand, or run 'thole doctor' on the host itself if this is a container",
 		})
 	}

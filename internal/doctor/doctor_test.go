@@ -23,7 +23,7 @@ import (
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
-func soundHost() facts {
+func healthyHost() facts {
 	host := facts{
 		root: true, now: time.Now(),
 		kernel:  kernel{release: "6.1.0-18-amd64", modules: map[string]availability{tun.module: loadable}},
@@ -52,34 +52,34 @@ func listen(host *facts, protocol string, number uint16, name string) {
 	host.listeners = append(host.listeners, listener{socket{protocol, number}, process{42, name}})
 }
 
-func TestJudge(t *testing.T) {
+func TestEvaluate(t *testing.T) {
 	subject := func(typ machine.Type, patches ...string) Subject {
 		return Subject{Model: testconfig.Node(t, typ, patches...).Model}
 	}
 	var (
-		undecided Subject
-		plane     = subject(machine.TypeControlPlane)
-		worker    = subject(machine.TypeWorker)
-		meshed    = subject(machine.TypeWorker, "machine: {network: {kubespan: {enabled: true}}}")
-		ownCNI    = subject(machine.TypeWorker, "cluster: {network: {cni: {name: none}}}")
-		moved     = subject(machine.TypeControlPlane, "cluster: {controlPlane: {localAPIServerPort: 7443}}")
+		noConfig Subject
+		plane    = subject(machine.TypeControlPlane)
+		worker   = subject(machine.TypeWorker)
+		meshed   = subject(machine.TypeWorker, "machine: {network: {kubespan: {enabled: true}}}")
+		ownCNI   = subject(machine.TypeWorker, "cluster: {network: {cni: {name: none}}}")
+		moved    = subject(machine.TypeControlPlane, "cluster: {controlPlane: {localAPIServerPort: 7443}}")
 	)
 	signedBy := func(authority *x509.PEMEncodedCertificateAndKey) func(*facts) {
 		ca, err := pki.ParseCA(authority)
 		require.NoError(t, err)
 		issued, err := ca.Issue(pki.Request{CommonName: "system:node:a", Client: true, Lifetime: time.Hour}, time.Now())
 		require.NoError(t, err)
-		return func(f *facts) { f.neighbours.kubeletCertificate = issued }
+		return func(f *facts) { f.otherInstalls.kubeletCertificate = issued }
 	}
 	runningNode := func(f *facts) {
-		for _, p := range undecided.ports() {
-			listen(f, p.protocol, p.number, p.holder)
+		for _, p := range noConfig.ports() {
+			listen(f, p.protocol, p.number, p.listenerName)
 		}
 		connect(f, "thole-pods", "10.244.1.1/24")
 		routeTo(f, "10.244.2.0/24", "eth0")
 		routeTo(f, "10.244.3.0/26", "")
 		signedBy(testconfig.Secrets(t).Certs.Etcd)(f)
-		f.configured, f.neighbours.etcdData = true, true
+		f.configured, f.otherInstalls.etcdData = true, true
 	}
 
 	for name, test := range map[string]struct {
@@ -87,28 +87,28 @@ func TestJudge(t *testing.T) {
 		change  func(*facts)
 		want    string
 	}{
-		"a sound host":                  {plane, func(*facts) {}, ""},
-		"a sound host, with no config":  {undecided, func(*facts) {}, ""},
-		"a node's own things":           {plane, runningNode, ""},
-		"a stranger on a node's port":   {plane, func(f *facts) { runningNode(f); listen(f, "tcp", 6443, "haproxy") }, "error port-6443-tcp"},
-		"a node, without root":          {undecided, func(f *facts) { f.root, f.configured = false, true; listen(f, "tcp", 10250, "") }, "note not-root"},
-		"an agent that awaits a config": {plane, func(f *facts) { listen(f, "tcp", 50000, agentName) }, ""},
-		"an old kernel":                 {worker, func(f *facts) { f.kernel.release = "4.18.0-553.el8_10.x86_64" }, "error kernel-version"},
-		"no VXLAN":                      {worker, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "error kernel-vxlan"},
-		"no VXLAN, and another CNI":     {ownCNI, func(f *facts) { f.kernel.modules["vxlan"] = missing }, ""},
-		"no VXLAN, and no config":       {undecided, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "warning kernel-vxlan"},
-		"a mesh in userspace":           {meshed, func(f *facts) { f.kernel.modules["wireguard"] = missing }, ""},
-		"no way to a mesh":              {meshed, func(f *facts) { f.kernel.modules["wireguard"], f.kernel.modules["tun"] = missing, missing }, "error kernel-wireguard"},
-		"a kernel that says nothing":    {meshed, func(f *facts) { f.kernel.modules, f.gaps = nil, []string{"kernel features"} }, "note not-examined"},
-		"no modprobe":                   {worker, func(f *facts) { f.programs.missing = []string{"modprobe"} }, "error program-modprobe"},
+		"a healthy host":                   {plane, func(*facts) {}, ""},
+		"a healthy host, with no config":   {noConfig, func(*facts) {}, ""},
+		"a node's own things":              {plane, runningNode, ""},
+		"another program on a node's port": {plane, func(f *facts) { runningNode(f); listen(f, "tcp", 6443, "haproxy") }, "error port-6443-tcp"},
+		"a node, without root":             {noConfig, func(f *facts) { f.root, f.configured = false, true; listen(f, "tcp", 10250, "") }, "note not-root"},
+		"an agent that awaits a config":    {plane, func(f *facts) { listen(f, "tcp", 50000, agentName) }, ""},
+		"an old kernel":                    {worker, func(f *facts) { f.kernel.release = "4.18.0-553.el8_10.x86_64" }, "error kernel-version"},
+		"no VXLAN":                         {worker, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "error kernel-vxlan"},
+		"no VXLAN, and another CNI":        {ownCNI, func(f *facts) { f.kernel.modules["vxlan"] = missing }, ""},
+		"no VXLAN, and no config":          {noConfig, func(f *facts) { f.kernel.modules["vxlan"] = missing }, "warning kernel-vxlan"},
+		"a mesh in userspace":              {meshed, func(f *facts) { f.kernel.modules["wireguard"] = missing }, ""},
+		"no way to a mesh":                 {meshed, func(f *facts) { f.kernel.modules["wireguard"], f.kernel.modules["tun"] = missing, missing }, "error kernel-wireguard"},
+		"a kernel that says nothing":       {meshed, func(f *facts) { f.kernel.modules, f.unread = nil, []string{"kernel features"} }, "note not-examined"},
+		"no modprobe":                      {worker, func(f *facts) { f.programs.missing = []string{"modprobe"} }, "error program-modprobe"},
 		"no memory controller, on v1": {worker, func(f *facts) {
 			f.cgroups = cgroups{true, v1Controllers("3:cpu,cpuacct:/\n2:cpuset:/\n1:pids:/a:b\n0::/\n")}
 		}, "error cgroup-memory, warning cgroup-v1"},
 		"two firewalls": {worker, func(f *facts) {
-			f.obstacles = []firewall.Obstacle{{Firewall: "inet filter input", Manual: true}, {Firewall: "ufw"}}
+			f.blockers = []firewall.Blocker{{Firewall: "inet filter input", Manual: true}, {Firewall: "ufw"}}
 		}, "warning firewall, note firewall"},
 		"swap":                         {worker, func(f *facts) { f.swap = gib }, "warning swap"},
-		"a drifting clock":             {worker, func(f *facts) { f.clockAdrift = true }, "warning clock"},
+		"a drifting clock":             {worker, func(f *facts) { f.clockUnsynced = true }, "warning clock"},
 		"a clock before the CA":        {worker, func(f *facts) { f.now = time.Unix(0, 0) }, "error clock"},
 		"a full disk":                  {worker, func(f *facts) { f.disks[0].free = gib / 2 }, "error disk-thole-space"},
 		"a disk that causes evictions": {worker, func(f *facts) { f.disks[0].free = 12 * gib }, "warning disk-thole-space"},
@@ -121,35 +121,35 @@ func TestJudge(t *testing.T) {
 			f.programs.runtime = "use containerd: it is version 1.6.20; install containerd 2"
 		}, "error program-runtime"},
 		"musl": {worker, func(f *facts) { f.programs.missingLoader = glibcLoaders["amd64"] }, "error glibc"},
-		"k3s":  {worker, func(f *facts) { f.neighbours.processes = []process{{7, "k3s-agent"}} }, "error other-kubernetes"},
+		"k3s":  {worker, func(f *facts) { f.otherInstalls.processes = []process{{7, "k3s-agent"}} }, "error other-kubernetes"},
 		"etcd beside a worker": {worker, func(f *facts) {
-			f.neighbours = neighbours{processes: []process{{7, "etcd"}}, etcdData: true}
+			f.otherInstalls = otherInstalls{processes: []process{{7, "etcd"}}, etcdData: true}
 			listen(f, "tcp", 2379, "etcd")
 		}, ""},
 		"etcd beside a control plane": {plane, func(f *facts) {
-			f.neighbours = neighbours{processes: []process{{7, "etcd"}}, etcdData: true}
+			f.otherInstalls = otherInstalls{processes: []process{{7, "etcd"}}, etcdData: true}
 			listen(f, "tcp", 2379, "etcd")
 		}, "error other-etcd-data, error port-2379-tcp, warning other-etcd"},
-		"kubeadm's pods":                 {undecided, func(f *facts) { f.neighbours.staticPods = []string{"etcd.yaml"} }, "warning other-static-pods"},
+		"kubeadm's pods":                 {noConfig, func(f *facts) { f.otherInstalls.staticPods = []string{"etcd.yaml"} }, "warning other-static-pods"},
 		"another cluster's kubelet":      {worker, signedBy(testconfig.Secrets(t).Certs.Etcd), "error other-kubelet-data"},
 		"this cluster's kubelet":         {worker, signedBy(testconfig.Secrets(t).Certs.K8s), ""},
 		"a port that the config avoids":  {moved, func(f *facts) { listen(f, "tcp", 6443, "haproxy"); listen(f, "udp", 7443, "a") }, ""},
 		"a port that the config chooses": {moved, func(f *facts) { listen(f, "tcp", 7443, "haproxy") }, "error port-7443-tcp"},
 		"another WireGuard":              {meshed, func(f *facts) { listen(f, "udp", 51820, "") }, "error port-51820-udp"},
 		"a LAN among the Services":       {worker, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "error subnet-serviceSubnets-ipv4"},
-		"the same, with no config":       {undecided, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "warning subnet-serviceSubnets-ipv4"},
+		"the same, with no config":       {noConfig, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "warning subnet-serviceSubnets-ipv4"},
 		"an old cluster's bridge":        {worker, func(f *facts) { connect(f, "cni0", "10.244.0.1/24") }, "error subnet-podSubnets-ipv4"},
 		"pods on the LAN, by their CNI":  {ownCNI, func(f *facts) { connect(f, "eth1", "10.244.0.5/24") }, "warning subnet-podSubnets-ipv4"},
 		"a VPN over both, on a node":     {plane, func(f *facts) { runningNode(f); routeTo(f, "10.0.0.0/8", "tun0") }, "warning subnet-podSubnets-ipv4, warning subnet-serviceSubnets-ipv4"},
 		"the machine around a local node": {
-			Subject{Model: plane.Model, SharedKernel: true}, func(f *facts) { f.swap, f.clockAdrift, f.cgroups.v1, f.disks[0].free = gib, true, true, 0 }, "",
+			Subject{Model: plane.Model, SharedKernel: true}, func(f *facts) { f.swap, f.clockUnsynced, f.cgroups.v1, f.disks[0].free = gib, true, true, 0 }, "",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			host := soundHost()
+			host := healthyHost()
 			test.change(&host)
 			var got []string
-			for _, finding := range test.subject.judge(host) {
+			for _, finding := range test.subject.evaluate(host) {
 				got = append(got, string(finding.Severity)+" "+finding.ID)
 				assert.NotEmpty(t, finding.Remedy, finding.ID)
 			}
@@ -179,11 +179,11 @@ func TestFindListeners(t *testing.T) {
 	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	defer udp.Close()
-	held := []port{{socket: socket{"tcp", tcp.Addr().(*net.TCPAddr).AddrPort().Port()}}, {socket: socket{"udp", udp.LocalAddr().(*net.UDPAddr).AddrPort().Port()}}}
+	bound := []port{{socket: socket{"tcp", tcp.Addr().(*net.TCPAddr).AddrPort().Port()}}, {socket: socket{"udp", udp.LocalAddr().(*net.UDPAddr).AddrPort().Port()}}}
 
-	found, err := findListeners(held)
+	found, err := findListeners(bound)
 	require.NoError(t, err)
-	for _, p := range held {
+	for _, p := range bound {
 		assert.Contains(t, found, listener{p.socket, process{os.Getpid(), "doctor.test"}})
 	}
 }

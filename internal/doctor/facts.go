@@ -16,42 +16,43 @@ import (
 // StoredConfig is the machine config of a host that is a node. Only root can read it.
 const StoredConfig = paths.State + "/config.yaml"
 
-// facts are what was seen of the host. Each topic's file has the type, the code
-// that gathers it and the code that judges it.
+// facts are what was read from the host. Each topic's file has its type, the code that
+// gathers it and the code that checks it.
 type facts struct {
 	root bool
 	// installed is true if an agent has run here, and configured if it has a config.
 	installed, configured bool
 	now                   time.Time
 
-	kernel      kernel
-	cgroups     cgroups
-	swap        uint64
-	clockAdrift bool
-	disks       []disk
-	programs    programs
-	neighbours  neighbours
-	listeners   []listener
-	obstacles   []firewall.Obstacle
-	network     network
+	kernel        kernel
+	cgroups       cgroups
+	swap          uint64
+	clockUnsynced bool
+	disks         []disk
+	programs      programs
+	otherInstalls otherInstalls
+	listeners     []listener
+	blockers      []firewall.Blocker
+	network       network
 
-	// gaps say what could not be read.
-	gaps []string
+	// unread lists what could not be read, and why.
+	unread []string
 }
 
 func gather(ctx context.Context, subject Subject) facts {
 	host := facts{root: os.Geteuid() == 0, installed: files.Exists(paths.State), now: time.Now()}
-	// Others than root cannot see into the state.
+	// Only root can look inside the state folder, so for other users an installed host
+	// counts as configured.
 	host.configured = files.Exists(StoredConfig) || host.installed && !host.root
 	note := func(what string, err error) {
 		if err != nil {
-			host.gaps = append(host.gaps, fmt.Sprintf("%s: %v", what, err))
+			host.unread = append(host.unread, fmt.Sprintf("%s: %v", what, err))
 		}
 	}
 
 	var err error
 	host.programs = findPrograms(ctx)
-	host.neighbours, err = findNeighbours()
+	host.otherInstalls, err = findOtherInstalls()
 	note("processes", err)
 	host.listeners, err = findListeners(subject.ports())
 	note("ports", err)
@@ -62,7 +63,7 @@ func gather(ctx context.Context, subject Subject) facts {
 	}
 
 	if host.root && !subject.OpensFirewall {
-		host.obstacles, err = subject.findObstacles()
+		host.blockers, err = subject.findBlockingFirewalls()
 		note("the firewall", err)
 	}
 	host.kernel, err = readKernel(os.DirFS("/"))
@@ -71,7 +72,7 @@ func gather(ctx context.Context, subject Subject) facts {
 	note("cgroups", err)
 	host.swap, err = readSwap()
 	note("swap", err)
-	host.clockAdrift, err = readClock()
+	host.clockUnsynced, err = readClock()
 	note("the clock", err)
 	host.disks, err = readDisks(subject.folders())
 	note("disks", err)

@@ -11,29 +11,30 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// FirewallID is the ID of the findings that a firewall of the host's is in the way.
+// FirewallID is the ID of the findings about a host firewall that blocks the node's traffic.
 const FirewallID = "firewall"
 
-func (s Subject) findObstacles() ([]firewall.Obstacle, error) {
+func (s Subject) findBlockingFirewalls() ([]firewall.Blocker, error) {
 	node := &render.Node{Model: cmp.Or(s.Model, defaultWorker)}
-	return firewall.Obstacles(append(node.Openings(), node.PeerOpenings(firewall.Neighbours())...))
+	return firewall.Blockers(append(node.Openings(), node.PeerOpenings(firewall.UplinkSubnets())...))
 }
 
-// judgeFirewall finds no error, as a rule that Thole cannot read may let the traffic through.
-func (s Subject) judgeFirewall(host facts) Findings {
+// checkFirewall never reports an Error, because a rule that Thole cannot parse may let
+// the traffic through.
+func (s Subject) checkFirewall(host facts) Findings {
 	var found Findings
-	for _, obstacle := range host.obstacles {
+	for _, blocker := range host.blockers {
 		var blocked []string
-		for _, opening := range obstacle.Blocked {
+		for _, opening := range blocker.Blocked {
 			blocked = append(blocked, opening.String())
 		}
 		finding := Finding{
-			ID: FirewallID, Severity: Warning, Message: fmt.Sprintf("%s blocks %s", obstacle.Firewall, strings.Join(blocked, ", ")),
-			Remedy: "install with --open-firewall, or run:", Commands: obstacle.Commands,
+			ID: FirewallID, Severity: Warning, Message: fmt.Sprintf("%s blocks %s", blocker.Firewall, strings.Join(blocked, ", ")),
+			Remedy: "install with --open-firewall, or run:", Commands: blocker.Commands,
 		}
-		if obstacle.Manual {
+		if blocker.Manual {
 			finding.Severity, finding.Remedy = Note, "make sure that it does; Thole never edits such a chain. To accept all of it, run:"
-			finding.Message = fmt.Sprintf("%s drops by default, and must accept %s", obstacle.Firewall, strings.Join(blocked, ", "))
+			finding.Message = fmt.Sprintf("%s drops by default, and must accept %s", blocker.Firewall, strings.Join(blocked, ", "))
 		}
 		if s.Model == nil {
 			finding.Message += " (for a worker with the default subnets, as there is no config)"

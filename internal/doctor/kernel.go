@@ -18,27 +18,28 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 )
 
-// oldestKernel has pidfd_open, with which the agent adopts its services.
+// oldestKernel is the first with pidfd_open, which the agent needs to watch services
+// that an earlier agent started.
 var oldestKernel = version.MajorMinor(5, 3)
 
 // A feature is a part of the kernel, by its module and its build option.
 type feature struct {
 	module, option string
-	use
-	// otherwise is a module that will do in its place.
-	otherwise string
+	nodePart
+	// fallback is a module that can replace this one.
+	fallback string
 }
 
 var (
 	features = []feature{
-		{module: "overlay", option: "OVERLAY_FS", use: anyNode},
-		{module: "veth", option: "VETH", use: anyNode},
-		{module: "br_netfilter", option: "BRIDGE_NETFILTER", use: anyNode},
-		{module: "nf_conntrack", option: "NF_CONNTRACK", use: anyNode},
-		{module: "nf_nat", option: "NF_NAT", use: anyNode},
-		{module: "nf_tables", option: "NF_TABLES", use: anyNode},
-		{module: "vxlan", option: "VXLAN", use: podNetwork},
-		{module: "wireguard", option: "WIREGUARD", use: kubeSpan, otherwise: tun.module},
+		{module: "overlay", option: "OVERLAY_FS", nodePart: anyNode},
+		{module: "veth", option: "VETH", nodePart: anyNode},
+		{module: "br_netfilter", option: "BRIDGE_NETFILTER", nodePart: anyNode},
+		{module: "nf_conntrack", option: "NF_CONNTRACK", nodePart: anyNode},
+		{module: "nf_nat", option: "NF_NAT", nodePart: anyNode},
+		{module: "nf_tables", option: "NF_TABLES", nodePart: anyNode},
+		{module: "vxlan", option: "VXLAN", nodePart: podNetwork},
+		{module: "wireguard", option: "WIREGUARD", nodePart: kubeSpan, fallback: tun.module},
 	}
 	tun = feature{module: "tun", option: "TUN"}
 )
@@ -57,8 +58,8 @@ type kernel struct {
 	modules map[string]availability
 }
 
-// readKernel asks the module index and the build options, as a kernel may come
-// with either one alone.
+// readKernel finds which features the kernel has. It reads both the module index and
+// the build options, as a host may have only one of them.
 func readKernel(root fs.FS) (kernel, error) {
 	release, err := fs.ReadFile(root, "proc/sys/kernel/osrelease")
 	if err != nil {
@@ -107,7 +108,7 @@ func buildOptions(root fs.FS, release string) string {
 	return string(text)
 }
 
-func (s Subject) judgeKernel(host facts) Findings {
+func (s Subject) checkKernel(host facts) Findings {
 	var found Findings
 	k := host.kernel
 	if running, err := version.ParseGeneric(k.release); err == nil && running.LessThan(oldestKernel) {
@@ -119,13 +120,13 @@ func (s Subject) judgeKernel(host facts) Findings {
 
 	var toLoad []string
 	for _, f := range features {
-		severity, needed := s.weigh(f.use)
+		severity, needed := s.severityFor(f.nodePart)
 		if needed && k.modules[f.module] == loadable {
 			toLoad = append(toLoad, f.module)
 		}
-		if needed && max(k.modules[f.module], k.modules[f.otherwise]) == missing {
+		if needed && max(k.modules[f.module], k.modules[f.fallback]) == missing {
 			found = append(found, Finding{
-				ID: "kernel-" + f.module, Severity: severity, Message: fmt.Sprintf("the kernel has no %s, which %s needs", f.module, f.by),
+				ID: "kernel-" + f.module, Severity: severity, Message: fmt.Sprintf("the kernel has no %s, which %s needs", f.module, f.name),
 				Remedy: fmt.Sprintf("install the modules of kernel %s, or reboot if an upgrade has removed them; a kernel of your own needs CONFIG_%s", k.release, f.option),
 			})
 		}
@@ -141,7 +142,7 @@ func (s Subject) judgeKernel(host facts) Findings {
 
 type cgroups struct {
 	v1 bool
-	// controllers is nil if they could not be read.
+	// controllers is nil if the list could not be read.
 	controllers []string
 }
 
@@ -171,7 +172,7 @@ func v1Controllers(membership string) []string {
 	return controllers
 }
 
-func judgeCgroups(host facts) Findings {
+func checkCgroups(host facts) Findings {
 	if host.cgroups.controllers == nil {
 		return nil
 	}
@@ -186,7 +187,7 @@ func judgeCgroups(host facts) Findings {
 	}
 	if host.cgroups.v1 {
 		found = append(found, Finding{
-			ID: "cgroup-v1", Severity: Warning, Message: "the host uses cgroup v1, which Kubernetes is giving up",
+			ID: "cgroup-v1", Severity: Warning, Message: "the host uses cgroup v1, which Kubernetes is phasing out",
 			Remedy: "add systemd.unified_cgroup_hierarchy=1 to the kernel's command line, and reboot",
 		})
 	}

@@ -18,12 +18,12 @@ import (
 
 const (
 	gib = 1 << 30
-	// leastFree would not hold the images of a node.
-	leastFree  = gib
+	// minFree is the free space below which a node's images do not fit.
+	minFree    = gib
 	enoughFree = 5 * gib
 	// evictionPercent is the free space below which a kubelet evicts pods by default.
 	evictionPercent = 15
-	// clockTolerance is the skew that clocks which are in order can have.
+	// clockTolerance is the skew that is normal between working clocks.
 	clockTolerance = time.Minute
 )
 
@@ -35,7 +35,7 @@ func readSwap() (uint64, error) {
 	return uint64(info.Totalswap) * uint64(info.Unit), err //nolint:unconvert // It has 32 bits on some architectures.
 }
 
-func judgeSwap(host facts) Findings {
+func checkSwap(host facts) Findings {
 	if host.swap == 0 {
 		return nil
 	}
@@ -45,13 +45,14 @@ func judgeSwap(host facts) Findings {
 	}}
 }
 
-// readClock sets no mode, and so changes nothing.
-func readClock() (adrift bool, err error) {
+// readClock reports whether the kernel considers the clock unsynchronized. Adjtimex
+// with no mode set changes nothing.
+func readClock() (unsynced bool, err error) {
 	state, err := unix.Adjtimex(&unix.Timex{})
 	return state == unix.TIME_ERROR, err
 }
 
-func (s Subject) judgeClock(host facts) Findings {
+func (s Subject) checkClock(host facts) Findings {
 	const remedy = "run chrony or systemd-timesyncd; Thole leaves the clock to the host"
 	if s.Model != nil && s.Model.Machine.CA != nil {
 		if ca, err := pki.ParseCertificate(s.Model.Machine.CA.Crt); err == nil && ca.NotBefore.Sub(host.now) > clockTolerance {
@@ -60,7 +61,7 @@ func (s Subject) judgeClock(host facts) Findings {
 			)}}
 		}
 	}
-	if host.clockAdrift {
+	if host.clockUnsynced {
 		return Findings{{ID: "clock", Severity: Warning, Message: "the clock is not synchronized, and certificates fail when nodes disagree on the time", Remedy: remedy}}
 	}
 	return nil
@@ -75,12 +76,12 @@ type disk struct {
 	device           uint64
 }
 
-// The file systems that matter, by the numbers that statfs gives them.
+// fileSystems names the file systems that the checks warn about, by statfs's magic number.
 var fileSystems = map[uint32]string{unix.OVERLAYFS_SUPER_MAGIC: "overlayfs", unix.NFS_SUPER_MAGIC: "NFS", unix.TMPFS_MAGIC: "tmpfs"}
 
 func (s Subject) folders() []string {
 	folders := []string{paths.Data, paths.KubeletData}
-	if _, needed := s.weigh(controlPlane); needed {
+	if _, needed := s.severityFor(controlPlane); needed {
 		folders = append(folders, paths.EtcdData)
 	}
 	return folders
@@ -114,7 +115,7 @@ func readDisks(folders []string) ([]disk, error) {
 	return disks, nil
 }
 
-func judgeDisks(host facts) Findings {
+func checkDisks(host facts) Findings {
 	var found Findings
 	for _, d := range host.disks {
 		add := func(id string, severity Severity, problem, remedy string) {
@@ -140,7 +141,7 @@ func judgeDisks(host facts) Findings {
 		free := fmt.Sprintf("has %s free of %s", size(d.free), size(d.total))
 		switch {
 		case d.readOnly:
-		case d.free < leastFree && hasImages && !host.configured:
+		case d.free < minFree && hasImages && !host.configured:
 			add("space", Error, free+", which is too little for a node's images", "free some space, or mount a larger disk there")
 		case d.free < enoughFree:
 			add("space", Warning, free, "free at least "+size(enoughFree)+", or mount a larger disk there")

@@ -28,23 +28,27 @@ type socket struct {
 // A port is one that a part of the node listens on.
 type port struct {
 	socket
-	use
+	nodePart
 	purpose string
-	// holder is the name of the node's process that has it, cut short as the kernel does.
-	holder string
-	// field moves it, if one does.
+	// listenerName is the name of the node's process that listens on it, truncated to 15
+	// characters as the kernel does.
+	listenerName string
+	// field is the config field that changes the port, if there is one.
 	field string
 }
 
+// ports lists every port that a node may listen on. KubePrism is the node's local load
+// balancer for the API servers, trustd signs the workers' Talos API certificates, and
+// KubeSpan is the WireGuard mesh between nodes.
 func (s Subject) ports() []port {
 	node := render.Node{Model: s.Model}
 	if s.Model == nil {
 		node.Model = &config.Model{KubePrismPort: constants.DefaultKubePrismPort}
 		node.Cluster.LocalAPIServerPort = constants.DefaultControlPlanePort
 	}
-	kubePrism := use{"KubePrism", func(m *config.Model) bool { return m.KubePrismPort != 0 }}
-	// A worker's config does not say whether the cluster has one.
-	kubeProxy := use{"kube-proxy", func(m *config.Model) bool { return m.ControlPlane != nil && !m.ControlPlane.Proxy.Disabled }}
+	kubePrism := nodePart{"KubePrism", func(m *config.Model) bool { return m.KubePrismPort != 0 }}
+	// A worker's config does not say whether the cluster runs kube-proxy.
+	kubeProxy := nodePart{"kube-proxy", func(m *config.Model) bool { return m.ControlPlane != nil && !m.ControlPlane.Proxy.Disabled }}
 	tcp := func(number uint16) socket { return socket{"tcp", number} }
 
 	return []port{
@@ -60,19 +64,20 @@ func (s Subject) ports() []port {
 		{tcp(constants.EtcdPeerPort), controlPlane, "a control plane's etcd", "etcd", ""},
 		{tcp(node.ControllerManagerPort()), controlPlane, "a control plane's controller manager", "kube-controller", ""},
 		{tcp(node.SchedulerPort()), controlPlane, "a control plane's scheduler", "kube-scheduler", ""},
-		{socket{"udp", render.PodTunnelPort}, podNetwork, podNetwork.by, agentName, ""},
-		{socket{"udp", constants.KubeSpanDefaultPort}, kubeSpan, kubeSpan.by, agentName, ""},
+		{socket{"udp", render.PodTunnelPort}, podNetwork, podNetwork.name, agentName, ""},
+		{socket{"udp", constants.KubeSpanDefaultPort}, kubeSpan, kubeSpan.name, agentName, ""},
 	}
 }
 
-// A listener has no process if it is the kernel's, or another user's and this is not root.
+// A listener is an open socket and its process. The process is zero if the socket is
+// the kernel's, or another user's and the caller is not root.
 type listener struct {
 	socket
 	process
 }
 
-// findListeners reads the kernel's tables: to try a port would take it from a
-// service that is just starting.
+// findListeners returns what listens on the ports. It reads /proc instead of binding
+// them, which could take a port from a service that is just starting.
 func findListeners(ports []port) ([]listener, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -89,10 +94,10 @@ func findListeners(ports []port) ([]listener, error) {
 	byFile := map[string]int{}
 	add := func(protocol string, state uint64, table procfs.NetIPSocket) {
 		for _, line := range table {
-			held := socket{protocol, uint16(line.LocalPort)}
-			if line.St == state && slices.ContainsFunc(ports, func(p port) bool { return p.socket == held }) {
+			bound := socket{protocol, uint16(line.LocalPort)}
+			if line.St == state && slices.ContainsFunc(ports, func(p port) bool { return p.socket == bound }) {
 				byFile[fmt.Sprintf("socket:[%d]", line.Inode)] = len(found)
-				found = append(found, listener{socket: held})
+				found = append(found, listener{socket: bound})
 			}
 		}
 	}
@@ -102,7 +107,7 @@ func findListeners(ports []port) ([]listener, error) {
 		return nil, err
 	}
 
-	// Processes come and go meanwhile, so their errors mean nothing.
+	// Errors are ignored: a process can exit while it is being read.
 	all, _ := proc.AllProcs()
 	for _, candidate := range all {
 		open, _ := candidate.FileDescriptorTargets()
@@ -115,7 +120,8 @@ func findListeners(ports []port) ([]listener, error) {
 	return found, err
 }
 
-// processName knows the agent under whatever name it was downloaded.
+// processName returns a process's name, or agentName for an agent whose binary has
+// another file name.
 func processName(p procfs.Proc) string {
 	name, _ := p.Comm()
 	if args, _ := p.CmdLine(); len(args) > 1 && args[1] == "agent" && (p.PID == os.Getpid() || strings.HasPrefix(name, agentName)) {
@@ -124,11 +130,11 @@ func processName(p procfs.Proc) string {
 	return name
 }
 
-func (s Subject) judgePorts(host facts) Findings {
+func (s Subject) checkPorts(host facts) Findings {
 	var found Findings
 	for _, p := range s.ports() {
-		severity, needed := s.weigh(p.use)
-		i := slices.IndexFunc(host.listeners, func(l listener) bool { return l.socket == p.socket && !host.owns(p, l) })
+		severity, needed := s.severityFor(p.nodePart)
+		i := slices.IndexFunc(host.listeners, func(l listener) bool { return l.socket == p.socket && !host.ownsListener(p, l) })
 		if !needed || i < 0 {
 			continue
 		}
@@ -136,11 +142,11 @@ func (s Subject) judgePorts(host facts) Findings {
 			ID: fmt.Sprintf("port-%d-%s", p.number, p.protocol), Severity: severity,
 			Message: fmt.Sprintf("port %d/%s is for %s, and is taken", p.number, p.protocol, p.purpose), Remedy: "stop what has it, or move that to another port",
 		}
-		switch holder := host.listeners[i].process; {
-		case holder.name != "":
-			finding.Message += " by " + holder.String()
+		switch owner := host.listeners[i].process; {
+		case owner.name != "":
+			finding.Message += " by " + owner.String()
 		case host.root && p.protocol == "udp":
-			finding.Message += " by a tunnel of the kernel's, which 'ip -details link' shows"
+			finding.Message += " by a kernel tunnel, which 'ip -details link' shows"
 		}
 		if p.field != "" {
 			finding.Remedy += ", or set " + p.field
@@ -150,11 +156,12 @@ func (s Subject) judgePorts(host facts) Findings {
 	return found
 }
 
-// owns gives a node the benefit of the doubt about a holder that cannot be seen.
-func (f facts) owns(p port, l listener) bool {
+// ownsListener reports whether a listener belongs to Thole's own node. On a configured
+// host, one whose process is unknown is assumed to.
+func (f facts) ownsListener(p port, l listener) bool {
 	// The agent of an earlier release serves KubePrism itself.
-	if l.name == agentName && (p.holder == agentName || p.holder == render.KubePrismService) {
+	if l.name == agentName && (p.listenerName == agentName || p.listenerName == render.KubePrismService) {
 		return true
 	}
-	return f.configured && (l.name == p.holder || l.name == "")
+	return f.configured && (l.name == p.listenerName || l.name == "")
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 )
 
-// helpers are the host's programs that the kubelet runs.
-var helpers = []struct {
+// kubeletHelpers are the host's programs that the kubelet runs.
+var kubeletHelpers = []struct {
 	name     string
 	severity Severity
 	purpose  string
@@ -48,7 +48,7 @@ func findPrograms(ctx context.Context) programs {
 	}
 
 	names := []string{"modprobe"}
-	for _, helper := range helpers {
+	for _, helper := range kubeletHelpers {
 		names = append(names, helper.name)
 	}
 	found.missing = slices.DeleteFunc(names, func(name string) bool {
@@ -61,15 +61,15 @@ func findPrograms(ctx context.Context) programs {
 	return found
 }
 
-func (s Subject) judgePrograms(host facts) Findings {
+func (s Subject) checkPrograms(host facts) Findings {
 	var found Findings
 	if problems := host.programs.runtime; problems != "" {
 		found = append(found, fromProblems("program-runtime", Error, problems))
 	}
-	if severity, needed := s.weigh(podNetwork); needed && host.programs.plugins != "" {
+	if severity, needed := s.severityFor(podNetwork); needed && host.programs.plugins != "" {
 		found = append(found, fromProblems("program-cni", severity, host.programs.plugins))
 	}
-	for _, helper := range helpers {
+	for _, helper := range kubeletHelpers {
 		if host.programs.lacks(helper.name) {
 			found = append(found, Finding{
 				ID: "program-" + helper.name, Severity: helper.severity,
@@ -80,7 +80,7 @@ func (s Subject) judgePrograms(host facts) Findings {
 	if loader := host.programs.missingLoader; loader != "" {
 		found = append(found, Finding{
 			ID: "glibc", Severity: Error, Message: loader + " is missing: the kubelet runs on the host, and needs glibc",
-			Remedy: "install glibc, or on a musl system its stand-in gcompat",
+			Remedy: "install glibc, or on a musl system its substitute gcompat",
 		})
 	}
 	return found

@@ -16,7 +16,8 @@ import (
 	"github.com/tholepin/thole/internal/host/links"
 )
 
-// widestRoute leaves out default routes, and the halves of one that a VPN makes.
+// widestRoute is the shortest prefix length that is checked. It excludes default
+// routes, and the two /1 routes with which a VPN overrides one.
 const widestRoute = 8
 
 // clusterLink matches the links that a cluster's own network makes.
@@ -25,7 +26,7 @@ var clusterLink = regexp.MustCompile(`^(thole-|kubespan$|cni|flannel|cilium_|lxc
 type route struct {
 	to   netip.Prefix
 	link string
-	// direct is true if it needs no gateway.
+	// direct is true if the route has no gateway, and leads to a link other than loopback.
 	direct bool
 }
 
@@ -55,19 +56,20 @@ func readNetwork() (network, error) {
 	return found, errors.Join(err1, err2, err3)
 }
 
-func (s Subject) judgeSubnets(host facts) Findings {
+func (s Subject) checkSubnets(host facts) Findings {
 	subnets := cmp.Or(s.Model, defaultWorker).Network
 	podSeverity, serviceSeverity, which := Warning, Warning, "the default "
 	if s.Model != nil {
 		serviceSeverity, which = Error, "the "
-		// Another CNI may well give pods addresses of the host's network.
+		// An overlap is an error only with the built-in pod network: another CNI may give pods
+		// addresses from the host's network on purpose.
 		if podNetwork.wanted(s.Model) {
 			podSeverity = Error
 		}
 	}
 
 	var found Findings
-	judge := func(kind, field string, subnets []netip.Prefix, worst Severity) {
+	checkAll := func(kind, field string, subnets []netip.Prefix, worst Severity) {
 		for _, subnet := range subnets {
 			finding := Finding{
 				ID: "subnet-" + field + "-ipv4", Severity: worst,
@@ -86,8 +88,8 @@ func (s Subject) judgeSubnets(host facts) Findings {
 			}
 		}
 	}
-	judge("pod", "podSubnets", subnets.PodSubnets, podSeverity)
-	judge("Service", "serviceSubnets", subnets.ServiceSubnets, serviceSeverity)
+	checkAll("pod", "podSubnets", subnets.PodSubnets, podSeverity)
+	checkAll("Service", "serviceSubnets", subnets.ServiceSubnets, serviceSeverity)
 	return found
 }
 
@@ -95,7 +97,7 @@ func (f facts) addressIn(subnet netip.Prefix) string {
 	for _, link := range f.network.links {
 		i := slices.IndexFunc(link.Addresses, func(address netip.Prefix) bool { return subnet.Contains(address.Addr()) })
 		if i >= 0 && (!f.configured || !clusterLink.MatchString(link.Name)) {
-			return fmt.Sprintf("holds the host's address %s on %s", link.Addresses[i].Addr(), link.Name)
+			return fmt.Sprintf("contains the host's address %s on %s", link.Addresses[i].Addr(), link.Name)
 		}
 	}
 	return ""
@@ -103,7 +105,8 @@ func (f facts) addressIn(subnet netip.Prefix) string {
 
 func (f facts) routeInto(subnet netip.Prefix) string {
 	for _, r := range f.network.routes {
-		// A CNI routes parts of the subnet through its own links, to other nodes, or nowhere.
+		// On a configured node, a route to part of the subnet is taken for the CNI's if it
+		// uses a CNI link, has a gateway or is a blackhole.
 		ours := f.configured && r.to.Bits() >= subnet.Bits() && (!r.direct || clusterLink.MatchString(r.link))
 		switch {
 		case ours || !r.to.Overlaps(subnet):

@@ -16,7 +16,8 @@ const (
 	unitFile              = "/etc/systemd/system/" + string(unit)
 )
 
-// Node is the agent's part of the work. Configure and Retire need it stopped.
+// Node is the agent's code that installing and uninstalling run in their own process.
+// Configure and Retire need the agent to be stopped.
 type Node interface {
 	Running() bool
 	Config() ([]byte, error)
@@ -28,14 +29,14 @@ type Node interface {
 // Reporter prints what is being done.
 type Reporter struct{ Out io.Writer }
 
-// Step tells of the next thing that is done.
+// Step prints a line of progress.
 func (r Reporter) Step(text string) { fmt.Fprintln(r.Out, text) }
 
-// Warn tells of a failure that the work goes on after.
+// Warn prints a failure that does not stop the work.
 func (r Reporter) Warn(err error) { fmt.Fprintln(r.Out, "warning:", err) }
 
-// checkCaller makes sure that this process can stand in for the agent, and
-// reports whether systemd runs the agent.
+// checkCaller makes sure that this process can do the agent's work, and reports
+// whether systemd runs the agent.
 func checkCaller(node Node) (supervised bool, err error) {
 	if os.Geteuid() != 0 {
 		return false, errors.New("this needs root; run it with sudo")
@@ -43,7 +44,7 @@ func checkCaller(node Node) (supervised bool, err error) {
 	if probe.Systemd() {
 		ours, _ := os.Readlink("/proc/self/ns/mnt")
 		if hosts, err := os.Readlink("/proc/1/ns/mnt"); err == nil && hosts != ours {
-			return false, errors.New("this shell has mounts of its own, and would not see the node's; run the command under 'nsenter -t 1 -m'")
+			return false, errors.New("this shell is in a separate mount namespace, and would not see the node's mounts; run the command under 'nsenter -t 1 -m'")
 		}
 		supervised = unit.Active()
 	}

@@ -29,19 +29,19 @@ type Request struct {
 	Config string
 	// Settings are the agent's flags. Those that were given go into its file.
 	Settings *pflag.FlagSet
-	// Examine looks at a host that is not a node yet. The config may be nil.
+	// Examine checks a host that is not a node yet. The config may be nil.
 	Examine func(*config.Model, settings.Settings) error
 }
 
-// installation is what the host should have.
+// installation is the state that Install brings the host to.
 type installation struct {
 	program string
 	files   []ledger.Change
 	// config is nil if the node has it already, or none was given.
 	config   []byte
 	settings settings.Settings
-	// waits is true if the node will have no config.
-	waits bool
+	// awaitsConfig is true if the node will start without a config, and wait for one over the API.
+	awaitsConfig bool
 }
 
 // Install makes the host run the agent, from now on and after each boot.
@@ -57,7 +57,7 @@ func Install(ctx context.Context, node Node, request Request, report Reporter) e
 	if err != nil {
 		return err
 	}
-	if wanted.inPlace() {
+	if wanted.upToDate() {
 		report.Step("Thole is installed and running; nothing was changed")
 		return nil
 	}
@@ -71,7 +71,7 @@ func Install(ctx context.Context, node Node, request Request, report Reporter) e
 		return err
 	}
 	report.Step("Thole is installed; its status is: " + unit.Property("StatusText"))
-	if wanted.waits {
+	if wanted.awaitsConfig {
 		report.Step("Give it a config with 'talosctl apply-config --insecure'. 'journalctl -u thole' has the value for --cert-fingerprint.")
 	}
 	return nil
@@ -114,7 +114,7 @@ func (r Request) plan(node Node, report Reporter) (wanted installation, err erro
 		if wanted.config, model, err = readConfig(r.Config); err != nil {
 			return wanted, err
 		}
-		// What has been changed through the API since must stay.
+		// Do not apply the same file twice: that would undo the changes made through the API since.
 		if same, err := node.Imported(wanted.config); err != nil {
 			return wanted, err
 		} else if same && stored != nil {
@@ -125,11 +125,11 @@ func (r Request) plan(node Node, report Reporter) (wanted installation, err erro
 		return wanted, nil
 	}
 
-	wanted.waits = model == nil && wanted.settings.Config == ""
-	if wanted.waits && len(wanted.settings.MaintenanceFrom) == 0 {
+	wanted.awaitsConfig = model == nil && wanted.settings.Config == ""
+	if wanted.awaitsConfig && len(wanted.settings.MaintenanceFrom) == 0 {
 		return wanted, errors.New("this host has no machine config; give one with --config FILE, or take one over the network with --maintenance-from CIDR")
 	}
-	if unsafe := notOnlyRoots(wanted.program); unsafe != "" {
+	if unsafe := writableByOthers(wanted.program); unsafe != "" {
 		report.Warn(fmt.Errorf("whoever can change %s will be root on this host; install Thole in /usr/local, or from its package", unsafe))
 	}
 	if model != nil && hasProxy(os.Getenv) && !hasProxy(func(name string) string { return model.Env[name] }) {
@@ -179,8 +179,9 @@ func readConfig(path string) ([]byte, *config.Model, error) {
 	return text, loaded.Model, nil
 }
 
-// notOnlyRoots returns the file or folder through which another user could replace a program.
-func notOnlyRoots(program string) string {
+// writableByOthers returns the file or folder through which a user other than root
+// could replace a program, or "".
+func writableByOthers(program string) string {
 	for path := program; path != "/"; path = filepath.Dir(path) {
 		var stat syscall.Stat_t
 		if syscall.Stat(path, &stat) == nil && (stat.Uid != 0 || stat.Mode&0o002 != 0) {
@@ -194,8 +195,9 @@ func hasProxy(lookup func(string) string) bool {
 	return lookup("https_proxy")+lookup("HTTPS_PROXY") != ""
 }
 
-// inPlace reports whether this very program runs already, with these files.
-func (i installation) inPlace() bool {
+// upToDate reports whether the enabled unit already runs this same binary with these
+// files, and there is no config to store.
+func (i installation) upToDate() bool {
 	for _, file := range i.files {
 		if text, _ := os.ReadFile(file.Name); !bytes.Equal(text, file.Content) {
 			return false
@@ -206,7 +208,8 @@ func (i installation) inPlace() bool {
 	return i.config == nil && err1 == nil && err2 == nil && os.SameFile(running, own) && unit.Property("UnitFileState") == "enabled"
 }
 
-// configure leaves the host as it was if the config is refused.
+// configure stops the agent and stores a machine config. If the config is refused, it
+// leaves the host as it was.
 func configure(ctx context.Context, node Node, text []byte, supervised bool, report Reporter) error {
 	fresh := !files.Exists(paths.State)
 	if supervised {
@@ -225,24 +228,24 @@ func configure(ctx context.Context, node Node, text []byte, supervised bool, rep
 	case supervised:
 		return errors.Join(err, unit.Restart())
 	case fresh:
-		return errors.Join(err, removeOwn(), files.RemoveTree(paths.State), removeIfEmpty(paths.Data))
+		return errors.Join(err, removeOwnDirs(), files.RemoveTree(paths.State), removeIfEmpty(paths.Data))
 	default:
 		return err
 	}
 }
 
 func (i installation) start(report Reporter) error {
-	// The folders must not depend on the caller's mask.
+	// The modes of new folders must not depend on the caller's umask.
 	syscall.Umask(0o022)
 	disk, err := store.Open(paths.State)
 	if err != nil {
 		return err
 	}
-	book, err := ledger.Installation.Open(disk)
+	changes, err := ledger.Installation.Open(disk)
 	if err != nil {
 		return err
 	}
-	if err := book.Converge("install", i.files...); err != nil {
+	if err := changes.Converge("install", i.files...); err != nil {
 		return err
 	}
 	report.Step(fmt.Sprintf("wrote %s and %s; starting %s", settings.File, unitFile, unit))

@@ -19,7 +19,7 @@ func TestUnit(t *testing.T) {
 	assert.Contains(t, string(text), "\nExecStart=\"/opt/100%% mine/thole\" agent\n")
 	for _, path := range []string{"/a\nUser=x/thole", `/a"b/thole`, "/$HOME/thole"} {
 		_, err := renderUnit(path)
-		assert.ErrorContains(t, err, "plainer path")
+		assert.ErrorContains(t, err, "a path without quotes")
 	}
 }
 
@@ -28,7 +28,7 @@ func TestLeftoversUnmountFirstAndSpareVolumes(t *testing.T) {
 		"umount /run/cilium/cgroupv2",
 		"rm -rf --one-file-system /run/cilium '/etc/cni/net.d/it'\\''s; odd'",
 		"# DELETES THE DATA OF VOLUMES: rm -rf --one-file-system /var/lib/longhorn",
-	}, remains{
+	}, leftovers{
 		mounts: []string{"/run/cilium/cgroupv2"}, files: []string{"/run/cilium", "/etc/cni/net.d/it's; odd"}, volumes: []string{"/var/lib/longhorn"},
 	}.commands())
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// What the well-known add-ons make. None of it is in the ledger, so none is removed.
+// What well-known add-ons create on a host. None of it is in the ledger, so
+// uninstalling reports it and does not remove it.
 var (
 	addOnLinks  = regexp.MustCompile(`^(cilium_\w+|lxc(_health|[0-9a-f]{12})|cali[0-9a-f]{11}|(vxlan|vxlan-v6)\.calico|wireguard\.cali|flannel[.-].+|cni0|kube-(ipvs0|bridge|dummy-if)|weave|antrea-.+|nodelocaldns)$`)
 	addOnChains = []string{"cali-", "CILIUM_", "FLANNEL-", "ANTREA-", "WEAVE"}
@@ -29,16 +30,16 @@ var (
 	volumeFolders = []string{"/var/lib/longhorn", "/var/lib/rook", "/var/openebs", "/opt/local-path-provisioner", "/var/lib/csi-hostpath-data"}
 )
 
-// remains is what was found of them.
-type remains struct {
+// leftovers is what add-ons have left on this host.
+type leftovers struct {
 	links, mounts, namespaces, files, volumes, tables []string
-	// chains are prefixes.
+	// chains are prefixes of the names of iptables chains.
 	chains []string
 }
 
 // findLeftovers returns the commands that remove what add-ons have left.
 func findLeftovers() []string {
-	var found remains
+	var found leftovers
 	all, _ := net.Interfaces() // What cannot be listed is not reported.
 	for _, link := range all {
 		if addOnLinks.MatchString(link.Name) {
@@ -75,29 +76,29 @@ func glob(patterns ...string) []string {
 	return all
 }
 
-func (r remains) commands() []string {
+func (l leftovers) commands() []string {
 	var lines []string
-	for _, mount := range r.mounts {
+	for _, mount := range l.mounts {
 		lines = append(lines, command.Line("umount", mount))
 	}
-	for _, namespace := range r.namespaces {
+	for _, namespace := range l.namespaces {
 		lines = append(lines, command.Line("ip", "netns", "delete", filepath.Base(namespace)))
 	}
-	for _, link := range r.links {
+	for _, link := range l.links {
 		lines = append(lines, command.Line("ip", "link", "delete", link))
 	}
-	for _, prefix := range r.chains {
+	for _, prefix := range l.chains {
 		lines = append(lines, "for t in iptables ip6tables; do $t-save | grep -v -e "+prefix+" | $t-restore; done")
 	}
-	for _, table := range r.tables {
+	for _, table := range l.tables {
 		lines = append(lines, "nft delete table "+table)
 	}
 	remove := []string{"rm", "-rf", "--one-file-system"}
-	if len(r.files) > 0 {
-		lines = append(lines, command.Line(append(remove, r.files...)...))
+	if len(l.files) > 0 {
+		lines = append(lines, command.Line(append(remove, l.files...)...))
 	}
-	// Pasted with the rest, these must do nothing.
-	for _, folder := range r.volumes {
+	// These commands are commented out, so that pasting the whole list deletes no volume's data.
+	for _, folder := range l.volumes {
 		lines = append(lines, "# DELETES THE DATA OF VOLUMES: "+command.Line(append(remove, folder)...))
 	}
 	return lines

@@ -22,17 +22,18 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// keptConfig is named by its content, as a host may have served several clusters.
+// keptConfig is the path of a control plane's config after an uninstall. The name has
+// a hash of the content, as a host may have been in several clusters.
 const keptConfig = paths.Data + "/machine-config-%s.yaml"
 
-// ErrNotInstalled is for a host that has nothing of Thole's.
+// ErrNotInstalled is returned for a host that has none of Thole's data.
 var ErrNotInstalled = errors.New("this host is not a node, and has nothing to remove")
 
-// Removal is an uninstall that has been looked into, and not begun.
+// Removal is a planned uninstall, which Run carries out.
 type Removal struct {
 	// Purge also removes etcd's data, its snapshots and the config.
 	Purge bool
-	// Force neither drains the node nor leaves etcd.
+	// Force skips draining the node and leaving etcd.
 	Force bool
 
 	node         Node
@@ -42,7 +43,7 @@ type Removal struct {
 	records      []ledger.Record
 }
 
-var books = []ledger.Book{ledger.Node, ledger.Firewall, ledger.Installation}
+var ledgers = []ledger.Scope{ledger.Node, ledger.Firewall, ledger.Installation}
 
 // PlanRemoval looks at the host, and changes nothing.
 func PlanRemoval(node Node) (*Removal, error) {
@@ -57,16 +58,16 @@ func PlanRemoval(node Node) (*Removal, error) {
 	if r.config, err = node.Config(); err != nil {
 		return nil, err
 	}
-	// One that can no longer be read may be a control plane's.
+	// A config that no longer parses is treated as a control plane's, so that it is kept.
 	loaded, _ := config.Load(r.config)
 	r.controlPlane = r.config != nil && (loaded == nil || loaded.Model.ControlPlane != nil)
-	return r, eachBook(func(book *ledger.Ledger) error {
-		r.records = append(r.records, book.Records()...)
+	return r, eachLedger(func(changes *ledger.Ledger) error {
+		r.records = append(r.records, changes.Records()...)
 		return nil
 	})
 }
 
-func eachBook(visit func(*ledger.Ledger) error) error {
+func eachLedger(visit func(*ledger.Ledger) error) error {
 	if !files.Exists(paths.State) {
 		return nil
 	}
@@ -75,10 +76,10 @@ func eachBook(visit func(*ledger.Ledger) error) error {
 		return err
 	}
 	var errs []error
-	for _, name := range books {
-		book, err := name.Open(disk)
+	for _, scope := range ledgers {
+		changes, err := scope.Open(disk)
 		if err == nil {
-			err = visit(book)
+			err = visit(changes)
 		}
 		errs = append(errs, err)
 	}
@@ -110,12 +111,12 @@ func (r *Removal) Describe(out io.Writer) {
 	for _, line := range summarize(r.records) {
 		item(line)
 	}
-	switch precious := "etcd's data, its snapshots and the machine config that decrypts them"; {
+	switch dataAndConfig := "etcd's data, its snapshots and the machine config that decrypts them"; {
 	case !r.controlPlane && len(keptData()) == 0:
 	case r.Purge:
-		item("DELETE " + precious)
+		item("DELETE " + dataAndConfig)
 	default:
-		item("keep " + precious + "; --purge deletes them")
+		item("keep " + dataAndConfig + "; --purge deletes them")
 	}
 }
 
@@ -149,10 +150,10 @@ func summarize(records []ledger.Record) []string {
 	return titles
 }
 
-// Run takes the node off the host. Once the node is reset it carries on past
-// errors, and returns them all.
+// Run takes the node off the host. Once the node is reset it continues after errors,
+// and returns them all.
 func (r *Removal) Run(ctx context.Context, report Reporter) error {
-	if err := r.retire(ctx, report); err != nil {
+	if err := r.resetNode(ctx, report); err != nil {
 		return err
 	}
 
@@ -162,8 +163,8 @@ func (r *Removal) Run(ctx context.Context, report Reporter) error {
 	if hasUnit {
 		errs = append(errs, unit.Disable())
 	}
-	undone := eachBook((*ledger.Ledger).UndoAll)
-	if errs = append(errs, undone, removeOwn()); undone == nil {
+	undone := eachLedger((*ledger.Ledger).UndoAll)
+	if errs = append(errs, undone, removeOwnDirs()); undone == nil {
 		errs = append(errs, files.RemoveTree(paths.State))
 	}
 	if hasUnit {
@@ -180,7 +181,7 @@ func (r *Removal) Run(ctx context.Context, report Reporter) error {
 	}
 	errs = append(errs, removeIfEmpty(paths.Snapshots), removeIfEmpty(paths.Data))
 
-	r.conclude(report)
+	r.printSummary(report)
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("some things could not be removed; 'thole uninstall' tries them again:\n%w", err)
 	}
@@ -188,8 +189,9 @@ func (r *Removal) Run(ctx context.Context, report Reporter) error {
 	return nil
 }
 
-// retire leaves the node running if it may not leave.
-func (r *Removal) retire(ctx context.Context, report Reporter) error {
+// resetNode stops the agent and resets the node. If the reset fails, other than by an
+// interrupt, it starts the agent again.
+func (r *Removal) resetNode(ctx context.Context, report Reporter) error {
 	if r.supervised {
 		if err := unit.Stop(); err != nil {
 			return err
@@ -216,13 +218,13 @@ func (r *Removal) retire(ctx context.Context, report Reporter) error {
 	return err
 }
 
-// keepConfig copies a control plane's config out of the reset's way, and returns
-// the copy if it is new.
+// keepConfig copies a control plane's config to where the reset does not delete it,
+// and returns the path of the copy if it is new.
 func (r *Removal) keepConfig() (string, error) {
 	if !r.controlPlane {
 		return "", nil
 	}
-	// The API may have changed it while the question was open.
+	// Read the config again: the API may have changed it while the user was asked to confirm.
 	text, err := r.node.Config()
 	path := fmt.Sprintf(keptConfig, fmt.Sprintf("%.4x", sha256.Sum256(text)))
 	if text == nil || files.Exists(path) {
@@ -231,8 +233,9 @@ func (r *Removal) keepConfig() (string, error) {
 	return path, files.Write(path, text, files.Private)
 }
 
-// removeOwn names what it removes, since Thole's folder may be a disk that holds more.
-func removeOwn() error {
+// removeOwnDirs removes Thole's folders by name, since the data folder may be a disk
+// with other files on it.
+func removeOwnDirs() error {
 	errs := []error{files.UnmountBelow(paths.Run), files.UnmountBelow(paths.ContainerdRoot + "/tmpmounts")}
 	for _, dir := range []string{paths.Run, paths.ContainerdRoot, paths.RuntimeConfig, paths.Programs, paths.KubeletConfig, paths.ControlPlane, paths.EtcdSecrets} {
 		errs = append(errs, files.RemoveTree(dir))
@@ -248,14 +251,14 @@ func removeIfEmpty(dir string) error {
 	return fmt.Errorf("remove %s: %w", dir, err)
 }
 
-func (r *Removal) conclude(report Reporter) {
+func (r *Removal) printSummary(report Reporter) {
 	rest := glob(paths.Data+"/*", paths.Run+"/*", paths.KubeletData+"/*")
 	if kept := keptData(); len(kept) > 0 && !r.Purge {
 		report.Step("Kept, for 'thole uninstall --purge' to delete:\n  " + strings.Join(kept, "\n  "))
 		rest = slices.DeleteFunc(rest, func(path string) bool { return slices.Contains(kept, path) })
 	}
 	if len(rest) > 0 {
-		report.Step("Left, as they hold a mount point, are not Thole's, or could not be removed:\n  " + strings.Join(rest, "\n  "))
+		report.Step("Left, as they contain a mount point, are not Thole's, or could not be removed:\n  " + strings.Join(rest, "\n  "))
 	}
 	if left := findLeftovers(); len(left) > 0 {
 		report.Step("Thole did not make these, and has left them. If nothing else uses them, this removes them:")

@@ -6,8 +6,9 @@ import (
 	"unicode"
 )
 
-// unitText has no setting that gives the unit mounts of its own, such as
-// PrivateTmp: pods' volumes must be mounted where the whole host sees them.
+// unitText is the agent's systemd unit. It must have no setting that makes a mount
+// namespace, such as PrivateTmp: pods' volumes must be mounted where the whole host
+// sees them.
 const unitText = `# Written by 'thole install', which undoes edits. Use 'systemctl edit thole'.
 [Unit]
 Description=Thole, which runs this host as a Kubernetes node
@@ -40,7 +41,7 @@ WantedBy=multi-user.target
 func renderUnit(program string) ([]byte, error) {
 	// systemd refuses these in a program's path, however they are quoted.
 	if strings.ContainsAny(program, `"'\$`) || strings.ContainsFunc(program, unicode.IsControl) {
-		return nil, fmt.Errorf("systemd cannot run %q; move it to a plainer path", program)
+		return nil, fmt.Errorf("systemd cannot run %q; move it to a path without quotes, backslashes, dollar signs or control characters", program)
 	}
 	if program = strings.ReplaceAll(program, "%", "%%"); strings.Contains(program, " ") {
 		program = `"` + program + `"`

@@ -2,8 +2,8 @@
 
 // Package command runs the host's own tools, such as ufw and systemctl.
 //
-// A tool gets no shell and none of the caller's environment, and speaks English,
-// so that what it prints can be read.
+// A tool gets no shell and none of the caller's environment, and runs in the C locale
+// so that its output can be parsed.
 package command
 
 import (
@@ -18,8 +18,9 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 )
 
-// limit is beyond systemd's own for starting the agent.
-const limit = 6 * time.Minute
+// timeout is longer than the 5 minutes that systemd allows the agent to start, so that
+// systemctl reports that failure itself.
+const timeout = 6 * time.Minute
 
 // Exists reports whether the host has a tool.
 func Exists(name string) bool {
@@ -28,25 +29,25 @@ func Exists(name string) bool {
 }
 
 // Run returns what a tool prints, trimmed, even if it fails.
-func Run(name string, args ...string) (string, error) { return Feed("", name, args...) }
+func Run(name string, args ...string) (string, error) { return RunWithInput("", name, args...) }
 
-// Feed is Run with a standard input.
-func Feed(input, name string, args ...string) (string, error) {
+// RunWithInput is Run with a standard input.
+func RunWithInput(input, name string, args ...string) (string, error) {
 	program, err := probe.Program(name)
 	if err != nil {
 		return "", err
 	}
 	// A tool that is interrupted may leave half a change, so no caller can cancel it.
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env, cmd.Stdin, cmd.Stderr = []string{"PATH=" + probe.SystemPath, "LC_ALL=C"}, strings.NewReader(input), &complaint
+	cmd.Env, cmd.Stdin, cmd.Stderr = []string{"PATH=" + probe.SystemPath, "LC_ALL=C"}, strings.NewReader(input), &stderr
 	printed, err := cmd.Output()
 	output := strings.TrimSpace(string(printed))
 	if err != nil {
-		err = fmt.Errorf("run %s %s: %w: %s", name, strings.Join(args, " "), err, cmp.Or(strings.TrimSpace(complaint.String()), output))
+		err = fmt.Errorf("run %s %s: %w: %s", name, strings.Join(args, " "), err, cmp.Or(strings.TrimSpace(stderr.String()), output))
 	}
 	return output, err
 }

@@ -27,22 +27,24 @@ func Chains(prefix string) ([]string, error) {
 	return slices.Compact(names), errors.Join(errs...)
 }
 
-// RemoveChains deletes those chains, and the rules that jump to them.
+// RemoveChains deletes the iptables chains whose names begin with a prefix, and the
+// rules that jump to them.
 func RemoveChains(prefix string) error {
 	var errs []error
 	for _, tool := range Backends() {
 		saved, err := command.Run(tool + "-save")
-		if script := removal(saved, prefix); script != "" {
-			_, err = command.Feed(script, tool+"-restore", "-w", "--noflush")
+		if script := removalScript(saved, prefix); script != "" {
+			_, err = command.RunWithInput(script, tool+"-restore", "-w", "--noflush")
 		}
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
-// removal returns the input of iptables-restore that takes out the chains. It
-// leaves a table in which they lead on to other chains: Podman then uses them too.
-func removal(saved, prefix string) string {
+// removalScript returns the iptables-restore input that deletes the chains with a
+// prefix. It skips a table in which they still jump to a container's CNI-DN- chain,
+// since Podman then uses them too.
+func removalScript(saved, prefix string) string {
 	var (
 		script, jumps, flushes, deletions []string
 		table                             string

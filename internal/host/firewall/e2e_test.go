@@ -31,18 +31,18 @@ func TestIptablesAndDockersChain(t *testing.T) {
 	ownnet.Shell(t, `nft flush ruleset; iptables -A INPUT -p tcp -m state --state NEW --dport 22 -j ACCEPT; iptables -A INPUT -j REJECT
 		iptables -N DOCKER-USER; iptables -A DOCKER-USER -j RETURN; iptables -A FORWARD -j DOCKER-USER; iptables -P FORWARD DROP`)
 	before, state := ruleset(t), firewall.Filters()[2].State
-	obstacles, err := firewall.Obstacles(openings)
+	blockers, err := firewall.Blockers(openings)
 	require.NoError(t, err)
-	require.Len(t, obstacles, 2)
-	assert.Equal(t, []string{"iptables", "Docker"}, []string{obstacles[0].Firewall, obstacles[1].Firewall})
-	assert.Equal(t, openings[1:4], obstacles[0].Blocked)
+	require.Len(t, blockers, 2)
+	assert.Equal(t, []string{"iptables", "Docker"}, []string{blockers[0].Firewall, blockers[1].Firewall})
+	assert.Equal(t, openings[1:4], blockers[0].Blocked)
 	assert.Equal(t, before, ruleset(t))
 
-	ownnet.Shell(t, strings.Join(append(obstacles[0].Commands, obstacles[1].Commands...), "\n"))
+	ownnet.Shell(t, strings.Join(append(blockers[0].Commands, blockers[1].Commands...), "\n"))
 	assert.NotEqual(t, state, firewall.Filters()[2].State)
-	obstacles, err = firewall.Obstacles(openings)
+	blockers, err = firewall.Blockers(openings)
 	require.NoError(t, err)
-	assert.Empty(t, obstacles)
+	assert.Empty(t, blockers)
 
 	rules, err := firewall.Rules(openings)
 	require.NoError(t, err)
@@ -52,21 +52,21 @@ func TestIptablesAndDockersChain(t *testing.T) {
 	assert.Equal(t, before, ruleset(t))
 }
 
-func TestTheOwnersNftablesChainIsOnlyReported(t *testing.T) {
+func TestTheAdministratorsNftablesChainIsOnlyReported(t *testing.T) {
 	ownnet.Shell(t, `nft flush ruleset; nft add table inet own; nft 'add chain inet own in { type filter hook input priority 0; policy drop; }'`)
 	rules, err := firewall.Rules(openings)
 	require.NoError(t, err)
 	assert.Empty(t, rules)
 
-	obstacles, err := firewall.Obstacles(openings)
+	blockers, err := firewall.Blockers(openings)
 	require.NoError(t, err)
-	require.Len(t, obstacles, 1)
-	assert.True(t, obstacles[0].Manual)
-	ownnet.Shell(t, strings.Join(obstacles[0].Commands, "\n"))
+	require.Len(t, blockers, 1)
+	assert.True(t, blockers[0].Manual)
+	ownnet.Shell(t, strings.Join(blockers[0].Commands, "\n"))
 	assert.Contains(t, ruleset(t), "ip saddr 10.5.0.2 udp dport 4789 accept")
 }
 
-func TestChainsGoWithTheirJumpsAndNothingElse(t *testing.T) {
+func TestRemoveChainsDeletesTheirJumpsAndNothingElse(t *testing.T) {
 	ownnet.Shell(t, `nft flush ruleset; iptables -A INPUT -m comment --comment "not KUBE-A" -j ACCEPT
 		iptables -t nat -N CNI-HOSTPORT-DNAT; iptables -t nat -N CNI-DN-podman; iptables -t nat -A CNI-HOSTPORT-DNAT -j CNI-DN-podman`)
 	before := ruleset(t)

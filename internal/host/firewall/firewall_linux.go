@@ -13,28 +13,29 @@ import (
 	"github.com/tholepin/thole/internal/host/nft"
 )
 
-// comment marks Thole's rules for the owner, where a firewall has comments.
+// comment marks Thole's rules for the host's administrator, in firewalls that support
+// comments.
 const comment = "thole"
 
-// Rule is an opening in one firewall.
+// Rule is the rule that allows an Opening in one firewall.
 type Rule struct {
 	// Tool is ufw, firewall-cmd, or one of the iptables programs.
 	Tool string `json:"tool"`
-	// Place is a zone or a chain.
+	// Place is a firewalld zone or an iptables chain.
 	Place string `json:"place,omitempty"`
-	// Permanent is for firewalld, which keeps apart what it runs and what it loads.
+	// Permanent selects firewalld's permanent configuration instead of its runtime one.
 	Permanent bool    `json:"permanent,omitempty"`
 	Opening   Opening `json:"opening"`
 }
 
-// dialect is how one firewall is spoken to.
-type dialect interface {
-	adding(Rule) []string
-	holds(Rule) (bool, error)
+// driver adds, finds and removes rules with one firewall's tool.
+type driver interface {
+	addArgs(Rule) []string
+	inEffect(Rule) (bool, error)
 	remove(Rule) error
 }
 
-func (r Rule) dialect() dialect {
+func (r Rule) driver() driver {
 	switch r.Tool {
 	case ufwTool:
 		return ufw{}
@@ -47,15 +48,15 @@ func (r Rule) dialect() dialect {
 
 // String returns the command that adds the rule.
 func (r Rule) String() string {
-	return command.Line(append([]string{r.Tool}, r.dialect().adding(r)...)...)
+	return command.Line(append([]string{r.Tool}, r.driver().addArgs(r)...)...)
 }
 
-// Holds reports whether the firewall has the rule, or one that makes it needless.
-func (r Rule) Holds() (bool, error) { return r.dialect().holds(r) }
+// InEffect reports whether the firewall has the rule, or another that makes it unnecessary.
+func (r Rule) InEffect() (bool, error) { return r.driver().inEffect(r) }
 
 // Add adds the rule.
 func (r Rule) Add() error {
-	_, err := command.Run(r.Tool, r.dialect().adding(r)...)
+	_, err := command.Run(r.Tool, r.driver().addArgs(r)...)
 	return err
 }
 
@@ -64,22 +65,24 @@ func (r Rule) Remove() error {
 	if !command.Exists(r.Tool) {
 		return nil
 	}
-	return r.dialect().remove(r)
+	return r.driver().remove(r)
 }
 
 // Filter is one kind of firewall, whether or not the host runs it.
 type Filter struct {
 	Name string
-	// State changes when its rules, or whether they hold, may have.
+	// State is a fingerprint that changes when the rules needed, or the rules in effect,
+	// may have changed.
 	State string
 
 	rules func([]Opening) ([]Rule, error)
 }
 
-// Filters is cheap enough to poll, which the firewalls' own tools are not.
+// Filters returns every kind of firewall with its current State. It is cheap enough to
+// poll, unlike running ufw or firewall-cmd.
 func Filters() []Filter {
 	settings := readUFW()
-	// Whoever runs ufw has left the chains of iptables to it.
+	// An enabled ufw manages the iptables chains, so rules go through it alone.
 	if settings.enabled {
 		rules := func(openings []Opening) ([]Rule, error) { return settings.rules(openings), nil }
 		return []Filter{{Name: "ufw", State: fmt.Sprint(settings), rules: rules}, {Name: "firewalld"}, {Name: "iptables"}}
@@ -99,7 +102,7 @@ func (f Filter) Rules(openings []Opening) ([]Rule, error) {
 	return f.rules(openings)
 }
 
-// Rules returns those of every Filter.
+// Rules returns the rules that the openings need in all of the host's firewalls.
 func Rules(openings []Opening) ([]Rule, error) {
 	var (
 		all  []Rule
@@ -112,38 +115,38 @@ func Rules(openings []Opening) ([]Rule, error) {
 	return all, errors.Join(errs...)
 }
 
-// Obstacle is a firewall that is in the node's way.
-type Obstacle struct {
+// Blocker is a firewall that blocks traffic which the node needs.
+type Blocker struct {
 	// Firewall is "ufw", "firewalld", "Docker", "iptables", or names a chain of nftables.
 	Firewall string
 	Blocked  []Opening
-	// Commands open it, when run as root.
+	// Commands, run as root, allow the blocked traffic.
 	Commands []string
-	// Manual is true of the owner's own nftables chains. Thole sees only that they
-	// drop by default, and never edits them.
+	// Manual is true for an nftables chain that the administrator wrote. Thole sees only
+	// that it drops by default, and never edits it.
 	Manual bool
 }
 
-// Obstacles returns the firewalls that keep some of the openings shut. It changes
-// nothing, and needs root.
-func Obstacles(openings []Opening) ([]Obstacle, error) {
+// Blockers returns the firewalls that block some of the openings. It changes nothing,
+// and needs root.
+func Blockers(openings []Opening) ([]Blocker, error) {
 	rules, err := Rules(openings)
 	errs := []error{err}
-	var all []Obstacle
+	var all []Blocker
 	for _, rule := range rules {
-		open, err := rule.Holds()
+		open, err := rule.InEffect()
 		if errs = append(errs, err); open || err != nil {
 			continue
 		}
-		i := slices.IndexFunc(all, func(o Obstacle) bool { return o.Firewall == rule.firewall() })
+		i := slices.IndexFunc(all, func(o Blocker) bool { return o.Firewall == rule.firewall() })
 		if i < 0 {
-			i, all = len(all), append(all, Obstacle{Firewall: rule.firewall()})
+			i, all = len(all), append(all, Blocker{Firewall: rule.firewall()})
 		}
 		if all[i].Commands = append(all[i].Commands, rule.String()); !slices.Contains(all[i].Blocked, rule.Opening) {
 			all[i].Blocked = append(all[i].Blocked, rule.Opening)
 		}
 	}
-	own, err := nftablesObstacles(openings)
+	own, err := nftablesBlockers(openings)
 	return append(all, own...), errors.Join(append(errs, err)...)
 }
 
@@ -160,9 +163,9 @@ func (r Rule) firewall() string {
 	}
 }
 
-// Neighbours returns the subnets of the default route's links, which is where the
-// other nodes are likely to be while they are not known.
-func Neighbours() []netip.Prefix {
+// UplinkSubnets returns the subnets of the links with a default route. They are the
+// best guess at where the other nodes are, until those are known.
+func UplinkSubnets() []netip.Prefix {
 	var subnets []netip.Prefix
 	for _, link := range uplinks() {
 		for _, address := range link.Addresses {
@@ -173,11 +176,11 @@ func Neighbours() []netip.Prefix {
 }
 
 func uplinks() []links.Link {
-	all, _ := links.List() // Callers have a default.
+	all, _ := links.List() // Callers handle an empty list.
 	return slices.DeleteFunc(all, func(link links.Link) bool { return !link.Default })
 }
 
-// when returns the words if they apply.
+// when returns words if applies is true, and nil otherwise.
 func when(applies bool, words ...string) []string {
 	if applies {
 		return words

@@ -36,7 +36,7 @@ func TestUFWGetsRulesOnlyWhereItDrops(t *testing.T) {
 	assert.Equal(t, []Rule{{Tool: ufwTool, Opening: fromPods}}, parseUFW("IPV6=no\nDEFAULT_INPUT_POLICY=\"ACCEPT\"\n").rules(sample))
 }
 
-func TestTheOwnersUFWRules(t *testing.T) {
+func TestTheAdministratorsUFWRules(t *testing.T) {
 	for _, test := range []struct {
 		tuple  string
 		wanted Opening

@@ -32,7 +32,7 @@ func firewalldRules(openings []Opening) ([]Rule, error) {
 	}
 	var zones []string
 	for _, link := range uplinks() {
-		// It fails for a link that is in no zone.
+		// The query fails for a link that is in no zone, to which the default zone applies.
 		zone, err := command.Run(firewalldTool, "--get-zone-of-interface="+link.Name)
 		if err != nil {
 			zone = fallback
@@ -46,8 +46,9 @@ func firewalldRules(openings []Opening) ([]Rule, error) {
 	return zoneRules(openings, slices.Compact(zones)), nil
 }
 
-// zoneRules needs no rule for forwarding: a trusted source is forwarded, and so
-// is whatever a Service has redirected.
+// zoneRules returns the firewalld rules for the openings. Forwarding needs none:
+// firewalld forwards traffic from a trusted source, and traffic that a Service has
+// redirected.
 func zoneRules(openings []Opening, zones []string) []Rule {
 	zones = slices.DeleteFunc(zones, func(zone string) bool { return zone == trustedZone })
 	var rules []Rule
@@ -57,7 +58,8 @@ func zoneRules(openings []Opening, zones []string) []Rule {
 			places = when(!o.Forward, trustedZone)
 		}
 		for _, zone := range places {
-			// A reload, which would drop the owner's passing changes, is then not needed.
+			// Add both a runtime and a permanent rule. That avoids a reload, which would drop the
+			// administrator's runtime-only changes.
 			rules = append(rules, Rule{Tool: firewalldTool, Place: zone, Opening: o}, Rule{Tool: firewalldTool, Place: zone, Opening: o, Permanent: true})
 		}
 	}
@@ -86,9 +88,9 @@ func (f firewalld) args(verb string, r Rule) []string {
 	return append(when(r.Permanent, "--permanent"), "--zone="+r.Place, "--"+verb+"-"+f.setting(r.Opening))
 }
 
-func (f firewalld) adding(r Rule) []string { return f.args("add", r) }
+func (f firewalld) addArgs(r Rule) []string { return f.args("add", r) }
 
-func (f firewalld) holds(r Rule) (bool, error) {
+func (f firewalld) inEffect(r Rule) (bool, error) {
 	answer, err := command.Run(firewalldTool, f.args("query", r)...)
 	if answer == "no" {
 		return false, nil
@@ -102,8 +104,9 @@ func (f firewalld) remove(r Rule) error {
 	case failure == nil:
 		return nil
 	case firewalldRuns():
-		// Its zone, too, may be gone.
-		if open, _ := f.holds(r); open {
+		// The removal also fails if the zone is gone, so it is an error only if the rule is
+		// still there.
+		if open, _ := f.inEffect(r); open {
 			return failure
 		}
 		return nil

@@ -14,11 +14,12 @@ import (
 const (
 	inputChain   = "INPUT"
 	forwardChain = "FORWARD"
-	// dockerChain is the one that Docker leaves to others.
+	// dockerChain is the chain that Docker reserves for other programs' rules.
 	dockerChain = "DOCKER-USER"
 )
 
-// Backends returns an iptables program for each family and back end that may hold rules.
+// Backends returns an iptables program for each address family and back end that may
+// have rules.
 func Backends() []string {
 	var tools []string
 	for _, family := range []string{"ip", "ip6"} {
@@ -26,7 +27,7 @@ func Backends() []string {
 			continue
 		}
 		wanted := []string{family + "tables-nft"}
-		// Merely listing a legacy table would create it.
+		// Use the legacy back end only if it has tables already: merely listing one would create it.
 		if tables, _ := os.ReadFile("/proc/net/" + family + "_tables_names"); len(tables) > 0 {
 			wanted = append(wanted, family+"tables-legacy")
 		}
@@ -61,7 +62,8 @@ func iptablesRules(openings []Opening) ([]Rule, error) {
 	)
 	for _, tool := range Backends() {
 		listing, err := command.Run(tool, "-w", "-S")
-		// A table that iptables cannot show was written with nft.
+		// "incompatible" is not a failure: it means that the table was written with nft, and
+		// iptables cannot show it.
 		if err != nil && !strings.Contains(err.Error(), "incompatible") {
 			errs = append(errs, err)
 		}
@@ -77,7 +79,8 @@ func chainRules(tool, listing string, openings []Opening) []Rule {
 			return line == "-P "+chain+" DROP" || line == "-A "+chain+" -j DROP" || strings.HasPrefix(line, "-A "+chain+" -j REJECT")
 		})
 	}
-	// With this back end, firewalld's rejection ends both chains.
+	// With its iptables back end, firewalld ends INPUT and FORWARD with a rejection.
+	// firewalldRules deals with that.
 	zoned := slices.Contains(lines, "-N INPUT_ZONES")
 	var rules []Rule
 	for _, o := range openings {
@@ -99,7 +102,7 @@ func accepts(listing, chain string, wanted Opening) bool {
 	for line := range strings.Lines(listing) {
 		match, isAccept := strings.CutSuffix(strings.TrimSpace(line), " -j ACCEPT")
 		if match, inChain := strings.CutPrefix(match+" ", "-A "+chain+" "); isAccept && inChain {
-			if o, understood := parseMatch(strings.Fields(match), wanted); understood && o.meets(wanted) {
+			if o, understood := parseMatch(strings.Fields(match), wanted); understood && o.covers(wanted) {
 				return true
 			}
 		}
@@ -145,17 +148,18 @@ func (iptables) args(verb string, r Rule) []string {
 	)
 }
 
-func (t iptables) adding(r Rule) []string { return t.args("-I", r) }
+func (t iptables) addArgs(r Rule) []string { return t.args("-I", r) }
 
-func (iptables) holds(r Rule) (bool, error) {
+func (iptables) inEffect(r Rule) (bool, error) {
 	listing, err := command.Run(r.Tool, "-w", "-S")
 	return accepts(listing, r.Place, r.Opening), err
 }
 
 func (t iptables) remove(r Rule) error {
-	// These rules end with the boot, and their chain may too.
+	// The rule, and even its chain, may be gone after a reboot. That is an error only if
+	// iptables itself fails.
 	if _, err := command.Run(r.Tool, t.args("-C", r)...); err != nil {
-		_, err = t.holds(r)
+		_, err = t.inEffect(r)
 		return err
 	}
 	_, err := command.Run(r.Tool, t.args("-D", r)...)

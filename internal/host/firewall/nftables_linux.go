@@ -13,33 +13,33 @@ import (
 
 var familyNames = map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}
 
-// nftablesObstacles returns the chains that drop by default, and that neither
-// iptables nor firewalld keeps.
-func nftablesObstacles(openings []Opening) ([]Obstacle, error) {
+// nftablesBlockers returns the chains that drop by default, and that neither iptables
+// nor firewalld manages.
+func nftablesBlockers(openings []Opening) ([]Blocker, error) {
 	chains, err := new(nftables.Conn).ListChains()
 	if err != nil {
 		return nil, fmt.Errorf("list the chains of nftables: %w", err)
 	}
-	var all []Obstacle
+	var all []Blocker
 	for _, chain := range chains {
 		family := familyNames[chain.Table.Family]
-		keptByTool := chain.Table.Name == firewalldTable || family != "inet" && chain.Table.Name == "filter" && (chain.Name == inputChain || chain.Name == forwardChain)
-		if family == "" || keptByTool || chain.Hooknum == nil || chain.Policy == nil || *chain.Policy != nftables.ChainPolicyDrop {
+		managedByTool := chain.Table.Name == firewalldTable || family != "inet" && chain.Table.Name == "filter" && (chain.Name == inputChain || chain.Name == forwardChain)
+		if family == "" || managedByTool || chain.Hooknum == nil || chain.Policy == nil || *chain.Policy != nftables.ChainPolicyDrop {
 			continue
 		}
-		obstacle := Obstacle{Firewall: fmt.Sprintf("nftables chain %s %s %s", family, chain.Table.Name, chain.Name), Manual: true}
+		blocker := Blocker{Firewall: fmt.Sprintf("nftables chain %s %s %s", family, chain.Table.Name, chain.Name), Manual: true}
 		for _, o := range openings {
 			hook := nftables.ChainHookInput
 			if o.Forward {
 				hook = nftables.ChainHookForward
 			}
 			if *chain.Hooknum == *hook && (family == "inet" || o.inFamily(family == "ip")) {
-				obstacle.Blocked = append(obstacle.Blocked, o)
-				obstacle.Commands = append(obstacle.Commands, command.Line(slices.Concat([]string{"nft", "insert", "rule", family, chain.Table.Name, chain.Name}, nftablesRule(o))...))
+				blocker.Blocked = append(blocker.Blocked, o)
+				blocker.Commands = append(blocker.Commands, command.Line(slices.Concat([]string{"nft", "insert", "rule", family, chain.Table.Name, chain.Name}, nftablesRule(o))...))
 			}
 		}
-		if len(obstacle.Blocked) > 0 {
-			all = append(all, obstacle)
+		if len(blocker.Blocked) > 0 {
+			all = append(all, blocker)
 		}
 	}
 	return all, nil

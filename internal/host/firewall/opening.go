@@ -1,9 +1,9 @@
-// Package firewall finds the host's firewalls that would drop a node's packets,
-// and opens them in their own terms.
+// Package firewall finds the host's firewalls that would drop a node's packets, and
+// adds rules to them with their own tools.
 //
-// A table of Thole's own cannot do that: in nftables a drop in any table is final.
-// A rule of the owner's is never changed or widened. If they have opened a port
-// to some sources, that port counts as open.
+// An nftables table of Thole's own would not work, because a drop in any table is
+// final. The administrator's rules are never changed or widened: a port that they have
+// opened to some sources counts as open.
 package firewall
 
 import (
@@ -58,8 +58,8 @@ func (o Opening) inFamily(is4 bool) bool {
 	return (!o.From.IsValid() || o.From.Addr().Is4() == is4) && (!o.To.IsValid() || o.To.Addr().Is4() == is4)
 }
 
-// meets reports whether a firewall that accepts o needs no rule for wanted.
-func (o Opening) meets(wanted Opening) bool {
+// covers reports whether a firewall that accepts o needs no rule for wanted.
+func (o Opening) covers(wanted Opening) bool {
 	switch {
 	case o.Forward != wanted.Forward:
 		return false
@@ -67,15 +67,16 @@ func (o Opening) meets(wanted Opening) bool {
 		sources := !o.From.IsValid() || !wanted.From.IsValid() || o.From.Overlaps(wanted.From)
 		return o.Port == wanted.Port && (o.Protocol == "" || o.Protocol == wanted.Protocol) && sources
 	default:
-		return o.Protocol == "" && (o.Link == "" || o.Link == wanted.Link) && holds(o.From, wanted.From) && holds(o.To, wanted.To)
+		return o.Protocol == "" && (o.Link == "" || o.Link == wanted.Link) && containsSubnet(o.From, wanted.From) && containsSubnet(o.To, wanted.To)
 	}
 }
 
-func holds(outer, inner netip.Prefix) bool {
+func containsSubnet(outer, inner netip.Prefix) bool {
 	return !outer.IsValid() || inner.IsValid() && outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
 }
 
-// parseSubnet returns the zero subnet for one that matches everything.
+// parseSubnet parses an address or a subnet. It returns the zero Prefix for a /0,
+// which matches everything.
 func parseSubnet(text string) (subnet netip.Prefix, ok bool) {
 	if addr, err := netip.ParseAddr(text); err == nil {
 		return netip.PrefixFrom(addr, addr.BitLen()), true

@@ -12,22 +12,23 @@ import (
 
 const ufwTool = "ufw"
 
-// ufwSettings is read from ufw's files, since each run of it takes a third of a second.
+// ufwSettings is ufw's configuration. It is read from ufw's files, since each run of
+// ufw takes a third of a second.
 type ufwSettings struct {
 	enabled, ipv6            bool
 	dropsInput, dropsForward bool
-	// tuples are the owner's rules and Thole's, in ufw's own summary.
+	// tuples are the fields of ufw's "### tuple ###" lines, one for each rule.
 	tuples [][]string
 }
 
 func readUFW() ufwSettings {
 	var text []byte
 	for _, path := range []string{"/etc/default/ufw", "/etc/ufw/ufw.conf", "/etc/ufw/user.rules", "/etc/ufw/user6.rules"} {
-		content, _ := os.ReadFile(path) // Without its files it does not run.
+		content, _ := os.ReadFile(path) // A missing file means that ufw is not set up.
 		text = append(append(text, content...), '\n')
 	}
 	settings := parseUFW(string(text))
-	// A package that is removed leaves its settings.
+	// The settings stay on disk after ufw's package is removed.
 	settings.enabled = settings.enabled && command.Exists(ufwTool)
 	return settings
 }
@@ -62,18 +63,19 @@ func (s ufwSettings) allows(wanted Opening) (bool, error) {
 	for _, tuple := range s.tuples {
 		switch action, o, relevant := parseTuple(tuple, wanted); {
 		case !relevant:
-		case (action == "allow" || action == "limit") && o.meets(wanted):
+		case (action == "allow" || action == "limit") && o.covers(wanted):
 			return true, nil
 		case o == wanted:
-			// ufw would put the new rule in its place.
+			// Adding Thole's rule would make ufw replace this one of the administrator's.
 			return false, fmt.Errorf("ufw has a rule to %s %s; delete it, or open the firewall by hand", action, wanted)
 		}
 	}
 	return false, nil
 }
 
-// parseTuple reads: action, protocol, port, destination, source port, source,
-// perhaps two applications, and the direction with its link.
+// parseTuple parses one of ufw's rules. Its fields are: action, protocol, port,
+// destination, source port, source, optionally two applications, and the direction
+// with its link.
 func parseTuple(tuple []string, wanted Opening) (action string, o Opening, relevant bool) {
 	if len(tuple) < 7 || tuple[4] != "any" {
 		return "", o, false
@@ -109,13 +111,13 @@ func (ufw) match(o Opening) []string {
 	)
 }
 
-func (u ufw) adding(r Rule) []string {
+func (u ufw) addArgs(r Rule) []string {
 	return slices.Concat(when(r.Opening.Forward, "route"), []string{"allow"}, u.match(r.Opening), []string{"comment", comment})
 }
 
-func (ufw) holds(r Rule) (bool, error) { return readUFW().allows(r.Opening) }
+func (ufw) inEffect(r Rule) (bool, error) { return readUFW().allows(r.Opening) }
 
-// remove is no error for a rule that is gone.
+// remove succeeds if the rule is already gone, as ufw does.
 func (u ufw) remove(r Rule) error {
 	_, err := command.Run(ufwTool, slices.Concat(when(r.Opening.Forward, "route"), []string{"delete", "allow"}, u.match(r.Opening))...)
 	return err

@@ -12,13 +12,14 @@ import (
 
 const ethernetAddressLength = 6
 
-// Announce makes the neighbours that know the address send to this host.
+// Announce tells the link's neighbours that the address is now on this host, so that
+// they update their caches.
 func (a Address) Announce() error {
 	link, err := net.InterfaceByName(a.Link)
 	switch {
 	case err != nil:
 	case len(link.HardwareAddr) != ethernetAddressLength:
-		// Such a link has no neighbours to tell.
+		// A link that is not Ethernet has no neighbour caches to update.
 	case a.Addr.Is4():
 		err = sendARP(link, a.Addr)
 	default:
@@ -38,7 +39,8 @@ func sendARP(link *net.Interface, addr netip.Addr) error {
 	}
 	defer unix.Close(socket)
 
-	// Ethernet, IPv4, the lengths of their addresses, request.
+	// The ARP header: Ethernet, IPv4, the lengths of their addresses, and the opcode for a
+	// request.
 	header := []byte{0, 1, 8, 0, ethernetAddressLength, net.IPv4len, 0, 1}
 	packet := slices.Concat(header, link.HardwareAddr, addr.AsSlice(), make([]byte, ethernetAddressLength), addr.AsSlice())
 	return unix.Sendto(socket, packet, 0, &unix.SockaddrLinklayer{
@@ -54,7 +56,7 @@ func sendAdvertisement(link *net.Interface, addr netip.Addr) error {
 		return err
 	}
 	defer unix.Close(socket)
-	// Receivers ignore one that may have crossed a router.
+	// Receivers ignore an advertisement whose hop limit is not 255.
 	if err := unix.SetsockoptInt(socket, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, 255); err != nil {
 		return err
 	}

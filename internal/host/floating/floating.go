@@ -1,8 +1,8 @@
-// Package floating puts an address on a link for a few seconds at a time, and
-// tells the neighbours where it is.
+// Package floating puts a virtual IP address on a link for a few seconds at a time,
+// and announces it to the neighbours.
 //
-// The kernel removes the address when its lifetime ends, whatever has become of
-// the agent. So it needs no entry in the ledger.
+// The kernel removes the address when its lifetime ends, even if the agent has died.
+// So it needs no record in the ledger of changes to undo.
 package floating
 
 import (
@@ -29,7 +29,8 @@ type Address struct {
 func (a Address) Hold(lifetime time.Duration) error {
 	link, err := netlink.LinkByName(a.Link)
 	if err == nil {
-		// It has no subnet and is not preferred, so it is never the source of a connection.
+		// The address has no subnet and a preferred lifetime of zero, so the kernel never
+		// picks it as the source of a connection.
 		address := a.netlink()
 		address.ValidLft = max(int(lifetime/time.Second), 1)
 		err = netlink.AddrReplace(link, address)

@@ -26,7 +26,7 @@ func await(t *testing.T, what string, done func() bool) {
 func TestAddress(t *testing.T) {
 	for _, text := range []string{"192.0.2.100", "2001:db8::100"} {
 		t.Run(text, func(t *testing.T) {
-			// The thread stays locked, and ends with the test.
+			// The thread is never unlocked, so it ends with the test, and its network namespace with it.
 			runtime.LockOSThread()
 			require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
 			require.NoError(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "here"}, PeerName: "there"}))
@@ -39,13 +39,14 @@ func TestAddress(t *testing.T) {
 			here, there := up("here"), up("there")
 			a := Address{Link: "here", Addr: netip.MustParseAddr(text)}
 			ip := net.IP(a.Addr.AsSlice())
-			held := func() bool {
+			assigned := func() bool {
 				addresses, err := netlink.AddrList(here, netlink.FAMILY_ALL)
 				require.NoError(t, err)
 				return slices.ContainsFunc(addresses, func(address netlink.Addr) bool { return address.IP.Equal(ip) })
 			}
 
-			// The neighbour shares the namespace, so it listens only while the address is not held.
+			// The neighbour is in the same namespace, so it accepts announcements only while the
+			// address is not assigned.
 			require.NoError(t, netlink.NeighSet(&netlink.Neigh{
 				LinkIndex: there.Attrs().Index, State: netlink.NUD_STALE, IP: ip, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1},
 			}))
@@ -59,14 +60,14 @@ func TestAddress(t *testing.T) {
 			})
 
 			require.NoError(t, a.Hold(time.Hour))
-			require.True(t, held())
+			require.True(t, assigned())
 			require.NoError(t, a.Release())
-			require.False(t, held())
+			require.False(t, assigned())
 			require.NoError(t, a.Release())
 
 			require.NoError(t, a.Hold(time.Hour))
 			require.NoError(t, a.Hold(time.Second))
-			await(t, "the kernel to remove the address", func() bool { return !held() })
+			await(t, "the kernel to remove the address", func() bool { return !assigned() })
 		})
 	}
 }

@@ -16,9 +16,10 @@ import (
 	"github.com/tholepin/thole/internal/host/nft"
 )
 
-// Like links and tables, these are only claimed here.
+// As with Link and Table, the ledger only records and removes these kinds; the caller
+// creates them.
 const (
-	// Rule is the routing rules of the links.Policy that it is named after.
+	// Rule is the routing rules of a links.Policy. The change's name is the policy's String.
 	Rule Kind = "rule"
 	// Socket is a Unix socket, which a process that is killed leaves behind.
 	Socket Kind = "socket"
@@ -27,7 +28,8 @@ const (
 // FirewallRule is the kind of an Opening.
 const FirewallRule Kind = "firewall rule"
 
-// withParents puts the folders that a file or folder needs before it.
+// withParents inserts, before each File or Dir change, a Dir change for each of its
+// parent folders.
 func withParents(changes []Change) []Change {
 	var all []Change
 	for _, change := range changes {
@@ -40,7 +42,7 @@ func withParents(changes []Change) []Change {
 	return all
 }
 
-// inspect returns what a change would replace, and whether it is needless.
+// inspect returns what a change would replace, and whether the host already has the change.
 func inspect(change Change) (before *Before, satisfied bool, err error) {
 	if change.Append {
 		content, err := os.ReadFile(change.Name)
@@ -52,7 +54,7 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 	switch change.Kind {
 	case Setting:
 		value, err := os.ReadFile(change.Name)
-		// The kernel separates the numbers of one value by tabs.
+		// Compare field by field: the kernel prints the numbers of one value with tabs between them.
 		same := slices.EqualFunc(bytes.Fields(value), bytes.Fields(change.Content), bytes.Equal)
 		return &Before{Content: value}, same, err
 	case File:
@@ -71,7 +73,7 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 	case Dir:
 		return nil, files.Exists(change.Name), nil
 	case FirewallRule:
-		open, err := change.opening.Holds()
+		open, err := change.opening.InEffect()
 		return nil, open, err
 	default:
 		return nil, false, nil
@@ -86,7 +88,7 @@ func perform(change Change) error {
 	case Setting:
 		return writeSetting(change.Name, change.Content)
 	case File:
-		return files.Write(throughLinks(change.Name), change.Content, files.Access{Mode: change.Mode})
+		return files.Write(resolveSymlinks(change.Name), change.Content, files.Access{Mode: change.Mode})
 	case Module:
 		return loadModule(change.Name, change.Content)
 	case Dir:
@@ -107,7 +109,7 @@ func revert(record Record) error {
 	case record.Appended != "":
 		err = edit(record.Name, func(content []byte) []byte { return bytes.Replace(content, []byte(record.Appended), nil, 1) })
 	case record.Kind == File && record.Before != nil:
-		err = restore(throughLinks(record.Name), *record.Before)
+		err = restore(resolveSymlinks(record.Name), *record.Before)
 	case record.Kind == File || record.Kind == Socket:
 		err = files.Remove(record.Name)
 	case record.Kind == Dir:
@@ -126,7 +128,7 @@ func revert(record Record) error {
 			err = policy.Remove()
 		}
 	default:
-		err = revertForeseen(record)
+		err = revertExternal(record)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -134,8 +136,9 @@ func revert(record Record) error {
 	return err
 }
 
-// restore sets the mode last: a change of owner clears the set-ID bits, which
-// must never be on the file while it is root's.
+// restore writes a file back with its earlier content, owner and mode. The mode is set
+// last: a change of owner clears the set-ID bits, and they must never be set while
+// root owns the file.
 func restore(path string, before Before) error {
 	if before.Ownership == nil {
 		return files.Write(path, before.Content, files.Access{Mode: before.Mode})
@@ -154,8 +157,8 @@ func restore(path string, before Before) error {
 	return errors.Join(file.Chmod(before.Mode), file.Sync())
 }
 
-// removeDir leaves a folder that someone else has filled, mounted on or replaced:
-// it is now theirs.
+// removeDir removes an empty folder. One that something else has filled, mounted on or
+// replaced stays, without an error.
 func removeDir(path string) error {
 	err := syscall.Rmdir(path)
 	if errors.Is(err, syscall.ENOTEMPTY) || errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.ENOTDIR) {
@@ -164,7 +167,7 @@ func removeDir(path string) error {
 	return err
 }
 
-// edit changes a file in place, so that it keeps its owner, mode and labels.
+// edit changes a file in place, so that it keeps its owner, mode and security labels.
 func edit(path string, change func([]byte) []byte) error {
 	content, err := os.ReadFile(path)
 	if err != nil {
@@ -188,8 +191,9 @@ func writeSetting(path string, value []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// throughLinks keeps a link a link, by writing to what it points at.
-func throughLinks(path string) string {
+// resolveSymlinks returns the target of path, so that a write does not replace a
+// symlink with a file.
+func resolveSymlinks(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}

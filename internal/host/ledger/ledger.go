@@ -2,9 +2,9 @@
 
 // Package ledger makes changes to the host in such a way that they can be undone.
 //
-// A change is recorded, with what was there before, and only then made. Each
-// part of the node states all the changes that it wants; those it no longer
-// wants are undone, once no other part wants them either. Nothing that is not
+// A change is recorded, with what was there before, and only then made. Each owner,
+// which is a part of the agent, states all the changes that it wants; those it no
+// longer wants are undone, once no other owner wants them either. Nothing that is not
 // recorded is ever removed.
 package ledger
 
@@ -22,7 +22,8 @@ import (
 // Kind is what a change is made to.
 type Kind string
 
-// A link or table is only claimed here; its owner makes it afterwards.
+// The kinds of change. The ledger only records and removes a Link or a Table; the
+// caller creates it afterwards.
 const (
 	Setting Kind = "setting"
 	File    Kind = "file"
@@ -40,8 +41,8 @@ type Change struct {
 	// Content is a value, a file's text, or a module's parameters, one on a line.
 	Content []byte
 	Mode    fs.FileMode
-	// Append adds Content to a file that stays the host's: undoing it takes out
-	// only that text, whatever else has been changed since.
+	// Append adds Content to the end of an existing file. Undoing it removes only that
+	// text, and keeps any other edits made since.
 	Append bool
 
 	opening *firewall.Rule
@@ -68,7 +69,7 @@ type Record struct {
 type Before struct {
 	Content []byte      `json:"content"`
 	Mode    fs.FileMode `json:"mode,omitempty"`
-	// Ownership is nil for a setting, and in the records of releases that did not note it.
+	// Ownership is nil for a setting, and in records written by releases that did not store it.
 	Ownership *Ownership `json:"ownership,omitempty"`
 }
 
@@ -81,7 +82,8 @@ type Ownership struct {
 // recordList is a ledger as it is stored.
 type recordList []Record
 
-// Validate implements store.Validator. It passes only what can be undone.
+// Validate implements store.Validator. It rejects a record that lacks what is needed
+// to undo it.
 func (list recordList) Validate() error {
 	if list == nil {
 		return errors.New("the ledger is not a list")
@@ -94,16 +96,17 @@ func (list recordList) Validate() error {
 	return nil
 }
 
-// Book is one of a host's ledgers. Each has one process that writes it.
-type Book string
+// Scope identifies one of a host's ledgers. Only one process writes each.
+type Scope string
 
 const (
-	// Node has what a reset undoes.
-	Node Book = "ledger"
-	// Firewall stands apart, since its tools are slow and would hold up the rest.
-	Firewall Book = "ledger-firewall"
+	// Node is the ledger of the changes that a reset undoes.
+	Node Scope = "ledger"
+	// Firewall is a separate ledger because firewall tools are slow, and would block other
+	// changes.
+	Firewall Scope = "ledger-firewall"
 	// Installation is written by 'thole install', while the agent may be running.
-	Installation Book = "ledger-installation"
+	Installation Scope = "ledger-installation"
 )
 
 // Ledger is the record of changes. It is safe for concurrent use.
@@ -118,8 +121,8 @@ type Ledger struct {
 func Open(st *store.Store) (*Ledger, error) { return Node.Open(st) }
 
 // Open reads the ledger.
-func (b Book) Open(st *store.Store) (*Ledger, error) {
-	l := &Ledger{store: st, entry: store.Mirrored[recordList](store.OutlastsReset + b)}
+func (s Scope) Open(st *store.Store) (*Ledger, error) {
+	l := &Ledger{store: st, entry: store.Mirrored[recordList](store.OutlastsReset + s)}
 	records, err := l.entry.Load(st)
 	if err != nil {
 		return nil, err
@@ -174,7 +177,7 @@ func (l *Ledger) apply(owner string, change Change) error {
 	if err != nil {
 		return err
 	}
-	if record, due := l.recordFor(owner, change, before, satisfied); due {
+	if record, isNew := l.recordFor(owner, change, before, satisfied); isNew {
 		if err := l.save(append(slices.Clone(l.records), record)); err != nil {
 			return err
 		}
@@ -185,20 +188,21 @@ func (l *Ledger) apply(owner string, change Change) error {
 	return perform(change)
 }
 
-// recordFor returns the record that an owner lacks. One who comes second shares
-// the first's, as only that knows what the host had.
-func (l *Ledger) recordFor(owner string, change Change, before *Before, satisfied bool) (record Record, due bool) {
-	record, due = Record{Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before, Opening: change.opening}, !satisfied
+// recordFor returns an owner's record for a change, and whether it has yet to be
+// stored. If another owner has recorded the change, that record is copied, since only
+// it has the host's original state.
+func (l *Ledger) recordFor(owner string, change Change, before *Before, satisfied bool) (record Record, isNew bool) {
+	record, isNew = Record{Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before, Opening: change.opening}, !satisfied
 	for _, other := range l.records {
 		if other.isOf(change) {
 			if other.Owner == owner {
 				return other, false
 			}
-			record, due = other, true
+			record, isNew = other, true
 		}
 	}
 	record.Owner = owner
-	return record, due
+	return record, isNew
 }
 
 // UndoAll undoes every change, newest first. It carries on past errors.
@@ -214,7 +218,7 @@ func (l *Ledger) UndoAll() error {
 
 func (l *Ledger) undo(record Record) error {
 	rest := slices.DeleteFunc(slices.Clone(l.records), func(other Record) bool { return other == record })
-	if !slices.ContainsFunc(rest, record.heldBy) {
+	if !slices.ContainsFunc(rest, record.neededBy) {
 		if err := revert(record); err != nil {
 			return fmt.Errorf("undo %s %s: %w", record.Kind, record.Name, err)
 		}
@@ -222,10 +226,10 @@ func (l *Ledger) undo(record Record) error {
 	return l.save(rest)
 }
 
-// heldBy reports whether another record still needs the change. To foresee that
-// a setting will change is not to want any value of it.
-func (r Record) heldBy(other Record) bool {
-	return r.Kind == other.Kind && r.Name == other.Name && r.Appended == other.Appended && (other.Owner != foreseer || r.Kind != Setting)
+// neededBy reports whether another record still needs the change. A setting recorded
+// by Foresee asks for no particular value, so it does not count.
+func (r Record) neededBy(other Record) bool {
+	return r.Kind == other.Kind && r.Name == other.Name && r.Appended == other.Appended && (other.Owner != externalOwner || r.Kind != Setting)
 }
 
 func (l *Ledger) save(records []Record) error {

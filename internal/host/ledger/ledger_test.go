@@ -18,7 +18,7 @@ import (
 	"github.com/tholepin/thole/internal/host/store"
 )
 
-// host is a folder that stands for one, with a file, a link to it and a setting.
+// host is a temporary folder that plays the host, with a file, a symlink to it and a setting.
 type host struct {
 	t     *testing.T
 	dir   string
@@ -35,7 +35,7 @@ func newHost(t *testing.T) host {
 	return h
 }
 
-// ledger reads it anew each time, as an agent that was killed would.
+// ledger opens the ledger from disk on every call, as a restarted agent would.
 func (h host) ledger() *Ledger {
 	l, err := Open(h.store)
 	require.NoError(h.t, err)
@@ -110,7 +110,7 @@ func TestNothingChangesUnrecorded(t *testing.T) {
 	assert.Equal(t, original, h.snapshot())
 }
 
-func TestOneFailureHoldsBackNoOtherChange(t *testing.T) {
+func TestOneFailureBlocksNoOtherChange(t *testing.T) {
 	h := newHost(t)
 	missing := h.file("/missing", "more")
 	missing.Append = true
@@ -120,7 +120,7 @@ func TestOneFailureHoldsBackNoOtherChange(t *testing.T) {
 	assert.FileExists(t, h.dir+"/good")
 }
 
-func TestAppendingKeepsTheOwnersLaterEdits(t *testing.T) {
+func TestAppendingKeepsTheAdministratorsLaterEdits(t *testing.T) {
 	h := newHost(t)
 	ours := h.file("/setting", "ours\n")
 	ours.Append = true
@@ -147,25 +147,25 @@ func TestAChangeStaysWhileAnyOwnerWantsIt(t *testing.T) {
 	}
 }
 
-func TestWhatWasForeseenIsUndone(t *testing.T) {
+func TestOtherProgramsChangesAreUndone(t *testing.T) {
 	h := newHost(t)
 	original := h.snapshot()
-	foreseen := []Change{h.setting(""), h.file("/theirs", ""), h.file("/new/file", ""), h.file("/never", ""), {Kind: Setting, Name: h.dir + "/unknown"}}
-	require.NoError(t, h.ledger().Foresee(foreseen...))
+	external := []Change{h.setting(""), h.file("/theirs", ""), h.file("/new/file", ""), h.file("/never", ""), {Kind: Setting, Name: h.dir + "/unknown"}}
+	require.NoError(t, h.ledger().Foresee(external...))
 	assert.Equal(t, original, h.snapshot())
 
-	// Foreseeing a setting does not keep an owner's value of it.
+	// An owner's value is undone although Foresee has also recorded the setting.
 	require.NoError(t, h.ledger().Converge("owner", h.setting("3")))
 	require.NoError(t, h.ledger().Converge("owner"))
 	assert.Equal(t, original, h.snapshot())
 
 	require.NoError(t, errors.Join(os.WriteFile(h.dir+"/setting", []byte("9"), 0), os.Mkdir(h.dir+"/new", 0o700), os.WriteFile(h.dir+"/new/file", nil, 0o600)))
-	require.NoError(t, h.ledger().Foresee(foreseen...))
+	require.NoError(t, h.ledger().Foresee(external...))
 	require.NoError(t, h.ledger().UndoAll())
 	assert.Equal(t, original, h.snapshot())
 }
 
-func TestBooksAreUndoneApart(t *testing.T) {
+func TestLedgersAreUndoneSeparately(t *testing.T) {
 	h := newHost(t)
 	installation, err := Installation.Open(h.store)
 	require.NoError(t, err)

@@ -21,13 +21,14 @@ func loadModule(name string, parameters []byte) error {
 	return err
 }
 
-// unloadModule leaves a module that is in use: it is then someone else's too.
+// unloadModule unloads a module, unless it is in use.
 //
-// Links do not count as users of their driver, and vanish with it. So modprobe is
-// no way to do this: with br_netfilter it would take out every bridge of the host.
+// The kernel does not count network links as users of their driver, and deletes them
+// with it. That rules out "modprobe -r", which also unloads dependencies: for
+// br_netfilter it would delete every bridge on the host.
 func unloadModule(name string) {
 	name = strings.ReplaceAll(name, "-", "_")
-	if !links.DrivenBy(name) {
+	if !links.AnyUsesModule(name) {
 		_ = unix.DeleteModule(name, unix.O_NONBLOCK)
 	}
 }

@@ -1,6 +1,10 @@
 //go:build linux
 
-// Package links reads the host's network links, and keeps Thole's own.
+// Package links reads the host's network links, addresses and routes through netlink,
+// and sets up Thole's own links.
+//
+// Setting up compares the kernel's state with the wanted one, so it can be repeated
+// from any state.
 package links
 
 import (
@@ -15,7 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Link is a link that is up, with its lasting, global addresses.
+// Link is a network link that is up, with its global addresses other than temporary
+// and tentative ones.
 type Link struct {
 	Name string
 	MTU  int
@@ -45,7 +50,8 @@ func List() ([]Link, error) {
 	byLink := map[int][]netip.Prefix{}
 	for _, address := range addresses {
 		prefix := toPrefix(address.IPNet)
-		// The same flag marks a secondary IPv4 address, which is as good as any.
+		// IFA_F_TEMPORARY counts only for IPv6: in IPv4 the same bit marks a secondary
+		// address, which is usable.
 		temporary := prefix.Addr().Is6() && address.Flags&unix.IFA_F_TEMPORARY != 0
 		if prefix.Addr().IsGlobalUnicast() && !temporary && address.Flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_DADFAILED) == 0 {
 			byLink[address.LinkIndex] = append(byLink[address.LinkIndex], prefix)

@@ -18,7 +18,7 @@ import (
 // Policy sends the packets that carry a firewall mark to a routing table.
 type Policy struct {
 	Mark, Mask uint32
-	// Table is below 256, which is all that the header of an event can hold.
+	// Table is below 256, because Watch reads it from a one-byte field of netlink's header.
 	Table uint8
 }
 
@@ -33,13 +33,14 @@ func ParsePolicy(text string) (p Policy, err error) {
 	return p, err
 }
 
-var everything = map[int]netip.Prefix{
+var defaultPrefixes = map[int]netip.Prefix{
 	netlink.FAMILY_V4: netip.PrefixFrom(netip.IPv4Unspecified(), 0),
 	netlink.FAMILY_V6: netip.PrefixFrom(netip.IPv6Unspecified(), 0),
 }
 
-// Converge makes the table lead through a link, and gives each family its rule,
-// at the first free priority from the given one down. The routes go with the link.
+// Converge gives the table a default route through a link, and adds a rule for each
+// address family, at the first free priority from the given one down. The kernel
+// removes the routes with the link.
 func (p Policy) Converge(linkName string, priority int) error {
 	link, err := netlink.LinkByName(linkName)
 	if err != nil {
@@ -47,9 +48,9 @@ func (p Policy) Converge(linkName string, priority int) error {
 	}
 	var errs []error
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(everything[family]), Table: int(p.Table)}
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(defaultPrefixes[family]), Table: int(p.Table)}
 		if err := p.addRoute(family, route); err != nil {
-			errs = append(errs, fmt.Errorf("route %s through %s in table %d: %w", everything[family], linkName, p.Table, err))
+			errs = append(errs, fmt.Errorf("route %s through %s in table %d: %w", defaultPrefixes[family], linkName, p.Table, err))
 		} else if err := p.addRule(family, priority); err != nil {
 			errs = append(errs, fmt.Errorf("add rule %q: %w", p, err))
 		}
@@ -93,7 +94,7 @@ func (p Policy) addRule(family, priority int) error {
 // Remove deletes the rules, if they exist.
 func (p Policy) Remove() error {
 	var errs []error
-	for family := range everything {
+	for family := range defaultPrefixes {
 		rules, err := netlink.RuleList(family)
 		if !errors.Is(err, unix.EAFNOSUPPORT) {
 			errs = append(errs, err)
@@ -108,9 +109,9 @@ func (p Policy) Remove() error {
 }
 
 // Watch calls changed once it is listening, and whenever a rule or a route of the
-// table is deleted. systemd-networkd does that to those that it did not make.
+// table is deleted. systemd-networkd deletes rules and routes that it did not make.
 func (p Policy) Watch(ctx context.Context, changed func()) error {
-	// Both kinds of message have the table at the same place.
+	// Route and rule messages both have the table at this offset.
 	const tableOffset = 4
 	deletion := func(message syscall.NetlinkMessage) bool {
 		typ := message.Header.Type
@@ -120,8 +121,8 @@ func (p Policy) Watch(ctx context.Context, changed func()) error {
 	return fmt.Errorf("watch routes: %w", err)
 }
 
-// Watch calls changed once it is listening to the kernel, and after each message
-// that matters. It returns only with an error.
+// Watch subscribes to netlink groups. It calls changed once it is listening, and after
+// each message for which matters is true. It returns only with an error.
 func Watch(ctx context.Context, protocol int, groups []uint, matters func(syscall.NetlinkMessage) bool, changed func()) error {
 	socket, err := nl.Subscribe(protocol, groups...)
 	if err != nil {
@@ -145,7 +146,7 @@ func Watch(ctx context.Context, protocol int, groups []uint, matters func(syscal
 func Raise(name string, mtu int, addresses ...netip.Prefix) error {
 	link, err := netlink.LinkByName(name)
 	if err == nil {
-		err = raise(link, mtu)
+		err = setUp(link, mtu)
 	}
 	if err == nil {
 		err = setAddresses(link, addresses)
@@ -156,7 +157,7 @@ func Raise(name string, mtu int, addresses ...netip.Prefix) error {
 	return nil
 }
 
-func raise(link netlink.Link, mtu int) error {
+func setUp(link netlink.Link, mtu int) error {
 	if link.Attrs().MTU != mtu {
 		if err := netlink.LinkSetMTU(link, mtu); err != nil {
 			return err

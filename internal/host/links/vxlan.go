@@ -28,7 +28,7 @@ type Terminal struct {
 	// Host is the address that encapsulated packets go to.
 	Host netip.Addr
 	MAC  [6]byte
-	// Subnets lie behind the terminal, which has the first address of each.
+	// Subnets are routed to this end, which uses the first address of each as its own.
 	Subnets []netip.Prefix
 }
 
@@ -63,7 +63,7 @@ func (v VXLAN) ensureLink() (netlink.Link, error) {
 			return nil, err
 		}
 	}
-	return link, raise(link, v.MTU)
+	return link, setUp(link, v.MTU)
 }
 
 // setAddresses gives the host a source address from which replies come back
@@ -101,8 +101,8 @@ func setAddresses(link netlink.Link, prefixes []netip.Prefix) error {
 		})
 }
 
-// neighbour is an entry of the ARP table or, for a bridge one, of the table that
-// maps hardware addresses to hosts.
+// neighbour is an entry of the ARP or NDP table or, if bridge is true, of the
+// forwarding database, which maps hardware addresses to hosts.
 type neighbour struct {
 	bridge bool
 	addr   netip.Addr
@@ -168,7 +168,7 @@ func (v VXLAN) setRoutes(link netlink.Link) error {
 
 type set[T comparable] map[T]bool
 
-// converge removes what is not wanted and adds what is missing, past errors.
+// converge removes what is not wanted and adds what is missing. It continues after an error.
 func converge[T comparable](have, want set[T], remove, add func(T) error) error {
 	var errs []error
 	for item := range have {

@@ -38,7 +38,8 @@ func inNamespace(t *testing.T, name string, f func() error) {
 	require.NoError(t, <-done)
 }
 
-// The node, its peer and an outsider share a bridge. The node and the peer each have a pod.
+// filterNetwork puts the node, its peer and an outsider on one bridge. The node and
+// the peer each have a pod.
 const filterNetwork = `
 ip link add lan up type bridge
 host() { ip netns add $1; ip -n $1 link set lo up; ip link add $1 up master lan type veth peer name eth0 netns $1; ip -n $1 link set eth0 up; }
@@ -131,7 +132,7 @@ func TestVXLANFilter(t *testing.T) {
 
 func TestAReservedPortAnswersOnlyThroughItsListener(t *testing.T) {
 	address := netip.MustParseAddrPort("127.0.0.1:1001")
-	fetch := func(listener net.Listener, patience time.Duration) (string, error) {
+	fetch := func(listener net.Listener, timeout time.Duration) (string, error) {
 		defer listener.Close()
 		go func() {
 			if conn, err := listener.Accept(); err == nil {
@@ -139,7 +140,7 @@ func TestAReservedPortAnswersOnlyThroughItsListener(t *testing.T) {
 				conn.Close()
 			}
 		}()
-		conn, err := net.DialTimeout("tcp", address.String(), patience)
+		conn, err := net.DialTimeout("tcp", address.String(), timeout)
 		if err != nil {
 			return "", err
 		}
@@ -149,7 +150,7 @@ func TestAReservedPortAnswersOnlyThroughItsListener(t *testing.T) {
 	}
 	require.NoError(t, nft.ReservePort("reserved", address))
 
-	// At 2, every connection is answered with a SYN cookie.
+	// With tcp_syncookies at 2, every connection is answered with a SYN cookie.
 	for _, cookies := range []string{"1", "2"} {
 		ownnet.Shell(t, "echo "+cookies+" >/proc/sys/net/ipv4/tcp_syncookies")
 		listener, err := nft.ListenReserved(t.Context(), address)

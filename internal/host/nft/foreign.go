@@ -9,7 +9,8 @@ import (
 	"github.com/google/nftables"
 )
 
-// Foreign is a table that a program of the node makes, named as nft does: "ip nat".
+// Foreign is a table that another program of the node makes, named by family and name
+// as in nft: "ip nat".
 type Foreign string
 
 var families = map[string]nftables.TableFamily{"ip": nftables.TableFamilyIPv4, "ip6": nftables.TableFamilyIPv6, "inet": nftables.TableFamilyINet}
@@ -38,7 +39,7 @@ func (f Foreign) Remove() error {
 	return nil
 }
 
-// RemoveIfIdle deletes the table if all it has are hooks that accept everything.
+// RemoveIfIdle deletes the table if it has only empty base chains whose policy is accept.
 func (f Foreign) RemoveIfIdle() error {
 	conn, table := new(nftables.Conn), f.table()
 	chains, err := conn.ListChainsOfTableFamily(table.Family)
@@ -49,7 +50,7 @@ func (f Foreign) RemoveIfIdle() error {
 		if chain.Table.Name != table.Name {
 			continue
 		}
-		// A rule that cannot be read is a rule.
+		// A chain whose rules cannot be read counts as not empty.
 		if rules, err := conn.GetRules(table, chain); err != nil || len(rules) > 0 || chain.Policy == nil || *chain.Policy != nftables.ChainPolicyAccept {
 			return nil
 		}

@@ -18,7 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxTransaction is room for the addresses of the largest cluster.
+// maxTransaction is the size of the netlink send buffer: enough for the addresses of
+// the largest cluster.
 const maxTransaction = 8 << 20
 
 // Remove deletes a table, if it exists.
@@ -60,10 +61,10 @@ func Masquerade(name string, subnets []netip.Prefix) error {
 
 // begin starts a transaction in which the table does not exist.
 func begin(name string) (*nftables.Conn, *nftables.Table) {
-	// Only a lasting connection can fail here.
+	// New can fail only for a connection made with AsLasting.
 	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error { return socket.SetWriteBuffer(maxTransaction) }))
 	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
-	// Adding it first makes the deletion succeed either way.
+	// Adding the table first makes the deletion succeed whether or not it existed.
 	conn.DelTable(conn.AddTable(table))
 	return conn, table
 }

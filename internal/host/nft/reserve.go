@@ -16,15 +16,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// reservedMark is on the packets of a listener from ListenReserved. Only a process
-// with network privileges can set a mark. The socket's user would not do, as an
-// answer with a SYN cookie has no socket. The value avoids the bits that KubeSpan,
-// kube-proxy, Cilium and Calico use.
+// reservedMark is the packet mark of a listener from ListenReserved. Only a process
+// with network privileges can set a mark. Matching on the socket's user would not
+// work, as a reply with a SYN cookie has no socket. The value avoids the bits used by
+// KubeSpan (the WireGuard mesh between nodes), kube-proxy, Cilium and Calico.
 const reservedMark = 0x1c
 
-// ReservePort replaces a table with one that lets a TCP address of this host
-// answer only through a listener from ListenReserved. Another program can still
-// bind the address, and no client can connect to it.
+// ReservePort replaces a table with one that lets a TCP address of this host answer
+// only through a listener from ListenReserved. Another program can still bind the
+// address, but no client can connect to it.
 func ReservePort(name string, address netip.AddrPort) error {
 	const flagsOffset, rst = 13, 0x04
 	conn, table := begin(name)
@@ -55,7 +55,8 @@ func ListenReserved(ctx context.Context, address netip.AddrPort) (net.Listener, 
 		}
 		return errors.Join(controlErr, err)
 	}}
-	// Older kernels do not pass a multipath socket's mark on to its connections.
+	// Multipath TCP is off because older kernels do not pass such a socket's mark on to
+	// its connections.
 	config.SetMultipathTCP(false)
 	return config.Listen(ctx, "tcp", address.String())
 }

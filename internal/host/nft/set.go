@@ -12,7 +12,7 @@ import (
 	"go4.org/netipx"
 )
 
-// setChunk keeps the elements of one message within netlink's 64 KiB.
+// setChunk is how many set elements go in one message, to stay within netlink's 64 KiB.
 const setChunk = 1000
 
 // addSet adds a set with one family's prefixes.
@@ -21,7 +21,7 @@ func addSet(conn *nftables.Conn, table *nftables.Table, name string, is4 bool, p
 	if is4 {
 		set.Name, set.KeyType = name+"4", nftables.TypeIPAddr
 	}
-	// The kernel refuses ranges that overlap.
+	// The prefixes are merged, because the kernel refuses ranges that overlap.
 	var builder netipx.IPSetBuilder
 	for _, prefix := range prefixes {
 		if prefix.Addr().Is4() == is4 {

@@ -13,12 +13,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Standby is a TCP service's backend for as long as no one else gives it one.
+// Standby is a fallback DNAT rule: it sends a TCP Service's traffic to Backend until
+// kube-proxy or its replacement has a rule for that Service.
 type Standby struct{ Service, Backend netip.AddrPort }
 
-// Write puts the rule in an existing table, in place of the last. It comes after other
-// programs' translations, of which only the first counts, and it leaves alone an
-// address that the host holds, as it does under IPVS.
+// Write puts the rule in an existing table, replacing the previous one. It runs after
+// other programs' DNAT rules, and the first match wins. It skips a Service address
+// that is assigned to the host, as it is under IPVS.
 func (s Standby) Write(name string) error {
 	conn := new(nftables.Conn)
 	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}

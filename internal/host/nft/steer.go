@@ -19,8 +19,8 @@ import (
 
 // Steering marks the packets that are to go through a tunnel.
 type Steering struct {
-	// Packets get the bits of Mark, unless they have OwnMark under Mask: those are
-	// the tunnel's own.
+	// Packets for Destinations get the bits of Mark, unless their mark under Mask is
+	// OwnMark, which is on the tunnel's own encrypted packets.
 	Mark, OwnMark, Mask uint32
 	MTU                 int
 	Destinations        []netip.Prefix
@@ -34,7 +34,7 @@ type Steering struct {
 	Exempt []netip.Addr
 }
 
-// Write replaces a table with one that steers.
+// Write replaces the named table with one that marks the packets.
 func (s Steering) Write(name string) error {
 	conn, table := begin(name)
 	conn.AddTable(table)
@@ -92,7 +92,7 @@ func equals(data []byte) *expr.Cmp { return &expr.Cmp{Op: expr.CmpOpEq, Register
 
 func word(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
 
-// loadMark puts the packet's mark, masked and then flipped, in the first register.
+// loadMark puts (mark AND mask) XOR flip in the first register.
 func loadMark(mask, flip uint32) []expr.Any {
 	return []expr.Any{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: word(mask), Xor: word(flip)}}
 }
@@ -115,8 +115,9 @@ func matchPort(which side, port uint16) []expr.Any {
 	return append(loadTCP(2*uint32(which), 2), equals(binary.BigEndian.AppendUint16(nil, port)))
 }
 
-// clampMSS is needed because a socket sizes its segments for the route that it
-// found before the packet was marked. The kernel never raises the value.
+// clampMSS limits TCP's segment size to fit the tunnel's MTU. A socket sizes its
+// segments for the route that it found before the packet was marked. The kernel only
+// ever lowers the value.
 func clampMSS(mtu int, is4 bool) []expr.Any {
 	const flagsOffset, syn, rst, mssOption = 13, 0x02, 0x04, 2
 	headers := 60

@@ -18,15 +18,16 @@ import (
 type VXLANFilter struct {
 	Port uint16
 	ID   uint32
-	// Bridge and Tunnel are the links on which pods' packets arrive. A pod can forge its source address.
+	// Bridge and Tunnel are the links on which pods' packets arrive. Those are matched by
+	// link, because a pod can forge its source address.
 	Bridge, Tunnel string
-	// Own are the addresses by which the peers know this host. They keep their pods
-	// away from those alone, so the tunnel takes packets at no other.
+	// Own are the addresses by which the peers know this host. A peer blocks its pods'
+	// tunnel packets only to these addresses, so the tunnel accepts packets at no other.
 	Own   []netip.Addr
 	Peers []netip.Addr
 }
 
-// Write replaces a table with one that filters.
+// Write replaces the named table with the filter.
 func (f VXLANFilter) Write(name string) error {
 	conn, table := begin(name)
 	conn.AddTable(table)
@@ -43,7 +44,8 @@ func (f VXLANFilter) Write(name string) error {
 	withID := []expr.Any{
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: idOffset, Len: 3}, equals(binary.BigEndian.AppendUint32(nil, f.ID)[1:]),
 	}
-	// Pods are refused under any ID: with segmentation offload, a rule sees only the first of several packets.
+	// Pods' packets are dropped whatever their VXLAN ID: with segmentation offload, a rule
+	// sees only the first of several packets.
 	fromBridge := matchLink(expr.MetaKeyIIFNAME, f.Bridge)
 	add(input, toPort, fromBridge, drop)
 	add(input, toPort, matchLink(expr.MetaKeyIIFNAME, f.Tunnel), drop)
@@ -55,7 +57,8 @@ func (f VXLANFilter) Write(name string) error {
 			return fmt.Errorf("write nftables table %s: %w", name, err)
 		}
 		add(input, toPort, matchSet(source, peers), matchSet(destination, own), accept)
-		// Masquerading would give a forwarded packet this host's address, which the peers trust.
+		// Do not forward tunnel packets from others to a peer: masquerading would give them
+		// this host's address, which the peers trust.
 		add(forward, toPort, fromBridge, matchSet(destination, peers), drop)
 		add(forward, toPort, matchSet(source, peers), accept)
 		add(forward, toPort, withID, matchSet(destination, peers), drop)

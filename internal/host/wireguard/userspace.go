@@ -34,7 +34,8 @@ func Serve(ctx context.Context, name string, ready func()) error {
 }
 
 func serve(ctx context.Context, name string, ready func()) error {
-	// Opening a link that is gone would make one that ends with this process.
+	// Check that the link exists: CreateTUN would otherwise make one that disappears with
+	// this process.
 	link, err := net.InterfaceByName(name)
 	if err != nil {
 		return err
@@ -45,7 +46,8 @@ func serve(ctx context.Context, name string, ready func()) error {
 	}
 	dev := device.NewDevice(tunnel, fragmenting{conn.NewDefaultBind()}, device.NewLogger(device.LogLevelSilent, ""))
 	defer dev.Close()
-	// The link's own event would come later, and a port in use then fail unseen.
+	// Bring the device up now. Left to the link's own event that would happen later, and
+	// the error for a port in use would be lost.
 	if err := dev.Up(); err != nil {
 		return err
 	}
@@ -54,7 +56,7 @@ func serve(ctx context.Context, name string, ready func()) error {
 	if err := files.Remove(socket); err != nil {
 		return err
 	}
-	// Under the agent's umask only root can write to it, which connecting needs.
+	// The agent's umask makes the socket writable only by root, so no other user can connect.
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
 	if err != nil {
 		return err
@@ -84,8 +86,9 @@ func serve(ctx context.Context, name string, ready func()) error {
 }
 
 // fragmenting sends packets one by one when the kernel refuses them as a batch, which
-// it does if they exceed the path's MTU. A single one it fragments. That MTU falls to
-// the tunnel's own when a connection from before the mesh sends a full packet.
+// it does if they exceed the path MTU; it fragments a single packet instead. The path
+// MTU falls to the tunnel's own when a connection that is older than the tunnel sends
+// a full-size packet.
 type fragmenting struct{ conn.Bind }
 
 func (f fragmenting) Send(packets [][]byte, to conn.Endpoint) error {
@@ -93,7 +96,7 @@ func (f fragmenting) Send(packets [][]byte, to conn.Endpoint) error {
 	if !errors.Is(err, syscall.EMSGSIZE) && !errors.Is(err, syscall.EINVAL) {
 		return err
 	}
-	// The peer drops those that it gets twice.
+	// Resending the whole batch is safe: the peer drops duplicates.
 	for i := range packets {
 		if err := f.Bind.Send(packets[i:i+1], to); err != nil {
 			return err

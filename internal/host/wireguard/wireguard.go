@@ -1,11 +1,11 @@
 //go:build linux
 
-// Package wireguard keeps a WireGuard link: the kernel's, or where the kernel has
-// none a TUN link that this process serves.
+// Package wireguard manages a WireGuard link: a kernel link or, if the kernel has no
+// WireGuard, a TUN link that this process serves.
 //
-// Both are read and configured by the same code, the second through the socket
-// that the wg tool also uses. The TUN link outlives the process, so that packets
-// for the tunnel are dropped meanwhile, and not sent in clear by another route.
+// Both are read and configured by the same code, the second through the socket that
+// the wg tool also uses. The TUN link outlives the process, so that while the agent is
+// down packets for the tunnel are dropped, and not sent unencrypted by another route.
 package wireguard
 
 import (
@@ -29,7 +29,7 @@ type Key = wgtypes.Key
 // Link is a link that exists.
 type Link struct {
 	Index int
-	// Userspace links carry nothing unless Serve runs.
+	// Userspace is true for a TUN link, which carries nothing unless Serve runs.
 	Userspace bool
 }
 
@@ -70,15 +70,15 @@ type Peer struct {
 	Endpoint netip.AddrPort
 }
 
-// Seen is what a link knows of a peer.
+// Seen is a peer's status as the link reports it.
 type Seen struct {
 	Endpoint       netip.AddrPort
 	Handshake      time.Time
 	Received, Sent int64
 }
 
-// Converge reads a link, has plan decide, and changes only what differs, so that
-// the other peers' sessions go on.
+// Converge reads a link's peers, calls plan for the wanted settings, and changes only
+// what differs, so that the sessions of unchanged peers continue.
 func Converge(name string, plan func(map[Key]Seen) Device) error {
 	client, err := wgctrl.New()
 	if err != nil {

@@ -17,22 +17,27 @@ import (
 	"github.com/tholepin/thole/internal/host/podcgroups"
 )
 
-// These kinds can only be foreseen.
+// Other programs of the node make these kinds, so they are valid only in Foresee.
 const (
-	// Cgroups is the kubelet's tree of that name, with whatever still runs in it.
+	// Cgroups is the kubelet's cgroup tree of that name. Undoing it kills whatever still
+	// runs in it.
 	Cgroups Kind = "cgroups"
-	// Chains is every iptables chain whose name begins so.
+	// Chains is every iptables chain whose name begins with the change's name.
 	Chains Kind = "iptables chains"
 	// ForeignTable is an nftables table such as "ip kube-proxy".
 	ForeignTable Kind = "nftables table"
-	// SharedTable is one that iptables makes on first use. It goes only if it is empty.
+	// SharedTable is an nftables table that iptables makes on first use. It is removed
+	// only if it is empty.
 	SharedTable Kind = "iptables table"
 )
 
-const foreseer = "programs"
+// externalOwner is the owner of the records that Foresee makes. It is stored on disk.
+const externalOwner = "programs"
 
-// Foresee records changes that the node's programs are going to make, so that
-// UndoAll takes them back too. What exists already is someone else's.
+// Foresee records changes that the node's other programs, such as the kubelet, are
+// expected to make, so that UndoAll undoes them too. It changes nothing on the host.
+// Settings are recorded with their current value; anything else that exists already is
+// not the node's, and is not recorded.
 func (l *Ledger) Foresee(changes ...Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -40,13 +45,13 @@ func (l *Ledger) Foresee(changes ...Change) error {
 	records := slices.Clone(l.records)
 	var errs []error
 	for _, change := range withParents(changes) {
-		if slices.ContainsFunc(records, func(r Record) bool { return r.Owner == foreseer && r.isOf(change) }) {
+		if slices.ContainsFunc(records, func(r Record) bool { return r.Owner == externalOwner && r.isOf(change) }) {
 			continue
 		}
-		before, foreign, err := inspectForeseen(change)
+		before, foreign, err := inspectExternal(change)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("look for %s %s: %w", change.Kind, change.Name, err))
-		} else if record, due := l.recordFor(foreseer, change, before, foreign); due {
+		} else if record, isNew := l.recordFor(externalOwner, change, before, foreign); isNew {
 			records = append(records, record)
 		}
 	}
@@ -56,10 +61,10 @@ func (l *Ledger) Foresee(changes ...Change) error {
 	return errors.Join(errs...)
 }
 
-func inspectForeseen(change Change) (before *Before, foreign bool, err error) {
+func inspectExternal(change Change) (before *Before, foreign bool, err error) {
 	switch change.Kind {
 	case Setting:
-		// What this kernel lacks, nobody can change.
+		// A setting that this kernel lacks cannot change, so it gets no record.
 		value, err := os.ReadFile(change.Name)
 		return &Before{Content: value}, err != nil, nil
 	case Cgroups:
@@ -74,7 +79,7 @@ func inspectForeseen(change Change) (before *Before, foreign bool, err error) {
 	}
 }
 
-func revertForeseen(record Record) error {
+func revertExternal(record Record) error {
 	switch record.Kind {
 	case Cgroups:
 		return podcgroups.Remove(record.Name)
@@ -89,15 +94,15 @@ func revertForeseen(record Record) error {
 	}
 }
 
-// othersRelyOn is true of forwarding on a host that runs Docker or the like. If
-// that started after the agent, it found all this in place and would not notice
-// its going.
+// othersRelyOn reports whether a change must stay because it enables forwarding on a
+// host that runs Docker, libvirt or the like. If such a program started after the
+// agent, it found forwarding on, and would not turn it on again.
 func othersRelyOn(record Record) bool {
 	forwarding := record.Kind == Module && record.Name == "br_netfilter" || record.Kind == Setting &&
 		(record.Name == "/proc/sys/net/ipv4/ip_forward" || strings.HasPrefix(record.Name, "/proc/sys/net/bridge/bridge-nf-call-"))
 	if !forwarding {
 		return false
 	}
-	all, _ := net.Interfaces() // Without the list there is nobody to spare.
-	return slices.ContainsFunc(all, func(link net.Interface) bool { return links.ServesGuests(link.Name) })
+	all, _ := net.Interfaces() // On an error, assume that there is no such bridge.
+	return slices.ContainsFunc(all, func(link net.Interface) bool { return links.IsGuestBridge(link.Name) })
 }

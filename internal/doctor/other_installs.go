@@ -20,7 +20,7 @@ import (
 
 const removeKubernetes = "take this host out of that cluster first, as with 'kubeadm reset' or its own uninstaller, and disable its service"
 
-// otherKubernetes are the processes that are, or hold, a kubelet.
+// otherKubernetes are the names of processes that are, or embed, a kubelet.
 var otherKubernetes = []string{"kubelet", "k3s-server", "k3s-agent", "k0s", "rke2", "kubelite"}
 
 type process struct {
@@ -30,17 +30,17 @@ type process struct {
 
 func (p process) String() string { return fmt.Sprintf("%s (process %d)", p.name, p.pid) }
 
-// neighbours are the signs of another Kubernetes or etcd.
-type neighbours struct {
+// otherInstalls are the traces of another Kubernetes or etcd on the host.
+type otherInstalls struct {
 	processes []process
-	// kubeletCertificate is whichever a kubelet has left.
+	// kubeletCertificate is the kubelet client certificate on disk, from whichever cluster.
 	kubeletCertificate []byte
 	staticPods         []string
 	etcdData           bool
 }
 
-func findNeighbours() (neighbours, error) {
-	var found neighbours
+func findOtherInstalls() (otherInstalls, error) {
+	var found otherInstalls
 	found.kubeletCertificate, _ = os.ReadFile(paths.KubeletClientCert) // Only root can.
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 		if path := paths.KubeletManifests + "/" + name + ".yaml"; files.Exists(path) {
@@ -51,7 +51,7 @@ func findNeighbours() (neighbours, error) {
 	found.etcdData = unix.Stat(paths.EtcdData+"/member", &data) == nil && data.Uid != render.EtcdUID
 
 	all, err := procfs.AllProcs()
-	// Processes come and go meanwhile, so their errors mean nothing.
+	// Errors are ignored: a process can exit while it is being read.
 	for _, candidate := range all {
 		name, _ := candidate.Comm()
 		if name != "etcd" && !slices.Contains(otherKubernetes, name) {
@@ -59,7 +59,8 @@ func findNeighbours() (neighbours, error) {
 		}
 		args, _ := candidate.CmdLine()
 		status, _ := candidate.NewStatus()
-		// One with a second PID is in a container or a local cluster, and not in the way.
+		// A process in a nested PID namespace belongs to a container or a local cluster, and
+		// does not conflict.
 		if len(args) > 0 && !strings.HasPrefix(args[0], paths.Programs+"/") && len(status.NSpids) <= 1 {
 			found.processes = append(found.processes, process{candidate.PID, name})
 		}
@@ -67,10 +68,10 @@ func findNeighbours() (neighbours, error) {
 	return found, err
 }
 
-func (s Subject) judgeNeighbours(host facts) Findings {
+func (s Subject) checkOtherInstalls(host facts) Findings {
 	var found Findings
-	others := host.neighbours
-	etcdSeverity, runsEtcd := s.weigh(controlPlane)
+	others := host.otherInstalls
+	etcdSeverity, runsEtcd := s.severityFor(controlPlane)
 
 	if i := slices.IndexFunc(others.processes, func(p process) bool { return p.name != "etcd" }); i >= 0 {
 		found = append(found, Finding{ID: "other-kubernetes", Severity: Error, Message: "another Kubernetes runs here: " + others.processes[i].String(), Remedy: removeKubernetes})
@@ -93,14 +94,15 @@ func (s Subject) judgeNeighbours(host facts) Findings {
 			Remedy: "move those files away",
 		})
 	}
-	if severity, foreign := s.weighKubelet(others.kubeletCertificate); foreign && !host.configured {
+	if severity, foreign := s.foreignKubeletCertificate(others.kubeletCertificate); foreign && !host.configured {
 		found = append(found, Finding{ID: "other-kubelet-data", Severity: severity, Message: paths.KubeletPKI + " has the credentials of another cluster's kubelet", Remedy: removeKubernetes})
 	}
 	return found
 }
 
-// weighKubelet returns false for a certificate with which the node can go on.
-func (s Subject) weighKubelet(text []byte) (Severity, bool) {
+// foreignKubeletCertificate reports whether a certificate is, or with no config may
+// be, from another cluster, and with what severity.
+func (s Subject) foreignKubeletCertificate(text []byte) (Severity, bool) {
 	certificate, err := pki.ParseCertificate(text)
 	if err != nil || s.Model == nil {
 		return Warning, err == nil
