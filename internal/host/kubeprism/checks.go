@@ -15,7 +15,8 @@ import (
 
 const checkPeriod = 2 * time.Second
 
-// tls returns nil if there are no credentials. Every API server's certificate names localhost.
+// tls returns the client settings for readiness checks, or nil if there are no
+// credentials. Every API server's certificate names localhost.
 func (c *Credentials) tls() (*tls.Config, error) {
 	if c == nil {
 		return nil, nil
@@ -33,7 +34,8 @@ func (p *pool) checkReadiness(ctx context.Context, address string, security *tls
 	p.check(ctx, address, endpoint.Check)
 }
 
-// check keeps what is known of an upstream true, until the context ends.
+// check polls an upstream's readiness and records it, until the context ends. It
+// evicts an upstream that keeps failing.
 func (p *pool) check(ctx context.Context, address string, ready func(context.Context) error) {
 	for failures := 0; ; {
 		err := ready(ctx)

@@ -31,14 +31,14 @@ func (p *proxy) controlServer(ctx context.Context) *http.Server {
 				return
 			}
 		}
-		_ = json.NewEncoder(w).Encode(Status{Ready: p.pool.anyReady()}) // An agent that has hung up asks again.
+		_ = json.NewEncoder(w).Encode(Status{Ready: p.pool.anyReady()}) // An agent that has disconnected retries.
 	})}
 }
 
 // Control is the path of a KubePrism's control socket.
 type Control string
 
-// Ping passes if KubePrism listens. That no API server is ready is not its fault.
+// Ping returns nil if KubePrism answers, whether or not an API server is ready.
 func (c Control) Ping(ctx context.Context) error {
 	_, err := c.call(ctx, http.MethodGet, nil)
 	return err

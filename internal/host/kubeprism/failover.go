@@ -15,61 +15,62 @@ import (
 )
 
 const (
-	// doubtAfter is time enough for the kernel to have sent a lost packet again.
-	doubtAfter = 400 * time.Millisecond
-	// proofLimit is how long an upstream in doubt has to accept a connection.
-	proofLimit = time.Second
-	// failedChecks in a row end an upstream's connections. One that is shutting
-	// down has finished its requests by then.
+	// stallDelay is the time from a write to the check for its acknowledgement. It is long
+	// enough for the kernel to have retransmitted a lost packet.
+	stallDelay = 400 * time.Millisecond
+	// probeTimeout is how long an upstream with a stalled connection has to accept a new one.
+	probeTimeout = time.Second
+	// failedChecks is how many failed checks in a row close an upstream's connections. A
+	// server that is shutting down has finished its requests by then.
 	failedChecks = 3
 )
 
-// link is a connection to an upstream.
-type link struct {
+// upstreamConn is a connection to an upstream.
+type upstreamConn struct {
 	net.Conn
 	address     string
 	http2       atomic.Bool
 	pausedUntil atomic.Pointer[time.Time]
 }
 
-// track lists a connection for evict, until the returned function is called.
-func (p *pool) track(conn *link) (forget func()) {
+// track registers a connection for evict and pause, until the returned function is called.
+func (p *pool) track(conn *upstreamConn) (forget func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.links == nil {
-		p.links = map[*link]bool{}
+	if p.conns == nil {
+		p.conns = map[*upstreamConn]bool{}
 	}
-	p.links[conn] = true
+	p.conns[conn] = true
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.links, conn)
+		delete(p.conns, conn)
 	}
 }
 
-// evict ends the connections to an upstream, so that their clients connect again.
-// While no other is ready they have nowhere better to go, and stay.
+// evict closes the connections to an upstream, so that their clients reconnect to
+// another. It does nothing while no other upstream is ready.
 func (p *pool) evict(address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !slices.ContainsFunc(p.upstreams, func(other upstream) bool { return other.ready && other.Address != address }) {
 		return
 	}
-	for conn := range p.links {
+	for conn := range p.conns {
 		if conn.address == address {
 			_ = conn.Close()
 		}
 	}
 }
 
-// doubt evicts an upstream whose host is gone. A busy server is not mistaken for
-// one, because it is its kernel that accepts.
-func (p *pool) doubt(ctx context.Context, address string) {
-	if _, already := p.doubted.LoadOrStore(address, true); already {
+// evictIfUnreachable dials an upstream, and evicts it if that fails. A server that is
+// merely busy passes, because its kernel accepts the connection.
+func (p *pool) evictIfUnreachable(ctx context.Context, address string) {
+	if _, already := p.probing.LoadOrStore(address, true); already {
 		return
 	}
-	defer p.doubted.Delete(address)
-	conn, err := (&net.Dialer{Timeout: proofLimit}).DialContext(ctx, "tcp", address)
+	defer p.probing.Delete(address)
+	conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", address)
 	if err == nil {
 		_ = conn.Close()
 	} else if ctx.Err() == nil {
@@ -78,8 +79,8 @@ func (p *pool) doubt(ctx context.Context, address string) {
 	}
 }
 
-// stallWatch writes to a connection, and calls stalled if what it wrote is not
-// acknowledged. A connection that carries nothing costs nothing.
+// stallWatch writes to a connection, and calls stalled if the kernel has to
+// retransmit. An idle connection has no timer.
 type stallWatch struct {
 	conn    net.Conn
 	stalled func()
@@ -88,19 +89,19 @@ type stallWatch struct {
 
 func (w *stallWatch) Write(data []byte) (int, error) {
 	if w.armed.CompareAndSwap(false, true) {
-		time.AfterFunc(doubtAfter, w.look)
+		time.AfterFunc(stallDelay, w.checkAcks)
 	}
 	return w.conn.Write(data)
 }
 
-func (w *stallWatch) look() {
+func (w *stallWatch) checkAcks() {
 	w.armed.Store(false)
 	info, err := tcpInfo(w.conn)
 	if err != nil || info.Unacked == 0 {
 		return
 	}
 	if w.armed.CompareAndSwap(false, true) {
-		time.AfterFunc(doubtAfter/4, w.look)
+		time.AfterFunc(stallDelay/4, w.checkAcks)
 	}
 	if info.Retransmits > 0 {
 		w.stalled()

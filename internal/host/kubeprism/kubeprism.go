@@ -1,12 +1,12 @@
 //go:build linux
 
-// Package kubeprism is KubePrism: a TCP proxy on loopback through which a node reaches
-// whichever API server is ready.
+// Package kubeprism implements what Talos calls KubePrism: a TCP load balancer on
+// loopback through which a node reaches whichever API server is ready.
 //
-// It runs as a process of its own. The agent sends it [Settings] over a Unix socket, and
-// it goes on with the last ones, checks included, for as long as the agent is away. New
-// settings close no connection. A connection to an API server that has failed is closed,
-// as its client would otherwise wait on it.
+// It runs as a process of its own. The agent sends it [Settings] over a Unix socket,
+// and it keeps using the last ones, and checking readiness, while the agent is down.
+// New settings close no connection. A connection to an API server that has failed is
+// closed, as its client would otherwise wait on it.
 package kubeprism
 
 import (
@@ -26,15 +26,16 @@ import (
 // release started, so fields can be added and not changed.
 type Settings struct {
 	Upstreams []Upstream `json:"upstreams"`
-	// Partial keeps the upstreams that are known already. An agent that has just started
-	// needs them in order to learn the rest.
+	// Partial adds Upstreams to the known ones instead of replacing them. An agent that
+	// has just started needs the old ones to reach Kubernetes and learn the full list.
 	Partial bool `json:"partial"`
-	// Refuse turns a connection away while no upstream accepts. Otherwise it is held, so
-	// that its client goes on as soon as one does, with no backoff.
+	// Refuse rejects a new connection while no upstream accepts. Otherwise the connection
+	// waits, so that its client continues as soon as one does, with no backoff.
 	Refuse bool `json:"refuse"`
-	// Pause holds every client's requests for a moment, whenever it has a new value that is not empty.
+	// Pause delays every client's requests by RequestedPause whenever it changes to a
+	// value that is not empty.
 	Pause string `json:"pause,omitempty"`
-	// Credentials are for the checks. With none, the last ones stay.
+	// Credentials are for the readiness checks. If nil, the last ones stay in use.
 	Credentials *Credentials `json:"credentials,omitempty"`
 }
 
@@ -54,8 +55,8 @@ const (
 	Local Route = iota
 	// Direct is another control plane's own address.
 	Direct
-	// Indirect is a load balancer or a shared address. Its connections can break while
-	// their API server is well, as when the address moves.
+	// Indirect is a load balancer or a virtual IP. Its connections can break while their
+	// API server is healthy, for example when the address moves.
 	Indirect
 )
 
@@ -112,11 +113,12 @@ type proxy struct {
 	upstreams   []Upstream
 	credentials *Credentials
 	lastPause   string
-	// checks has the function that ends each address's checks.
+	// checks has, by upstream address, the function that stops its readiness checks.
 	checks map[string]context.CancelFunc
 }
 
-// apply changes nothing if it fails. The checks that it starts end with the context.
+// apply puts new settings into effect, or changes nothing if it fails. The checks that
+// it starts end with the context.
 func (p *proxy) apply(ctx context.Context, settings Settings) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -132,24 +134,24 @@ func (p *proxy) apply(ctx context.Context, settings Settings) error {
 
 	wanted := slices.Clone(settings.Upstreams)
 	for _, known := range p.upstreams {
-		if settings.Partial && !lists(wanted, known.Address) {
+		if settings.Partial && !hasAddress(wanted, known.Address) {
 			wanted = append(wanted, known)
 		}
 		stays := func(one Upstream) bool { return one.Address == known.Address && one.Announced }
 		if known.Announced && !settings.Partial && !slices.ContainsFunc(wanted, stays) {
-			p.pool.depart(known.Address)
+			p.pool.prepareForShutdown(known.Address)
 		}
 	}
 	if settings.Pause != "" && settings.Pause != p.lastPause {
 		p.lastPause = settings.Pause
-		p.pool.pause(RequestedPause, func(*link) bool { return true })
+		p.pool.pause(RequestedPause, func(*upstreamConn) bool { return true })
 	}
 	p.upstreams, p.credentials = wanted, credentials
 	p.pool.set(wanted)
-	p.pool.impatient.Store(settings.Refuse)
+	p.pool.refuse.Store(settings.Refuse)
 
 	for address, stop := range p.checks {
-		if renewed || !lists(wanted, address) {
+		if renewed || !hasAddress(wanted, address) {
 			stop()
 			delete(p.checks, address)
 		}
@@ -164,6 +166,6 @@ func (p *proxy) apply(ctx context.Context, settings Settings) error {
 	return nil
 }
 
-func lists(upstreams []Upstream, address string) bool {
+func hasAddress(upstreams []Upstream, address string) bool {
 	return slices.ContainsFunc(upstreams, func(one Upstream) bool { return one.Address == address })
 }

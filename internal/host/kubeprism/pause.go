@@ -13,67 +13,71 @@ import (
 )
 
 const (
-	// departurePause covers the moment at which a stopping API server stops taking requests,
-	// half a second after it has left the "kubernetes" Service. Kubernetes 1.33 and 1.34 send
-	// GOAWAY some tens of milliseconds later, and answer a request in between with "retry
-	// in 1 s". A request that is held instead is sent to another server upon the GOAWAY.
-	departurePause = 700 * time.Millisecond
-	// RequestedPause is how long a new [Settings.Pause] holds all requests.
+	// shutdownPause covers the moment at which a stopping API server stops taking
+	// requests, half a second after it has left the "kubernetes" Service. Kubernetes 1.33
+	// and 1.34 send GOAWAY some tens of milliseconds later, and answer a request in
+	// between with "retry in 1 s". A request that is delayed instead goes to another
+	// server when the GOAWAY arrives.
+	shutdownPause = 700 * time.Millisecond
+	// RequestedPause is how long a new [Settings.Pause] delays all requests.
 	RequestedPause = 450 * time.Millisecond
 )
 
-// pause holds back for a time what the clients of some connections send.
-func (p *pool) pause(d time.Duration, affected func(*link) bool) {
+// pause delays, for d from now, what clients send on the affected connections.
+func (p *pool) pause(d time.Duration, affected func(*upstreamConn) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	until := time.Now().Add(d)
-	for conn := range p.links {
+	for conn := range p.conns {
 		if last := conn.pausedUntil.Load(); affected(conn) && (last == nil || last.Before(until)) {
 			conn.pausedUntil.Store(&until)
 		}
 	}
 }
 
-// depart prepares for the stop of an upstream. Only HTTP/2 is paused: a request in HTTP/1.1
-// would be lost, as the server closes a connection that it takes for idle.
-func (p *pool) depart(address string) {
+// prepareForShutdown marks a stopping upstream as not ready, and pauses its HTTP/2
+// connections. A paused HTTP/1.1 request would be lost, as the server closes a
+// connection that looks idle.
+func (p *pool) prepareForShutdown(address string) {
 	p.mark(address, false)
-	p.pause(departurePause, func(conn *link) bool { return conn.address == address && conn.http2.Load() })
+	p.pause(shutdownPause, func(conn *upstreamConn) bool { return conn.address == address && conn.http2.Load() })
 }
 
-// uplink writes a client's bytes to its upstream, unless their link is paused.
-type uplink struct {
-	link    *link
-	to      io.Writer
-	greeted bool
+// pausableWriter copies a client's bytes to its upstream, and blocks while their
+// connection is paused.
+type pausableWriter struct {
+	conn     *upstreamConn
+	to       io.Writer
+	sawHello bool
 }
 
-func (u *uplink) Write(data []byte) (int, error) {
-	if !u.greeted {
-		u.greeted = true
-		u.link.http2.Store(offersHTTP2(data))
+func (w *pausableWriter) Write(data []byte) (int, error) {
+	if !w.sawHello {
+		w.sawHello = true
+		w.conn.http2.Store(offersHTTP2(data))
 	}
-	if until := u.link.pausedUntil.Load(); until != nil {
+	if until := w.conn.pausedUntil.Load(); until != nil {
 		time.Sleep(time.Until(*until))
 	}
-	return u.to.Write(data)
+	return w.to.Write(data)
 }
 
-// offersHTTP2 reports whether data is a TLS ClientHello that offers HTTP/2, which an API server then takes.
+// offersHTTP2 reports whether data is a TLS ClientHello that offers HTTP/2, which an
+// API server always accepts.
 func offersHTTP2(data []byte) (offers bool) {
-	// The handshake always fails, after the ClientHello has been parsed.
-	_ = tls.Server(recording{from: bytes.NewReader(data)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	// The handshake serves only to parse the ClientHello, and always fails.
+	_ = tls.Server(replayConn{from: bytes.NewReader(data)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		offers = slices.Contains(hello.SupportedProtos, "h2")
 		return nil, errors.ErrUnsupported
 	}}).Handshake()
 	return offers
 }
 
-// recording is a connection that replays bytes, and discards the answer.
-type recording struct {
+// replayConn is a connection that reads from a buffer, and discards writes.
+type replayConn struct {
 	net.Conn
 	from io.Reader
 }
 
-func (r recording) Read(data []byte) (int, error) { return r.from.Read(data) }
-func (recording) Write(data []byte) (int, error)  { return len(data), nil }
+func (r replayConn) Read(data []byte) (int, error) { return r.from.Read(data) }
+func (replayConn) Write(data []byte) (int, error)  { return len(data), nil }

@@ -20,11 +20,13 @@ import (
 )
 
 const (
-	// headStart is how long one upstream may take before the next is tried too.
-	headStart = 250 * time.Millisecond
-	holdLimit = 30 * time.Second
-	holdRetry = 50 * time.Millisecond
-	// deadAfter ends a connection whose upstream has stopped acknowledging.
+	// fallbackDelay is how long one upstream is dialled alone before the next is dialled
+	// in parallel.
+	fallbackDelay  = 250 * time.Millisecond
+	connectTimeout = 30 * time.Second
+	redialInterval = 50 * time.Millisecond
+	// deadAfter is the TCP user timeout, after which the kernel closes a connection whose
+	// upstream has stopped acknowledging.
 	deadAfter = 10 * time.Second
 )
 
@@ -38,14 +40,14 @@ type upstream struct {
 type pool struct {
 	mu        sync.Mutex
 	upstreams []upstream
-	links     map[*link]bool
-	// doubted has the addresses that are being put to the proof.
-	doubted sync.Map
-	// impatient refuses a connection that it would otherwise hold.
-	impatient atomic.Bool
+	conns     map[*upstreamConn]bool
+	// probing has the addresses that evictIfUnreachable is dialling.
+	probing sync.Map
+	// refuse is [Settings.Refuse].
+	refuse atomic.Bool
 }
 
-// set replaces the upstreams, and keeps what is known of those that stay.
+// set replaces the upstreams. Those that stay keep their readiness.
 func (p *pool) set(wanted []Upstream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -57,7 +59,7 @@ func (p *pool) set(wanted []Upstream) {
 	p.upstreams = next
 }
 
-// mark records a check, and reports whether it is news.
+// mark records whether an upstream is ready, and reports whether that has changed.
 func (p *pool) mark(address string, ready bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -69,8 +71,8 @@ func (p *pool) mark(address string, ready bool) bool {
 	return true
 }
 
-// ranked returns the ready upstreams before the others, each group by its
-// routes, and equals in random order so that the nodes spread out.
+// ranked returns the upstreams in order of preference: ready ones first, then by
+// Route. Ties are in random order, to spread the nodes over the servers.
 func (p *pool) ranked() []upstream {
 	p.mu.Lock()
 	ranked := slices.Clone(p.upstreams)
@@ -111,7 +113,8 @@ func (p *pool) serve(ctx context.Context, listener net.Listener) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:
-			// A lack of descriptors passes, and there may be no agent to start another process.
+			// Keep serving: errors such as a lack of file descriptors are temporary, and the agent
+			// may not be there to restart this process.
 			log.Printf("accept a connection: %v", err)
 			time.Sleep(time.Second)
 		}
@@ -122,42 +125,45 @@ func (p *pool) forward(ctx context.Context, client net.Conn) {
 	defer client.Close()
 	server := p.connect(ctx)
 	if server == nil {
-		turnAway(client)
+		reject(client)
 		return
 	}
 	closeBoth := func() { _, _ = client.Close(), server.Close() }
 	defer context.AfterFunc(ctx, closeBoth)()
 	defer p.track(server)()
 
-	// TLS has its own end of stream, so either side's ends both.
+	// Half-close is not needed, as TLS marks the end of a stream itself. So EOF on either
+	// side closes both.
 	var directions sync.WaitGroup
 	directions.Go(func() {
 		_, _ = io.Copy(client, server.Conn)
 		closeBoth()
 	})
-	_, _ = io.Copy(&uplink{link: server, to: &stallWatch{conn: server.Conn, stalled: func() { p.doubt(ctx, server.address) }}}, client)
+	_, _ = io.Copy(&pausableWriter{conn: server, to: &stallWatch{conn: server.Conn, stalled: func() { p.evictIfUnreachable(ctx, server.address) }}}, client)
 	closeBoth()
 	directions.Wait()
 }
 
-// turnAway answers with TLS's fatal alert "internal error". Kubernetes's clients take a
-// connection that is merely closed for bad luck, and try again for ten seconds.
-func turnAway(client net.Conn) {
+// reject answers with TLS's fatal alert "internal error". Kubernetes's clients treat a
+// connection that is merely closed as a transient failure, and retry for ten seconds.
+func reject(client net.Conn) {
 	_ = client.SetDeadline(time.Now().Add(time.Second))
 	_, _ = client.Write([]byte{21, 3, 3, 0, 2, 2, 80})
-	// To close with the client's greeting unread would reset the connection.
+	// Drain the ClientHello: closing with unread data would reset the connection.
 	_, _ = io.Copy(io.Discard, client)
 }
 
-// connect returns nil if no upstream accepts within the limit.
-func (p *pool) connect(ctx context.Context) *link {
-	ctx, cancel := context.WithTimeout(ctx, holdLimit)
+// connect dials the upstreams in order of preference, and returns the first
+// connection. It returns nil after connectTimeout or, if refuse is set, once all have
+// failed.
+func (p *pool) connect(ctx context.Context) *upstreamConn {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 
-	connected, failed := make(chan *link), make(chan string)
+	connected, failed := make(chan *upstreamConn), make(chan string)
 	dialling := map[string]bool{}
 	for {
-		round := time.After(holdRetry)
+		round := time.After(redialInterval)
 		for _, next := range p.ranked() {
 			if dialling[next.Address] {
 				continue
@@ -169,10 +175,10 @@ func (p *pool) connect(ctx context.Context) *link {
 				return conn
 			case address := <-failed:
 				delete(dialling, address)
-			case <-time.After(headStart):
+			case <-time.After(fallbackDelay):
 			}
 		}
-		if len(dialling) == 0 && p.impatient.Load() {
+		if len(dialling) == 0 && p.refuse.Load() {
 			return nil
 		}
 		select {
@@ -199,7 +205,7 @@ var dialer = net.Dialer{
 	},
 }
 
-func dial(ctx context.Context, address string, connected chan<- *link, failed chan<- string) {
+func dial(ctx context.Context, address string, connected chan<- *upstreamConn, failed chan<- string) {
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		select {
@@ -209,7 +215,7 @@ func dial(ctx context.Context, address string, connected chan<- *link, failed ch
 		return
 	}
 	select {
-	case connected <- &link{Conn: conn, address: address}:
+	case connected <- &upstreamConn{Conn: conn, address: address}:
 	case <-ctx.Done():
 		_ = conn.Close()
 	}

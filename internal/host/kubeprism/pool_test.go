@@ -58,8 +58,8 @@ func startServer(t *testing.T, address string) *server {
 
 func (s *server) address() string { return s.Addr().String() }
 
-// vanish has the kernel drop every packet for the server, as a power cut would.
-func (s *server) vanish(t *testing.T) {
+// dropAllPackets makes the kernel drop every packet for the server, as after a power cut.
+func (s *server) dropAllPackets(t *testing.T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, socket := range s.sockets {
@@ -88,7 +88,8 @@ func startPool(t *testing.T, addresses ...string) (*pool, func() net.Conn) {
 	}
 }
 
-// ask gives up before the kernel would, so an error other than a timeout is the balancer's doing.
+// ask sends a line and reads the answer. Its deadline is shorter than deadAfter, so
+// any error but a timeout means that KubePrism closed the connection.
 func ask(conn net.Conn) (answer string, err error) {
 	_ = conn.SetDeadline(time.Now().Add(deadAfter - time.Second))
 	if _, err = fmt.Fprintln(conn); err == nil {
@@ -116,32 +117,32 @@ func TestPrefersReadyAndThenTheShortestRoute(t *testing.T) {
 	expectAnswer(t, connect(), local)
 }
 
-func TestHoldsAConnectionUntilAServerComes(t *testing.T) {
+func TestAConnectionWaitsUntilAServerAccepts(t *testing.T) {
 	gone := startServer(t, "127.0.0.1:0")
 	require.NoError(t, gone.Close())
 	_, connect := startPool(t, gone.address())
 	conn := connect()
-	require.NoError(t, conn.SetReadDeadline(time.Now().Add(4*holdRetry)))
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(4*redialInterval)))
 	_, err := conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 	expectAnswer(t, conn, startServer(t, gone.address()))
 }
 
-func TestTurnsAwayWithAnErrorThatClientsDoNotRetry(t *testing.T) {
+func TestRejectsWithAnErrorThatClientsDoNotRetry(t *testing.T) {
 	p, connect := startPool(t)
-	p.impatient.Store(true)
+	p.refuse.Store(true)
 	err := tls.Client(connect(), &tls.Config{ServerName: "localhost"}).HandshakeContext(t.Context())
 	require.ErrorContains(t, err, "remote error")
 	assert.False(t, utilnet.IsProbableEOF(err) || utilnet.IsConnectionReset(err))
 }
 
-func TestLeavesAHostThatHasVanished(t *testing.T) {
+func TestEvictsAnUnreachableHost(t *testing.T) {
 	first, second := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
 	_, connect := startPool(t, first.address(), second.address())
 	conn := connect()
 	expectAnswer(t, conn, first)
 
-	first.vanish(t)
+	first.dropAllPackets(t)
 	expectAnswer(t, connect(), second)
 	_, err := ask(conn)
 	require.Error(t, err)
@@ -154,14 +155,14 @@ func TestKeepsConnectionsThatHaveNoReasonToMove(t *testing.T) {
 	conn := connect()
 	expectAnswer(t, conn, first)
 
-	p.doubt(t.Context(), first.address())
+	p.evictIfUnreachable(t.Context(), first.address())
 	p.evict(second.address())
 	p.mark(second.address(), false)
 	p.evict(first.address())
 	expectAnswer(t, conn, first)
 }
 
-func TestLeavesAServerThatStaysUnready(t *testing.T) {
+func TestEvictsAServerThatStaysUnready(t *testing.T) {
 	t.Parallel()
 	first, second := startServer(t, "127.0.0.1:0"), startServer(t, "127.0.0.1:0")
 	p, connect := startPool(t, first.address(), second.address())

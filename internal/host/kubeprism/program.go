@@ -14,8 +14,9 @@ import (
 
 // PlaceProgram makes the running program available at a path, in a folder of its own.
 //
-// A bind mount shares the program's memory with the agent, as a copy would not. And it
-// gives the process another name, as a link would not: "pidof thole" finds only the agent.
+// It uses a bind mount. Unlike a copy, that shares the program's memory with the
+// agent. Unlike a symlink, it gives the process another name, so "pidof thole" finds
+// only the agent.
 func PlaceProgram(path string) error {
 	const self = "/proc/self/exe"
 	if err := RemoveProgram(path); err != nil {
@@ -30,7 +31,7 @@ func PlaceProgram(path string) error {
 	if syscall.Mount(self, path, "", syscall.MS_BIND, "") == nil {
 		return nil
 	}
-	// A program that an upgrade has replaced on disk cannot be mounted.
+	// Fall back to a symlink: a program that an upgrade has replaced on disk cannot be mounted.
 	return errors.Join(os.Remove(path), os.Symlink(self, path))
 }
 
