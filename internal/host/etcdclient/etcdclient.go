@@ -1,5 +1,8 @@
-// Package etcdclient talks to one etcd member at a time, with a certificate that
-// it makes from the cluster's etcd CA for the occasion.
+// Package etcdclient calls the members of a cluster's etcd.
+//
+// Each client talks to exactly one member, so the caller knows whose answer it has.
+// Its certificate is issued from the cluster's etcd CA when it connects, and is never
+// stored.
 package etcdclient
 
 import (
@@ -48,7 +51,8 @@ func Dial(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string
 	if err != nil {
 		return nil, err
 	}
-	// etcd's client would wait out its deadline, and then not say why.
+	// Try a plain TLS handshake first: on failure, etcd's client would wait until its
+	// deadline and then not give the cause.
 	if err := handshake(ctx, security, host); err != nil {
 		return nil, fmt.Errorf("connect to etcd: %w", err)
 	}
@@ -57,7 +61,7 @@ func Dial(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string
 	})
 }
 
-// Members returns the members as the one on a host knows them. It needs no quorum.
+// Members returns the member list as the member on a host knows it. It needs no quorum.
 func Members(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string) (members []*etcdserverpb.Member, err error) {
 	err = With(ctx, ca, host, func(ctx context.Context, client *clientv3.Client) error {
 		list, err := client.MemberList(ctx, clientv3.WithSerializable())
@@ -114,8 +118,9 @@ func credentials(pair *x509.PEMEncodedCertificateAndKey) (*tls.Config, error) {
 		return nil, err
 	}
 	certificate, err := tls.X509KeyPair(text, text)
-	// Every member's certificate has this name, and none has a shared address or
-	// the endpoint's name. The CA signs for nothing but this cluster's etcd.
+	// The server is verified as "localhost", which every member's certificate has, while
+	// none has a virtual IP or the endpoint's name. That is safe because the CA signs only
+	// for this cluster's etcd.
 	return &tls.Config{Certificates: []tls.Certificate{certificate}, RootCAs: pki.Pool(pair.Crt), ServerName: "localhost", MinVersion: tls.VersionTLS12}, err
 }
 

@@ -15,8 +15,8 @@ import (
 
 const peerTimeout = time.Second
 
-// MembersAtPeerURL is Members for one that serves no client yet: it asks as a
-// joining member would.
+// MembersAtPeerURL is Members for a member that serves no clients yet. It uses the
+// peer API, as a joining member does.
 func MembersAtPeerURL(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, peerURL string) ([]*etcdserverpb.Member, error) {
 	security, err := credentials(ca)
 	if err != nil {

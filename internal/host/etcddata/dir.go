@@ -1,12 +1,12 @@
-// Package etcddata handles etcd's files: it checks snapshots, makes a data folder
-// of one, and sets data aside.
+// Package etcddata handles etcd's files: it verifies snapshots, restores them, and
+// sets old data aside.
 //
-// Every change to a member's data is one rename inside the data folder, which may
-// be a disk of its own.
+// Every change to a member's data is one rename inside the data folder, which may be a
+// disk of its own.
 //
-// A restore is left to etcd's library. A database alone would
-// start too, but members that join would then replay an empty log, and silently
-// lack all that the snapshot held.
+// A restore uses etcd's own library. etcd would also start from a copied database, but
+// members that join later would replay an empty log, and silently lack all the
+// snapshot's data.
 package etcddata
 
 import (
@@ -32,7 +32,7 @@ func (d Dir) staged() string { return d.Path + "/member.restored" }
 // Discarded is where SetAside keeps data.
 func (d Dir) Discarded() string { return d.Path + "/member.discarded" }
 
-// Contents says whose data a Dir holds.
+// Contents says whose data is in a Dir.
 type Contents int
 
 // The contents of a Dir.
@@ -45,7 +45,8 @@ const (
 	ForeignData
 )
 
-// Inspect looks at the data. A failure to look is an error, and never NoData.
+// Inspect says whose data is in the folder. If it returns an error, the Contents mean
+// nothing: unreadable data must not be taken for none.
 func (d Dir) Inspect() (Contents, error) {
 	switch info, err := lstat(d.member()); {
 	case info == nil:
@@ -66,8 +67,8 @@ func lstat(path string) (fs.FileInfo, error) {
 	return info, nil
 }
 
-// SetAside moves a stopped member's data out of etcd's way, in place of what was
-// set aside before. With no data it does nothing.
+// SetAside moves a stopped member's data to Discarded, replacing what was there. With
+// no data it does nothing.
 func (d Dir) SetAside() error {
 	if info, err := lstat(d.member()); info == nil {
 		return err
@@ -82,7 +83,7 @@ func (d Dir) SetAside() error {
 	return nil
 }
 
-// Install puts what Stage made in the place of a stopped member's data. It can be
+// Install replaces a stopped member's data with what Stage restored. It can be
 // repeated after a crash at any point.
 func (d Dir) Install() error {
 	restored := d.staged() + "/member"

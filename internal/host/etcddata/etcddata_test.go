@@ -22,7 +22,7 @@ func revision(main uint64) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, main), '_', 0, 0, 0, 0, 0, 0, 0, 0)
 }
 
-// database has the given buckets, each with 500 revisions for keys.
+// database returns a bbolt file with the given buckets, each with 500 revisions as keys.
 func database(t *testing.T, buckets ...string) []byte {
 	path := filepath.Join(t.TempDir(), "db")
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoFreelistSync: true})
@@ -42,7 +42,7 @@ func database(t *testing.T, buckets ...string) []byte {
 	return copied.Bytes()
 }
 
-func sealed(database []byte) []byte {
+func withChecksum(database []byte) []byte {
 	sum := sha256.Sum256(database)
 	return slices.Concat(database, sum[:])
 }
@@ -55,7 +55,7 @@ func fileOf(t *testing.T, content []byte) string {
 
 func TestVerify(t *testing.T) {
 	db := database(t, "key", "meta")
-	require.NoError(t, Verify(fileOf(t, sealed(db)), false))
+	require.NoError(t, Verify(fileOf(t, withChecksum(db)), false))
 	require.NoError(t, Verify(fileOf(t, db), true))
 
 	metaPages := 2 * os.Getpagesize()
@@ -63,14 +63,14 @@ func TestVerify(t *testing.T) {
 		content  []byte
 		skipHash bool
 	}{
-		"a changed value":   {bytes.Replace(sealed(db), []byte("some"), []byte("SOME"), 1), false},
+		"a changed value":   {bytes.Replace(withChecksum(db), []byte("some"), []byte("SOME"), 1), false},
 		"no checksum":       {db, false},
 		"empty":             {nil, true},
 		"text":              {bytes.Repeat([]byte("text"), 1<<14), true},
 		"cut short":         {db[:len(db)-os.Getpagesize()], true},
 		"pages overwritten": {slices.Concat(db[:metaPages], bytes.Repeat([]byte{0xee}, len(db)-metaPages)), true},
 		"keys out of order": {bytes.ReplaceAll(db, revision(250), revision(3)), true},
-		"not etcd's":        {sealed(database(t, "other")), false},
+		"not etcd's":        {withChecksum(database(t, "other")), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := Dir{Path: filepath.Join(t.TempDir(), "etcd")}
@@ -84,7 +84,7 @@ func TestRestore(t *testing.T) {
 	dir := Dir{Path: t.TempDir()}
 	require.NoError(t, os.MkdirAll(dir.member()+"/old", 0o700))
 	require.NoError(t, os.MkdirAll(dir.Discarded()+"/older", 0o700))
-	require.NoError(t, dir.Stage(fileOf(t, sealed(database(t, "key", "meta"))), false, founder))
+	require.NoError(t, dir.Stage(fileOf(t, withChecksum(database(t, "key", "meta"))), false, founder))
 	require.DirExists(t, dir.member()+"/old")
 
 	for range 2 {
@@ -117,8 +117,8 @@ func TestInspect(t *testing.T) {
 	expect(ForeignData)
 }
 
-// A link to itself makes every look below it fail, also for root.
-func TestAFailureToLookIsAnError(t *testing.T) {
+// A symlink to itself makes every lookup below it fail, even for root.
+func TestAnUnreadableFolderIsAnError(t *testing.T) {
 	unreadable := Dir{Path: filepath.Join(t.TempDir(), "etcd")}
 	require.NoError(t, os.Symlink(unreadable.Path, unreadable.Path))
 	_, err := unreadable.Inspect()

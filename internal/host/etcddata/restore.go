@@ -15,9 +15,9 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// revisionBump puts a restored database ahead of any revision that a client can
-// have seen since the snapshot: a week's worth at 1,500 writes a second. With all
-// before it compacted, every watcher has to list again.
+// revisionBump puts a restored database ahead of any revision that a client can have
+// seen since the snapshot: a week's worth at 1,500 writes a second. All earlier
+// revisions are marked as compacted, so every watcher has to list again.
 const revisionBump = 1_000_000_000
 
 // Founder is the first member of a new cluster.
@@ -26,8 +26,8 @@ type Founder struct {
 	PeerURLs    []string
 }
 
-// Stage verifies a snapshot, and makes of it the data of a new cluster. The
-// member's own data is not touched.
+// Stage verifies a snapshot, and restores it into a staging folder as the data of a
+// new cluster. The member's current data is not touched until Install.
 func (d Dir) Stage(path string, skipHash bool, founder Founder) error {
 	if err := Verify(path, skipHash); err != nil {
 		return err
@@ -42,9 +42,9 @@ func (d Dir) stage(path string, skipHash bool, founder Founder) error {
 	if err := errors.Join(d.Unstage(), files.MakeDir(d.Path, files.Access{Mode: 0o700, Owner: d.Owner})); err != nil {
 		return err
 	}
-	// The library would end the process on some errors.
+	// The library logs some errors as fatal. Make those panic instead of ending the process.
 	log := zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
-	if err := guarded(func() error {
+	if err := recoverPanic(func() error {
 		return snapshot.NewV3(log).Restore(snapshot.RestoreConfig{
 			SnapshotPath: path, SkipHashCheck: skipHash, OutputDataDir: d.staged(), RevisionBump: revisionBump, MarkCompacted: true,
 			Name: founder.Name, PeerURLs: founder.PeerURLs, InitialClusterToken: founder.Token,
@@ -54,12 +54,12 @@ func (d Dir) stage(path string, skipHash bool, founder Founder) error {
 		return err
 	}
 	return errors.Join(filepath.WalkDir(d.staged(), func(path string, _ fs.DirEntry, err error) error {
-		return errors.Join(err, d.handOver(path))
-	}), d.handOver(d.Path))
+		return errors.Join(err, d.chownAndSync(path))
+	}), d.chownAndSync(d.Path))
 }
 
-// handOver gives a file or folder to etcd's user, and syncs it.
-func (d Dir) handOver(path string) error {
+// chownAndSync gives a file or folder to etcd's user, and syncs it.
+func (d Dir) chownAndSync(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err

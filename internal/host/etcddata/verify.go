@@ -12,10 +12,11 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// ErrDamaged says that a file is not a whole snapshot.
+// ErrDamaged says that a file is not an intact snapshot.
 var ErrDamaged = errors.New("the snapshot is damaged")
 
-// blockSize divides the size of every database, so a remainder is the checksum.
+// blockSize divides the size of every database, so any bytes left over in a snapshot
+// are its checksum.
 const blockSize = 512
 
 // Verify checks a snapshot's checksum, and reads every key of it. A database that
@@ -43,7 +44,7 @@ func Verify(path string, skipHash bool) error {
 		}
 	}
 	if database.Size() == 0 {
-		return fmt.Errorf("%w: it holds no database", ErrDamaged)
+		return fmt.Errorf("%w: it contains no database", ErrDamaged)
 	}
 	if err := walk(path, database.Size()); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
@@ -63,8 +64,9 @@ func split(file *os.File) (database *io.SectionReader, sum []byte, err error) {
 	return io.NewSectionReader(file, 0, size), sum, err
 }
 
-// guarded turns a library's reaction to a bad page, a panic or a fault, into an error.
-func guarded(work func() error) (err error) {
+// recoverPanic runs work, and returns a panic or memory fault as an error. A corrupt
+// database page can cause either in bbolt.
+func recoverPanic(work func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -75,7 +77,7 @@ func guarded(work func() error) (err error) {
 }
 
 func walk(path string, size int64) error {
-	return guarded(func() error {
+	return recoverPanic(func() error {
 		db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
 		if err != nil {
 			return err

@@ -1,8 +1,9 @@
-// Package etcdpeer is the call by which one control plane's agent announces itself to
-// another's, so that they do not found two etcd clusters, or both notice if they have.
+// Package etcdpeer is the gRPC call by which the agents of control planes announce
+// themselves to each other, so that they do not bootstrap two etcd clusters, or both
+// notice if they have.
 //
-// It is served on the port of the Talos API, to administrators, as etcd does not run
-// yet when it is needed. Its messages are JSON in a protobuf BytesValue.
+// It is served by the Talos API, to administrators only, because etcd does not run yet
+// when it is needed. Its messages are JSON in a protobuf BytesValue.
 package etcdpeer
 
 import (
@@ -30,19 +31,20 @@ const (
 	timeout = 2 * time.Second
 )
 
-// Announcement tells a control plane of another.
+// Announcement is the request: the calling control plane's identity and addresses.
 type Announcement struct {
-	// Agent identifies the caller, which may have reached itself under another name.
+	// Agent identifies the calling agent, so that it can recognize a call to itself under
+	// another name.
 	Agent string `json:"agent"`
 	// Hosts are the caller's addresses.
 	Hosts []string `json:"hosts"`
 }
 
-// Answer is the state of the control plane that was told.
+// Answer is the state of the control plane that was called.
 type Answer struct {
-	// Candidate is set while it asks others whether it may found a cluster.
+	// Candidate is true while it asks the others whether it may start a new etcd cluster.
 	Candidate bool `json:"candidate,omitempty"`
-	// Founder is set from when it has decided to found one until its etcd answers.
+	// Founder is true from its decision to start a new cluster until its etcd answers.
 	Founder bool `json:"founder,omitempty"`
 	// Member is set while it is in a cluster, whether or not its etcd runs.
 	Member bool `json:"member,omitempty"`

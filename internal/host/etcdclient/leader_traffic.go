@@ -13,21 +13,23 @@ import (
 	"github.com/siderolabs/crypto/x509"
 )
 
-// hearingWindow spans thirty of etcd's usual heartbeats.
-const hearingWindow = 3 * time.Second
+// trafficWindow is how long the leader's counter is observed: thirty heartbeats at
+// etcd's usual interval.
+const trafficWindow = 3 * time.Second
 
-// LeaderHears reports whether the leader, which runs on the given host, is getting messages
-// from the member with an ID. Every live member answers its heartbeats.
+// LeaderHears reports whether the leader, which runs on the given host, is getting
+// messages from the member with an ID. Every live member sends some, in answer to
+// heartbeats.
 //
-// etcd tells this only in its metrics. The gauge etcd_network_active_peers is of no use:
-// in 3.6 it can stay set for a member that is dead.
+// etcd exposes this only in its metrics. The gauge etcd_network_active_peers is of no
+// use: in 3.6 it can stay set for a member that is dead.
 func LeaderHears(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string, id uint64) (bool, error) {
 	security, err := credentials(ca)
 	if err != nil {
 		return false, err
 	}
 	received := func() (bytes float64, err error) {
-		err = get(ctx, security, "https://"+address(host)+"/metrics", askTimeout, func(body io.Reader) (err error) {
+		err = get(ctx, security, "https://"+address(host)+"/metrics", requestTimeout, func(body io.Reader) (err error) {
 			bytes, err = receivedByLeader(body, id)
 			return err
 		})
@@ -40,14 +42,14 @@ func LeaderHears(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host
 	select {
 	case <-ctx.Done():
 		return false, ctx.Err()
-	case <-time.After(hearingWindow):
+	case <-time.After(trafficWindow):
 	}
 	after, err := received()
 	return err == nil && after != before, err
 }
 
-// receivedByLeader returns how many bytes have come from a member. It fails for the
-// metrics of a follower, to which other followers send nothing.
+// receivedByLeader returns how many bytes the leader has received from a member. It
+// fails for a follower's metrics, since followers send each other nothing.
 func receivedByLeader(metrics io.Reader, from uint64) (float64, error) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(metrics)

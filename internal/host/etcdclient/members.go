@@ -17,31 +17,32 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// askTimeout is long enough for an election.
-const askTimeout = 4 * time.Second
+// requestTimeout is long enough for etcd to elect a leader.
+const requestTimeout = 4 * time.Second
 
-// Why there is no Roster.
+// The errors of Agreed and AgreedIn.
 var (
 	ErrNoAnswer = errors.New("no member of etcd answers")
 	ErrNoQuorum = errors.New("etcd has no quorum")
 )
 
-// Roster is the members that a quorum agrees on.
+// Roster is a member list that a quorum agrees on, with the ID of its cluster.
 type Roster struct {
 	Cluster uint64
 	Members []*etcdserverpb.Member
-	// Host is the one that told.
+	// Host is the host that answered.
 	Host string
 }
 
-// Agreed asks all hosts at once, and returns the first answer that a quorum backs.
+// Agreed asks all hosts at once for a linearizable member list, and returns the first.
 func Agreed(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) (Roster, error) {
 	return AgreedIn(ctx, ca, 0, hosts)
 }
 
-// AgreedIn is Agreed, but hears only members of the cluster with the given ID, unless that is 0.
+// AgreedIn is Agreed, but ignores members of any cluster other than the one with the
+// given ID, unless that is 0.
 func AgreedIn(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster uint64, hosts []string) (Roster, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	answers, failures := make(chan Roster, len(hosts)), make(chan error, len(hosts))
 	for _, host := range hosts {
@@ -91,7 +92,7 @@ func AgreedByEach(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hos
 
 // StatusOf asks the member on a host about itself.
 func StatusOf(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string) (status *etcdserverpb.StatusResponse, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err = With(ctx, ca, host, func(ctx context.Context, client *clientv3.Client) (err error) {
 		status, err = Status(ctx, client)
@@ -100,11 +101,11 @@ func StatusOf(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host st
 	return status, err
 }
 
-// Alive reports whether one of the hosts is up, even if its etcd is not: to refuse
-// a connection is an answer too.
+// Alive reports whether one of the hosts is up, even if its etcd is not: a refused
+// connection counts as up.
 func Alive(ctx context.Context, hosts []string) bool {
 	for _, host := range hosts {
-		conn, err := (&net.Dialer{Timeout: askTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(constants.EtcdPeerPort)))
+		conn, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(constants.EtcdPeerPort)))
 		if err == nil {
 			_ = conn.Close()
 		}
