@@ -12,30 +12,30 @@ import (
 
 // Run is the state of a one-container pod in its live sandbox.
 type Run struct {
-	// Annotations are those of the pod, and nil if it has no live sandbox.
+	// Annotations are the pod's, or nil if it has no live sandbox.
 	Annotations map[string]string
 	Running     bool
-	// ID is that of the newest container, and Created when it was made.
+	// ID and Created are those of the pod's newest container.
 	ID      string
 	Created time.Time
 	// Crash is the container's last failure in this sandbox, if it has had one.
 	Crash *Crash
 }
 
-// Crash is a container that failed by itself.
+// Crash is a container that exited with an error or ran out of memory.
 type Crash struct {
 	ExitCode int32
-	// Cause is the line of its log that says why.
+	// Cause is the container's termination message, or the line of its log that says why it ended.
 	Cause   string
 	Started time.Time
 	// Count is how often the container has ended in a row.
 	Count int
 }
 
-// killed is the status of a container that got SIGKILL.
+// killed is the exit code of a container that got SIGKILL.
 const killed = 137
 
-// Latest returns the state of a pod.
+// Latest returns the state of the newest sandbox of the named pod.
 func (c *Client) Latest(ctx context.Context, namespace, name string) (Run, error) {
 	pods, err := c.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": namespace, "io.kubernetes.pod.name": name})
 	if len(pods) == 0 || !pods[0].Live() {

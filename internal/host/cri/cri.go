@@ -83,7 +83,7 @@ func (c *Client) Pods(ctx context.Context, labels map[string]string) ([]Pod, err
 	return pods, nil
 }
 
-// Usage is what a container takes.
+// Usage is a container's use of memory and CPU.
 type Usage struct {
 	// Memory is the working set, in bytes.
 	Memory uint64
@@ -91,7 +91,7 @@ type Usage struct {
 	CPU time.Duration
 }
 
-// Usage returns that of each running container, by ID.
+// Usage returns the usage of each running container, by ID.
 func (c *Client) Usage(ctx context.Context) (map[string]Usage, error) {
 	response, err := c.service.ListContainerStats(ctx, &runtime.ListContainerStatsRequest{})
 	if err != nil {
@@ -126,6 +126,6 @@ func (c *Client) Sandbox(ctx context.Context, id string) (Details, error) {
 
 func details(info map[string]string) Details {
 	var parsed Details
-	_ = json.Unmarshal([]byte(info["info"]), &parsed) // They are extras, and may be missing.
+	_ = json.Unmarshal([]byte(info["info"]), &parsed) // The details are optional.
 	return parsed
 }

@@ -10,8 +10,8 @@ import (
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// StopPods stops every pod that has the labels, giving its containers their grace
-// period up to a limit, and with remove deletes it too.
+// StopPods stops every pod that has the labels. Containers get their own grace period,
+// but at most grace. With remove, the pods are also deleted.
 func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace time.Duration, remove bool) error {
 	pods, err := c.Pods(ctx, labels)
 	if err != nil {
@@ -20,7 +20,7 @@ func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace t
 	var group errgroup.Group
 	for _, pod := range pods {
 		group.Go(func() error {
-			// Stopping the sandbox kills what is left.
+			// The error is ignored, because stopping the sandbox kills any container that is left.
 			_ = c.StopContainers(ctx, pod, grace)
 			_, err := c.service.StopPodSandbox(ctx, &runtime.StopPodSandboxRequest{PodSandboxId: pod.Id})
 			if err == nil && remove {
@@ -35,13 +35,13 @@ func (c *Client) StopPods(ctx context.Context, labels map[string]string, grace t
 	return group.Wait()
 }
 
-// StopContainers stops a pod's containers and leaves its sandbox. One that is being
-// stopped already gets no second signal from containerd.
+// StopContainers stops a pod's containers and leaves its sandbox. containerd sends no
+// second signal to a container that is already being stopped.
 func (c *Client) StopContainers(ctx context.Context, pod Pod, grace time.Duration) error {
 	var group errgroup.Group
 	for _, container := range pod.Containers {
 		group.Go(func() error {
-			_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: graceOf(container, grace)})
+			_, err := c.service.StopContainer(ctx, &runtime.StopContainerRequest{ContainerId: container.Id, Timeout: gracePeriod(container, grace)})
 			return err
 		})
 	}
@@ -51,7 +51,7 @@ func (c *Client) StopContainers(ctx context.Context, pod Pod, grace time.Duratio
 	return nil
 }
 
-func graceOf(container *runtime.Container, limit time.Duration) int64 {
+func gracePeriod(container *runtime.Container, limit time.Duration) int64 {
 	seconds, err := strconv.ParseInt(container.Annotations["io.kubernetes.pod.terminationGracePeriod"], 10, 64)
 	if err != nil {
 		return int64(limit.Seconds())

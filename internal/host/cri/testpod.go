@@ -20,7 +20,7 @@ type TestPod struct {
 	PodNetwork bool
 }
 
-const cleanUpLimit = 15 * time.Second
+const cleanUpTimeout = 15 * time.Second
 
 var testLabels = map[string]string{"thole.dev/test-pod": "true"}
 
@@ -36,9 +36,9 @@ func (c *Client) Try(ctx context.Context, pod TestPod) (err error) {
 		Linux:    &runtime.LinuxPodSandboxConfig{CgroupParent: pod.CgroupParent, SecurityContext: &runtime.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
 	}
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpLimit)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
-		// This also removes what an agent left that was killed during a test.
+		// Removing by label also cleans up after an agent that was killed during an earlier test.
 		err = errors.Join(err, c.StopPods(ctx, testLabels, 0, true))
 	}()
 

@@ -1,8 +1,8 @@
-// Package download fetches a file over HTTP, within a size and a time.
+// Package download fetches a file over HTTP, with limits on size and time.
 //
-// Headers and a URL's password go only to the server that they were given for,
-// and no error holds a URL, whose query may be a secret too. Redirects are
-// followed here because http.Client keeps neither promise.
+// Headers and a URL's password go only to the server that they were given for, and no
+// error contains a URL, whose query may be a secret too. Redirects are followed here
+// because http.Client guarantees neither.
 package download
 
 import (
@@ -26,11 +26,11 @@ const maxRedirects = 10
 
 var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect}
 
-// Request is a file, and the way to it.
+// Request describes a file to download, and how to reach it.
 type Request struct {
 	URL     string
 	Headers map[string]string
-	// Env has proxy settings, which outrank those of the process.
+	// Env has proxy settings, which override those in the process's environment.
 	Env map[string]string
 	// Roots are PEM certificates to trust besides the host's.
 	Roots   []string
@@ -57,14 +57,15 @@ func (r Request) get(ctx context.Context) ([]byte, error) {
 	transport := Transport(r.Env, r.Roots)
 	defer transport.CloseIdleConnections()
 
-	target, atHome := first, true
+	target, sameOrigin := first, true
 	for range maxRedirects + 1 {
 		request := (&http.Request{Method: http.MethodGet, URL: target, Header: http.Header{"User-Agent": {"thole"}}}).WithContext(ctx)
-		// A stranger that redirects back would choose what the credentials are used for.
-		if atHome = atHome && origin(target) == origin(first); atHome {
-			r.identify(request, first.User)
+		// Once a redirect has left the original server, credentials are never sent again:
+		// another server that redirects back could choose the request they authorize.
+		if sameOrigin = sameOrigin && origin(target) == origin(first); sameOrigin {
+			r.addCredentials(request, first.User)
 		}
-		data, next, err := r.exchange(transport, request)
+		data, next, err := r.roundTrip(transport, request)
 		if next == nil {
 			return data, err
 		}
@@ -76,7 +77,7 @@ func (r Request) get(ctx context.Context) ([]byte, error) {
 	return nil, fmt.Errorf("the server redirects more than %d times", maxRedirects)
 }
 
-func (r Request) identify(request *http.Request, user *url.Userinfo) {
+func (r Request) addCredentials(request *http.Request, user *url.Userinfo) {
 	if user != nil {
 		password, _ := user.Password()
 		request.SetBasicAuth(user.Username(), password)
@@ -87,8 +88,8 @@ func (r Request) identify(request *http.Request, user *url.Userinfo) {
 	request.Host = request.Header.Get("Host")
 }
 
-// exchange returns the file, or where to look next.
-func (r Request) exchange(transport http.RoundTripper, request *http.Request) ([]byte, *url.URL, error) {
+// roundTrip sends one request, and returns the body or the target of a redirect.
+func (r Request) roundTrip(transport http.RoundTripper, request *http.Request) ([]byte, *url.URL, error) {
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, nil, err
@@ -115,8 +116,8 @@ func (r Request) exchange(transport http.RoundTripper, request *http.Request) ([
 	return data, nil, nil
 }
 
-// Transport goes through the proxy that env or else the process names, and trusts
-// the PEM certificates besides the host's.
+// Transport returns a transport that uses the proxy from env, or else from the
+// process's environment, and trusts the given PEM certificates besides the host's.
 func Transport(env map[string]string, trusted []string) *http.Transport {
 	roots, err := x509.SystemCertPool()
 	if err != nil {

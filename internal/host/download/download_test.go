@@ -34,17 +34,17 @@ func request(url string) Request {
 	return Request{URL: strings.Replace(url, "://", "://user:hunter2@", 1), Headers: map[string]string{"X-Token": "t"}, MaxSize: 1 << 20, Timeout: time.Minute}
 }
 
-func TestCredentialsStayAtHome(t *testing.T) {
-	home, other := serve(t, echo), serve(t, echo)
+func TestCredentialsGoOnlyToTheOriginalServer(t *testing.T) {
+	original, other := serve(t, echo), serve(t, echo)
 	const sent, withheld = "token=t password=hunter2 referer=", "token= password= referer="
 	for name, test := range map[string]struct{ query, want string }{
 		"no redirect":       {"", sent},
 		"relative redirect": {"?to=/next", sent},
-		"absolute redirect": {"?to=" + home, sent},
+		"absolute redirect": {"?to=" + original, sent},
 		"another server":    {"?to=" + other, withheld},
-		"there and back":    {"?to=" + other + "/?to=" + home, withheld},
+		"there and back":    {"?to=" + other + "/?to=" + original, withheld},
 	} {
-		got, err := request(home + "/" + test.query).Get(t.Context())
+		got, err := request(original + "/" + test.query).Get(t.Context())
 		require.NoError(t, err, name)
 		assert.Equal(t, test.want, string(got), name)
 	}

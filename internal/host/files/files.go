@@ -1,5 +1,8 @@
-// Package files writes files so that a reader, or a power cut, sees the old
-// content or the new and never a mixture.
+// Package files writes and removes files safely.
+//
+// Writes are atomic and synced: a reader, or a host after a power cut, sees the old
+// content or the new and never a mixture. Empty and RemoveTree never cross a mount
+// point or follow a symlink inside the tree.
 package files
 
 import (
@@ -12,8 +15,8 @@ import (
 	"path/filepath"
 )
 
-// Access says who may use a file. Owner is both its user and its group; zero
-// leaves them to the process.
+// Access says who may use a file. Owner is both its user and its group ID; zero means
+// those of this process.
 type Access struct {
 	Mode  fs.FileMode
 	Owner int
@@ -22,7 +25,7 @@ type Access struct {
 // Private is for files that only the agent reads.
 var Private = Access{Mode: 0o600}
 
-// Write makes path hold data, and does nothing if it already does.
+// Write atomically replaces the file at path, unless it already has this content and mode.
 func Write(path string, data []byte, access Access) error {
 	if info, err := os.Lstat(path); err == nil && info.Mode() == access.Mode && info.Size() == int64(len(data)) {
 		if current, err := os.ReadFile(path); err == nil && bytes.Equal(current, data) {
@@ -41,8 +44,8 @@ func WriteFrom(path string, content io.Reader, access Access) error {
 }
 
 func replace(path string, content io.Reader, access Access) error {
-	// The dot hides it from programs that watch the folder. The name is fixed, so
-	// that a crash leaves one such file at most.
+	// The leading dot hides the temporary file from programs that watch the folder. Its
+	// name is fixed, so that crashes leave at most one.
 	name := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
 	_ = os.Remove(name)
 	temporary, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -52,10 +55,11 @@ func replace(path string, content io.Reader, access Access) error {
 	defer os.Remove(name)
 
 	_, err = io.Copy(temporary, content)
-	if err := errors.Join(err, grant(name, access), temporary.Sync(), temporary.Close()); err != nil {
+	if err := errors.Join(err, setAccess(name, access), temporary.Sync(), temporary.Close()); err != nil {
 		return err
 	}
-	// A container runtime makes an empty folder where a pod mounts a missing file.
+	// Remove an empty folder at path: a container runtime makes one where a pod mounts a
+	// missing file.
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		if err := os.Remove(path); err != nil {
 			return err
@@ -67,17 +71,16 @@ func replace(path string, content io.Reader, access Access) error {
 	return syncDir(filepath.Dir(path))
 }
 
-// MakeDir makes a folder with exactly the given access. Missing parents are
-// open to all.
+// MakeDir makes a folder with exactly the given access. Missing parents get mode 0755.
 func MakeDir(path string, access Access) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	switch err := os.Mkdir(path, access.Mode); {
 	case err == nil:
-		return errors.Join(grant(path, access), syncDir(filepath.Dir(path)))
+		return errors.Join(setAccess(path, access), syncDir(filepath.Dir(path)))
 	case errors.Is(err, fs.ErrExist):
-		return grant(path, access)
+		return setAccess(path, access)
 	default:
 		return err
 	}
@@ -94,7 +97,7 @@ func Remove(path string) error {
 	return syncDir(filepath.Dir(path))
 }
 
-// Prune deletes everything in a folder that keep does not claim by its name.
+// Prune deletes every entry of a folder for whose name keep returns false.
 func Prune(dir string, keep func(name string) bool) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -114,7 +117,7 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-func grant(path string, access Access) error {
+func setAccess(path string, access Access) error {
 	if access.Owner != 0 {
 		if err := os.Chown(path, access.Owner, access.Owner); err != nil {
 			return err

@@ -37,11 +37,12 @@ func UnmountBelow(dir string) error {
 		return nil
 	}
 	for _, mount := range mounts {
-		// Otherwise unmounting the copy of a volume's own mount would unmount the original.
+		// Stop propagation first. A mount inside a bind-mounted volume is a copy, and
+		// unmounting it would otherwise unmount the original too.
 		_ = syscall.Mount("", mount, "", syscall.MS_SLAVE, "")
 	}
 	for _, mount := range mounts {
-		// One may have gone with another, by propagation.
+		// A mount may be gone already, unmounted with another by propagation.
 		if failure := syscall.Unmount(mount, syscall.MNT_DETACH); failure != nil && !errors.Is(failure, syscall.EINVAL) && !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, fmt.Errorf("unmount %s: %w", mount, failure))
 		}
@@ -49,8 +50,8 @@ func UnmountBelow(dir string) error {
 	return err
 }
 
-// Empty deletes what is in a folder. It never goes through a link or a mount
-// point, so the data of a volume is safe.
+// Empty deletes what is in a folder. It follows no symlink inside it and crosses no
+// mount point, so the data of volumes is safe.
 func Empty(dir string) error {
 	mounts, resolved, err := mountsBelow(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -58,11 +59,11 @@ func Empty(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	return emptyAround(resolved, mounts)
+	return emptyExceptMounts(resolved, mounts)
 }
 
-// RemoveTree deletes a file or a folder. Of a link it deletes only the link, and
-// it leaves every mount point, with the folders that lead to it.
+// RemoveTree deletes a file or a folder. It does not follow symlinks, and it leaves
+// every mount point and the folders that lead to it.
 func RemoveTree(path string) error {
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		if mounted, err := mountinfo.Mounted(path); mounted || err != nil {
@@ -78,13 +79,13 @@ func RemoveTree(path string) error {
 	return nil
 }
 
-func emptyAround(dir string, mounts []string) error {
+func emptyExceptMounts(dir string, mounts []string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		switch path := filepath.Join(dir, entry.Name()); {
 		case slices.Contains(mounts, path):
 		case slices.ContainsFunc(mounts, func(mount string) bool { return strings.HasPrefix(mount, path+"/") }):
-			err = errors.Join(err, emptyAround(path, mounts))
+			err = errors.Join(err, emptyExceptMounts(path, mounts))
 		default:
 			err = errors.Join(err, os.RemoveAll(path))
 		}

@@ -18,7 +18,7 @@ func TestEmptyStopsAtMountsAndLinks(t *testing.T) {
 	}
 	require.NoError(t, os.Symlink(elsewhere, dir+"/link"))
 
-	require.NoError(t, emptyAround(dir, []string{dir + "/pods/a/volume"}))
+	require.NoError(t, emptyExceptMounts(dir, []string{dir + "/pods/a/volume"}))
 	for _, path := range kept {
 		assert.FileExists(t, path)
 	}

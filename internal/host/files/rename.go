@@ -14,8 +14,8 @@ func Rename(from, to string) error {
 	return syncDir(filepath.Dir(to))
 }
 
-// Link gives a file a second name in its file system. After a power cut that name
-// has all of the content, or does not exist.
+// Link makes a hard link durably: after a power cut the new name has all of the
+// content, or does not exist.
 func Link(from, to string) error {
 	file, err := os.Open(from)
 	if err != nil {

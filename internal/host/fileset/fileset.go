@@ -1,7 +1,8 @@
 // Package fileset describes the files that one program needs, and writes them.
 //
-// Certificates are described and not given, because they are kept on disk and
-// renewed in place; programs reload them, so they are no part of a set's hash.
+// A set has certificate requests instead of certificates, because those stay on disk
+// and are renewed in place. Programs reload them without a restart, so they are not
+// part of a set's hash.
 package fileset
 
 import (
@@ -38,7 +39,8 @@ const (
 	fileMode fs.FileMode = 0o400
 )
 
-// Write puts the set on disk, and returns when its first certificate is due.
+// Write puts the set on disk, and returns the earliest time at which a certificate
+// needs renewal.
 func (s Set) Write(now time.Time) (time.Time, error) {
 	dirAccess, fileAccess := files.Access{Mode: dirMode, Owner: s.Owner}, files.Access{Mode: fileMode, Owner: s.Owner}
 	for _, dir := range s.Dirs {

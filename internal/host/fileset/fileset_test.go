@@ -46,6 +46,6 @@ func TestHashTellsSetsApart(t *testing.T) {
 		hashes[Hash(set)] = true
 	}
 	assert.Len(t, hashes, len(sets))
-	// If this changes, an upgrade of Thole restarts every service.
+	// If this hash changes, an upgrade of Thole restarts every service.
 	assert.Equal(t, "7d4c7ed8820aa89d", Hash(sets[3]))
 }

@@ -1,9 +1,9 @@
 //go:build linux
 
-// Package footprint keeps small a process that mostly waits.
+// Package footprint reduces the resident memory of a process that is mostly idle.
 //
-// It discards nothing that cannot be had again: free heap, and the mappings of the
-// program's own read-only pages, which the kernel maps again when they are next used.
+// It releases only what can be restored: free heap, and the program's own read-only
+// pages, which the kernel maps again when they are next used.
 package footprint
 
 import (
@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Shrink gives back what the process needed only to start, as far as it can. From
-// then on half as much garbage may gather, unless GOGC says how much may.
+// Shrink releases, as far as it can, the memory that the process needed only to start.
+// It also halves the garbage collector's target, unless GOGC is set.
 func Shrink() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
@@ -32,18 +32,19 @@ func Shrink() {
 		return
 	}
 	for _, mapping := range mappings {
-		if mapping.Inode == program.Ino && !mapping.Perms.Write && pristine(mapping) {
+		if mapping.Inode == program.Ino && !mapping.Perms.Write && unmodified(mapping) {
 			unmap(mapping.StartAddr, mapping.EndAddr)
 		}
 	}
 }
 
-// unmap first breaks up the blocks of up to 2 MiB in which the kernel may cache a file.
-// One function in use would bring back its whole block, and keep it from being reclaimed.
+// unmap drops the pages of a range. It first splits the folios of up to 2 MiB in which
+// the kernel may cache a file: otherwise one function in use would map its whole folio
+// again, and keep it from being reclaimed.
 func unmap(start, end uintptr) {
 	const stride = 64 << 10
 	for at := start; at < end; at += stride {
-		// Advice about a part of a block splits it.
+		// madvise on part of a folio splits it.
 		advise(at, uintptr(os.Getpagesize()), unix.MADV_COLD)
 	}
 	advise(start, end-start, unix.MADV_DONTNEED)
@@ -53,9 +54,10 @@ func advise(start, length, advice uintptr) {
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, length, advice)
 }
 
-// pristine tells code and constants from what the loader of a position-independent
-// build has changed and then made read-only, which would be lost.
-func pristine(mapping *procfs.ProcMap) bool {
+// unmodified reports whether a read-only mapping still equals the file. In a
+// position-independent build the loader relocates data and then makes it read-only,
+// and dropping those pages would lose the relocations.
+func unmodified(mapping *procfs.ProcMap) bool {
 	return mapping.Perms.Execute || !positionIndependent()
 }
 

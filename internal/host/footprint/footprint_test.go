@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mapped returns how much of files this process has in its memory.
+// mapped returns the size of the file-backed pages that this process has resident.
 func mapped(t *testing.T) uint64 {
 	self, err := procfs.Self()
 	require.NoError(t, err)

@@ -1,5 +1,7 @@
-// Package images keeps container images in a node's containerd, in the
-// namespace that Kubernetes uses.
+// Package images imports, pulls and reads container images in a node's containerd.
+//
+// It uses only the containerd namespace of Kubernetes, so the kubelet sees the same
+// images. An image is only ever mounted read-only.
 package images
 
 import (
@@ -59,7 +61,7 @@ func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map
 		return nil, fmt.Errorf("import image archive: %w", err)
 	}
 	if len(imported) == 0 {
-		return nil, errors.New("import image archive: it holds no image with a name")
+		return nil, errors.New("import image archive: it contains no image with a name")
 	}
 
 	var names []string
@@ -80,7 +82,7 @@ func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map
 // Image is one name of an image.
 type Image struct {
 	Name, Digest string
-	// Size is that of the packed layers for this host, or zero if some are missing.
+	// Size is the compressed size for this host's platform, or zero if some layers are missing.
 	Size    int64
 	Created time.Time
 }

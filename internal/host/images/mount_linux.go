@@ -21,15 +21,15 @@ func UseMountDir(dir string) error {
 	return err
 }
 
-// withRoot mounts an image, read-only, for the length of a call. That gets the
-// folders of its layers too.
+// withRoot mounts an image read-only while it calls use with the mount point and the
+// folders of the image's layers.
 func (s *Store) withRoot(ctx context.Context, name string, use func(root string, layers []string) error) error {
-	// The lease owns the view, so containerd removes it even if we are killed.
+	// The snapshot is made under a lease, so containerd removes it even if this process is killed.
 	ctx, release, err := s.client.WithLease(ctx)
 	if err != nil {
 		return err
 	}
-	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // It also expires.
+	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // The lease expires by itself.
 
 	image, err := s.image(ctx, name)
 	if err != nil {

@@ -14,9 +14,10 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// TakeProgram makes target a program of an image, which anyone may run and which
-// outlasts the image. Links are followed inside the image.
-func (s *Store) TakeProgram(ctx context.Context, name, path, target string) error {
+// ExtractProgram puts the program at path in an image on the host as target,
+// executable by all and independent of the image. Symlinks are resolved inside the
+// image.
+func (s *Store) ExtractProgram(ctx context.Context, name, path, target string) error {
 	err := s.withRoot(ctx, name, func(root string, layers []string) error {
 		resolved, err := fs.RootPath(root, path)
 		if err != nil {
@@ -27,7 +28,8 @@ func (s *Store) TakeProgram(ctx context.Context, name, path, target string) erro
 			return errors.Unwrap(err)
 		}
 		defer file.Close()
-		// An unpacked layer never changes, so its file can be shared, where the disk allows.
+		// An unpacked layer never changes, so its file can be hard-linked if target is on the
+		// same file system.
 		if source := topmost(layers, strings.TrimPrefix(resolved, root)); isPlainProgram(source) && files.Link(source, target) == nil {
 			return nil
 		}
@@ -39,16 +41,17 @@ func (s *Store) TakeProgram(ctx context.Context, name, path, target string) erro
 	return nil
 }
 
-// TakeService is TakeProgram for the program in /usr/local/bin that has target's name.
+// TakeService is ExtractProgram for the program in /usr/local/bin that has target's base name.
 func (s *Store) TakeService(ctx context.Context, name, target string) error {
 	if err := files.MakeDir(filepath.Dir(target), files.Access{Mode: 0o755}); err != nil {
 		return err
 	}
-	return s.TakeProgram(ctx, name, "/usr/local/bin/"+filepath.Base(target), target)
+	return s.ExtractProgram(ctx, name, "/usr/local/bin/"+filepath.Base(target), target)
 }
 
-// topmost returns the file that the layers show at a path, which has no links and
-// exists in the image. It is empty if that cannot be told.
+// topmost returns the file at path in the highest layer that has one. The path must
+// exist in the image, with symlinks resolved. The result is "" if a layer has a
+// symlink on the way.
 func topmost(layers []string, path string) string {
 	for _, layer := range layers {
 		candidate := filepath.Join(layer, path)
@@ -62,8 +65,8 @@ func topmost(layers []string, path string) string {
 	return ""
 }
 
-// isPlainProgram reports whether a file is as a copy of it would be: root's, for
-// all to run, and with no privileges of its own.
+// isPlainProgram reports whether a hard link to a file is as safe as a copy: the file
+// is owned by root, has mode 0755 or 0555, and has no capabilities.
 func isPlainProgram(path string) bool {
 	var stat unix.Stat_t
 	if unix.Lstat(path, &stat) != nil || stat.Uid != 0 || stat.Mode|unix.S_IWUSR != unix.S_IFREG|0o755 {

@@ -21,7 +21,7 @@ import (
 
 const (
 	progressPeriod = 250 * time.Millisecond
-	// configLabel is on a manifest once containerd has read it.
+	// configLabel is the label that containerd puts on a manifest once it has read it.
 	configLabel = "containerd.io/gc.ref.content.config"
 )
 
@@ -45,20 +45,20 @@ func (s *Store) Ensure(ctx context.Context, name string) error {
 	return s.Pull(ctx, name, func(Progress) {})
 }
 
-// Pull pulls the way the kubelet does, so that the same registry settings hold.
-// Until it returns, it calls report a few times a second.
+// Pull pulls through CRI as the kubelet does, so that the same registry settings
+// apply. Until it returns, it calls report a few times a second.
 func (s *Store) Pull(ctx context.Context, name string, report func(Progress)) error {
 	conn, ok := s.client.Conn().(grpc.ClientConnInterface)
 	if !ok {
 		return fmt.Errorf("pull image %s: the connection to containerd is not gRPC", name)
 	}
-	// CRI tells nothing of a pull under way. But it works under the caller's lease,
-	// which so shows what belongs to this pull and not to another.
+	// CRI reports no progress. But it pulls under the caller's lease, so the lease's
+	// content shows which layers belong to this pull.
 	ctx, release, err := s.client.WithLease(ctx)
 	if err != nil {
 		return fmt.Errorf("pull image %s: %w", name, err)
 	}
-	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // It also expires.
+	defer release(context.WithoutCancel(ctx)) //nolint:errcheck // The lease expires by itself.
 
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -72,7 +72,8 @@ func (s *Store) Pull(ctx context.Context, name string, report func(Progress)) er
 	return nil
 }
 
-// watchPull ignores errors: the pull has its own, if they matter.
+// watchPull reports progress until the context ends. It ignores errors: any that
+// matter fail the pull too.
 func (s *Store) watchPull(ctx context.Context, report func(Progress)) {
 	var layers []oci.Descriptor
 	for tick := time.Tick(progressPeriod); ; {
@@ -93,8 +94,8 @@ func (s *Store) watchPull(ctx context.Context, report func(Progress)) {
 // leasedLayers returns the layers of the manifest in the context's lease, once it has one.
 func (s *Store) leasedLayers(ctx context.Context) []oci.Descriptor {
 	id, _ := leases.FromContext(ctx)
-	held, _ := s.client.LeasesService().ListResources(ctx, leases.Lease{ID: id})
-	for _, resource := range held {
+	leased, _ := s.client.LeasesService().ListResources(ctx, leases.Lease{ID: id})
+	for _, resource := range leased {
 		if resource.Type != "content" {
 			continue
 		}

@@ -7,8 +7,8 @@ import (
 	"syscall"
 )
 
-// Command hands run a command that executes a program of an image as a user,
-// with the image read-only as its root, and no network.
+// Command calls run with a command that executes a program of an image as the given
+// user, with the read-only image as its root and no network.
 func (s *Store) Command(ctx context.Context, name string, user int, command []string, run func(*exec.Cmd)) error {
 	err := s.withRoot(ctx, name, func(root string, _ []string) error {
 		run(&exec.Cmd{Path: command[0], Args: command, Dir: "/", Env: []string{}, SysProcAttr: &syscall.SysProcAttr{

@@ -10,17 +10,20 @@ import (
 )
 
 const (
-	// causeLines reaches past the usage text that a program prints after a bad flag.
+	// causeLines is how many of a log's last lines are searched: more than the usage text
+	// that a program prints after a bad flag.
 	causeLines = 600
-	// dumpBytes reaches past the stacks of all goroutines of a kubelet or an API server.
-	dumpBytes   = 8 << 20
-	causeLength = 2000
+	// maxReadBytes is how much of a log's end is read: more than the goroutine dump of a
+	// kubelet or an API server.
+	maxReadBytes = 8 << 20
+	causeLength  = 2000
 )
 
 var (
-	// fatalLine matches how Go programs, klog and zap announce their end.
+	// fatalLine matches the line with which Go programs, klog and zap report a fatal error.
 	fatalLine = regexp.MustCompile(`^(Error: |panic: |fatal error: |containerd: |F\d{4} |flag provided but not defined|invalid value )|"command failed"|"level":"(fatal|panic)"|level=fatal`)
-	// errorLine matches how klog, zap and logrus report an error that the program outlives.
+	// errorLine matches the line with which klog, zap and logrus report an error that is
+	// not fatal.
 	errorLine = regexp.MustCompile(`^E\d{4} |"(err|error)":|level=error`)
 	// errorEnd matches what follows an error of several lines: usage text, or the next entry of the log.
 	errorEnd  = regexp.MustCompile(`^(\s*$|[Uu]sage|[IWEF]\d{4} |\{|time=|goroutine )`)
@@ -38,7 +41,8 @@ func Size(path string) int64 {
 	return info.Size()
 }
 
-// Cause returns what best says why a program ended, among what it has logged from an offset on.
+// Cause returns the log entry, from offset on, that best explains why a program ended:
+// its last fatal error, or else its last line.
 func Cause(path string, offset int64) string { return CauseIn(linesFrom(path, offset)) }
 
 // LastError returns the last error that a program has logged from an offset on, or "".
@@ -105,14 +109,14 @@ func linesFrom(path string, offset int64) []string {
 	defer file.Close()
 	size := Size(path)
 	if offset > size {
-		// The log has been trimmed since.
+		// The log has been trimmed since the offset was taken.
 		offset = 0
 	}
-	offset = max(offset, size-dumpBytes)
+	offset = max(offset, size-maxReadBytes)
 
 	var lines []string
 	scanner := bufio.NewScanner(io.NewSectionReader(file, offset, size-offset))
-	scanner.Buffer(nil, dumpBytes)
+	scanner.Buffer(nil, maxReadBytes)
 	for scanner.Scan() {
 		lines = append(lines, scanner.Text())
 	}

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	// MaxSize is how much a log and its one predecessor each keep.
+	// MaxSize is the size at which a log is trimmed, and the most that its ".1" file keeps.
 	MaxSize = 4 << 20
 
-	// ChunkSize is the most that is written at once. With its framing it fits a
-	// 32 KiB buffer of gRPC's.
+	// ChunkSize is the most that Read writes at once. With its framing it fits one of
+	// gRPC's 32 KiB buffers.
 	ChunkSize = 31 << 10
 
 	followPeriod = 100 * time.Millisecond
@@ -34,7 +34,7 @@ func Append(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// Trim starts a log afresh if it is full.
+// Trim moves the end of a log that has reached MaxSize to its ".1" file, and empties the log.
 func Trim(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() < MaxSize {
@@ -49,7 +49,7 @@ func Trim(path string) error {
 	if err == nil {
 		err = files.WriteFrom(previous(path), file, files.Private)
 	}
-	// It is emptied even if the copy failed: a full disk is when that matters most.
+	// Truncate even if the copy failed: that matters most when the disk is full.
 	return errors.Join(err, os.Truncate(path, 0))
 }
 
@@ -121,7 +121,7 @@ func findTail(file *os.File, lines int) (start int64, missing int, err error) {
 	}
 
 	buffer := make([]byte, ChunkSize)
-	// The last byte ends the last line, and does not begin one.
+	// Skip the last byte: a newline there ends the last line, and does not begin another.
 	for end := size - 1; end > 0; {
 		begin := max(end-ChunkSize, 0)
 		n, err := file.ReadAt(buffer[:end-begin], begin)

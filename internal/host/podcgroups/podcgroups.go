@@ -1,6 +1,8 @@
 //go:build linux
 
 // Package podcgroups removes the tree of cgroups that a kubelet leaves behind.
+//
+// It first kills whatever still runs in the tree, since the kernel removes only empty cgroups.
 package podcgroups
 
 import (
@@ -19,11 +21,11 @@ import (
 	"github.com/tholepin/thole/internal/host/systemd"
 )
 
-// dyingLimit is how long killed processes may take to leave their cgroup.
-const dyingLimit = 10 * time.Second
+// exitTimeout is how long killed processes may take to leave their cgroup.
+const exitTimeout = 10 * time.Second
 
-// tops returns the tree's top in each hierarchy, as either cgroup driver names it.
-func tops(name string) []string {
+// roots returns the tree's root folder in each hierarchy, as either cgroup driver names it.
+func roots(name string) []string {
 	root := "/sys/fs/cgroup/*/"
 	if probe.CgroupV2() {
 		root = "/sys/fs/cgroup/"
@@ -34,17 +36,17 @@ func tops(name string) []string {
 }
 
 // Exist reports whether there is a tree of that name.
-func Exist(name string) bool { return len(tops(name)) > 0 }
+func Exist(name string) bool { return len(roots(name)) > 0 }
 
 // Remove kills what still runs in a tree, and deletes it.
 func Remove(name string) error {
 	var errs []error
-	// systemd would make the folders of its units again.
+	// Stop the slice first, or systemd would recreate the cgroups of its units.
 	if slice := systemd.Unit(name + ".slice"); probe.Systemd() && slice.Active() {
 		errs = append(errs, slice.Stop())
 	}
-	deadline := time.Now().Add(dyingLimit)
-	for _, top := range tops(name) {
+	deadline := time.Now().Add(exitTimeout)
+	for _, top := range roots(name) {
 		var dirs []string
 		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() {

@@ -49,7 +49,8 @@ func CanLowerOOMScore() bool {
 
 // Resolvers returns the DNS servers that a pod can reach, and the search domains.
 func Resolvers() (servers []netip.Addr, search []string) {
-	// Where the first names a stub on loopback, the others say what it asks.
+	// If /etc/resolv.conf names only a stub resolver on loopback, one of the other files
+	// has the stub's upstream servers.
 	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf"} {
 		text, _ := os.ReadFile(path)
 		if servers, search = parseResolvConf(string(text)); len(servers) > 0 {

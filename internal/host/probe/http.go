@@ -1,5 +1,5 @@
 // Package probe finds out what the host has and allows, and whether a server is
-// well. It changes nothing.
+// healthy. It changes nothing.
 package probe
 
 import (

@@ -20,16 +20,17 @@ import (
 // CNIPluginNames are the plugins of the built-in pod network.
 var CNIPluginNames = []string{"bridge", "host-local", "portmap"}
 
-// cniDirs are where the plugins' makers, Debian and Fedora put them.
+// cniDirs are where upstream, Debian and Fedora install the CNI plugins.
 var cniDirs = []string{paths.CNIPlugins, "/usr/lib/cni", "/usr/libexec/cni"}
 
-const orRelease = ", or use a release of Thole, which brings it"
+const orRelease = ", or use a release of Thole, which includes it"
 
 // Runtime has the paths of the programs that run pods.
 type Runtime struct {
 	Containerd, Shim, Runc string
 
-	// pluginDirs are where this containerd can be told to look.
+	// pluginDirs are the folders in which this version of containerd can be told to look
+	// for CNI plugins.
 	pluginDirs []string
 }
 
@@ -40,7 +41,7 @@ func ShippedDirs(binary string) []string {
 	return []string{filepath.Join(bin, "libexec/thole"), filepath.Join(bin, "../libexec/thole")}
 }
 
-// OwnRuntime returns the runtime of this process.
+// OwnRuntime is FindRuntime for the running thole binary.
 func OwnRuntime(ctx context.Context) (Runtime, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -88,7 +89,7 @@ func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
 	case strings.HasPrefix(version, "0."), strings.HasPrefix(version, "1."):
 		problems = append(problems, fmt.Errorf("use %s: it is version %s; install containerd 2%s", r.Containerd, version, orRelease))
 	case strings.HasPrefix(version, "2.0."):
-		// The setting for more than one folder came with 2.1.
+		// containerd accepts more than one plugin folder only since 2.1.
 		r.pluginDirs = []string{paths.CNIPlugins}
 	}
 	return r, errors.Join(problems...)
@@ -128,7 +129,7 @@ func ProgramVersion(ctx context.Context, program string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("run %s %s: %w", program, flag, err)
 	}
-	// Later lines have the versions of protocols and of Go.
+	// Cut off the later lines, which have the versions of protocols and of Go.
 	own, _, _ := strings.Cut(string(answer), "CNI protocol")
 	own, _, _ = strings.Cut(own, "spec:")
 	if match := versionNumber.FindStringSubmatch(own); match != nil {

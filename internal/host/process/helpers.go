@@ -10,8 +10,9 @@ import (
 	"syscall"
 )
 
-// KillHelpers kills root's processes that have a name and were given an argument,
-// such as the shims of one containerd. Those of containers and local nodes are spared.
+// KillHelpers kills root's processes that have the given name and argument, such as
+// the shims of one containerd. It skips other mount namespaces, and so containers and
+// the nodes of local clusters.
 func KillHelpers(name, argument string) {
 	ours, _ := os.Readlink("/proc/self/ns/mnt")
 	dirs, _ := filepath.Glob("/proc/[0-9]*") // The pattern is valid.

@@ -94,8 +94,9 @@ func Find(name string, user int) (*Process, error) {
 	return nil, nil
 }
 
-// identify rules out what can copy or inherit the marker: other users' processes,
-// containers and local nodes, and the service's own children.
+// identify returns the fingerprint of process pid, if it is the named service. It
+// rules out whatever can copy or inherit the marker: other users' processes,
+// containers, the nodes of local clusters, and the service's own children.
 func identify(pid int, name string, user int) (fingerprint string, ok bool) {
 	dir := "/proc/" + strconv.Itoa(pid)
 	if session, err := unix.Getsid(pid); err != nil || session != pid {
@@ -152,8 +153,9 @@ func (p *Process) Exit() (string, bool) {
 	}
 }
 
-// killTime is how long a killed process gets to end. One that waits for a dead disk never does.
-const killTime = 30 * time.Second
+// killTimeout is how long a killed process gets to exit. One that is blocked on a
+// failed disk never does.
+const killTimeout = 30 * time.Second
 
 // Stop asks the process to end, and kills it after the grace period. It returns nil once
 // the process is gone.
@@ -161,7 +163,7 @@ func (p *Process) Stop(grace time.Duration) error {
 	for _, step := range []struct {
 		signal syscall.Signal
 		limit  time.Duration
-	}{{syscall.SIGTERM, grace}, {syscall.SIGKILL, killTime}} {
+	}{{syscall.SIGTERM, grace}, {syscall.SIGKILL, killTimeout}} {
 		if err := p.handle.Signal(step.signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
 			return fmt.Errorf("stop process %d: %w", p.PID, err)
 		}
@@ -171,5 +173,5 @@ func (p *Process) Stop(grace time.Duration) error {
 		case <-time.After(step.limit):
 		}
 	}
-	return fmt.Errorf("stop process %d: it has not ended %s after it was killed", p.PID, killTime)
+	return fmt.Errorf("stop process %d: it has not ended %s after it was killed", p.PID, killTimeout)
 }

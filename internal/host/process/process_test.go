@@ -37,7 +37,8 @@ func start(t *testing.T, script string) (Spec, *Process) {
 	return spec, p
 }
 
-// idle blocks the shell with no child: it reads a pipe that only it holds open.
+// idle is a script that blocks the shell without starting a child: it reads a pipe
+// that only the shell has open.
 const idle = "exec 3<> <(:); echo $GIVEN$INHERITED; read -r <&3"
 
 func exitOf(t *testing.T, p *Process) string {
@@ -51,9 +52,9 @@ func TestAProcessIsFoundAgainAndStopped(t *testing.T) {
 	t.Setenv("INHERITED", ", and the agent's environment")
 	spec, started := start(t, idle)
 
-	stranger, err := Find(spec.Name, os.Getuid()+1)
+	otherUsers, err := Find(spec.Name, os.Getuid()+1)
 	require.NoError(t, err)
-	assert.Nil(t, stranger)
+	assert.Nil(t, otherUsers)
 
 	found, err := Find(spec.Name, os.Getuid())
 	require.NoError(t, err)

@@ -1,8 +1,8 @@
-// Package pullfault words the failure of a pull for the person who must mend it.
+// Package pullfault turns the error of an image pull into a message that says what to fix.
 //
-// It goes by the error's text, which is all that crosses containerd's socket. The
-// result has no login and no query of a URL: registries redirect to addresses
-// whose query is a signature.
+// It matches on the error's text, which is all that crosses containerd's socket.
+// Logins and queries are removed from URLs, because registries redirect to URLs whose
+// query is a signature.
 package pullfault
 
 import (
@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// Error says that a registry did not give an image.
+// Error is the failure to pull an image.
 type Error struct {
 	Image string
 	Err   error
@@ -23,9 +23,10 @@ var (
 	query    = regexp.MustCompile(`(https?://[^?\s"]*)\?[^\s"]*[^\s":]`)
 )
 
-// causes are tried in order, as a proxy's failure also reads like a registry's.
+// causes are tried in order, because the error from a proxy can also match a
+// registry's patterns.
 var causes = []struct {
-	sign    *regexp.Regexp
+	pattern *regexp.Regexp
 	meaning string
 }{
 	{regexp.MustCompile(`Proxy Authentication Required`), "the proxy refuses the login in https_proxy, or needs one"},
@@ -43,7 +44,7 @@ func (e *Error) Error() string {
 	detail = query.ReplaceAllString(login.ReplaceAllString(detail, "$1"), "$1")
 	detail = strings.TrimPrefix(detail, e.Image+": ")
 	for _, cause := range causes {
-		if cause.sign.MatchString(detail) {
+		if cause.pattern.MatchString(detail) {
 			return "pull image " + e.Image + ": " + cause.meaning + " (" + detail + ")"
 		}
 	}

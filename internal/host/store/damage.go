@@ -11,7 +11,7 @@ import (
 // DamagedSuffix ends the name of a file that has been set aside.
 const DamagedSuffix = ".damaged"
 
-// ReadValid returns an entry that passes a check, or nil if there is none. One
+// ReadValid returns an entry that passes a check, or nil if there is none. An entry
 // that is empty, or fails the check, is set aside.
 func (s *Store) ReadValid(name string, check func([]byte) error) ([]byte, error) {
 	data, err := s.Read(name)

@@ -65,7 +65,7 @@ func TestAnErrorOfReadingChangesNothing(t *testing.T) {
 	assert.Empty(t, damaged(t, s))
 }
 
-func TestAStoredZeroIsNoDamage(t *testing.T) {
+func TestAStoredZeroIsNotDamage(t *testing.T) {
 	s := open(t)
 	require.NoError(t, errors.Join(Entry[server]("a").Save(s, server{}), Entry[[]int]("b").Save(s, nil)))
 	a, errA := Entry[server]("a").Load(s)
@@ -78,7 +78,7 @@ func TestAStoredZeroIsNoDamage(t *testing.T) {
 func TestEitherFileOfAMirroredEntryRestoresTheOther(t *testing.T) {
 	const entry Mirrored[server] = "server"
 	s := open(t)
-	// As stored by a release that kept one file.
+	// Start with a single file, as an earlier release stored it.
 	require.NoError(t, Entry[server](entry).Save(s, server{Port: 7}))
 	check := func() {
 		value, err := entry.Load(s)

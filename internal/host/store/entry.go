@@ -14,7 +14,7 @@ type Entry[T any] string
 // Validator is a stored value that can be well-formed JSON and still be damaged.
 type Validator interface{ Validate() error }
 
-// Load returns the value, or nil if there is none. A file that does not hold a T,
+// Load returns the value, or nil if there is none. A file that does not decode as a T,
 // or whose T is a Validator that fails, is set aside and counts as none.
 func (e Entry[T]) Load(s *Store) (*T, error) {
 	value := new(T)
@@ -29,12 +29,13 @@ func decode[T any](data []byte, value *T) error {
 	if err := json.Unmarshal(data, value); err != nil {
 		return err
 	}
-	// Unmarshal takes null, and an object with none of T's fields, for a zero T.
+	// Unmarshal decodes null, or an object with none of T's fields, as a zero T. So accept
+	// a zero T only if the file is exactly its encoding.
 	if reflect.ValueOf(value).Elem().IsZero() {
 		var found bytes.Buffer
 		zero, err := json.Marshal(value)
 		if errors.Join(err, json.Compact(&found, data)) != nil || !bytes.Equal(found.Bytes(), zero) {
-			return errors.New("it holds a value of another type")
+			return errors.New("it contains a value of another type")
 		}
 	}
 	if validator, ok := any(value).(Validator); ok {
@@ -81,7 +82,8 @@ func (m Mirrored[T]) Load(s *Store) (*T, error) {
 		return nil, err
 	}
 	mirrored, err := mirror.Load(s)
-	// A full disk must not hide a value that is known, so a failed repair is left to the next load.
+	// A failure to repair the other file is ignored, so that a full disk does not hide a
+	// value that was read. The next load tries again.
 	switch {
 	case value != nil:
 		_ = mirror.Save(s, *value)

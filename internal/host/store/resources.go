@@ -11,8 +11,9 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 )
 
-// durable are the resources whose versions are stamped on the control plane's
-// pods. If a version started over with the agent, the pod would restart.
+// durable names the files of the resources whose versions are annotations on the
+// control plane's pods. They are stored because a version that started again from 1
+// with each agent would restart its pod.
 var durable = map[resource.Type]string{
 	k8s.APIServerConfigType:         "config-" + k8s.APIServerID + ".pb",
 	k8s.ControllerManagerConfigType: "config-" + k8s.ControllerManagerID + ".pb",
@@ -59,9 +60,9 @@ func (b backing) Destroy(_ context.Context, typ resource.Type, _ resource.Pointe
 	return nil
 }
 
-// RestoreVersion makes up for a lost Config resource, given the version that is
-// stamped on its running pod. It stores empty, a resource with no spec, at the version
-// before that, so that the owner's first write arrives at the pod's version.
+// RestoreVersion recreates a lost Config resource, given the version in its running
+// pod's annotation. It stores empty, a resource with no spec, one version earlier, so
+// that the owner's first write reaches the pod's version and the pod does not restart.
 func (s *Store) RestoreVersion(ctx context.Context, empty resource.Resource, owner string, stamped uint64) error {
 	previous, err := resource.ParseVersion(strconv.FormatUint(stamped-1, 10))
 	if err != nil {
@@ -81,7 +82,7 @@ func (s *Store) Resource(typ resource.Type) (resource.Resource, error) {
 	data, err := s.ReadValid(durable[typ], func(data []byte) (err error) {
 		res, err = cosistore.ProtobufMarshaler{}.UnmarshalResource(data)
 		if err == nil && res.Metadata().Type() != typ {
-			return fmt.Errorf("it holds a %s", res.Metadata().Type())
+			return fmt.Errorf("it contains a %s", res.Metadata().Type())
 		}
 		return err
 	})

@@ -1,10 +1,11 @@
-// Package store is what the agent keeps on disk, and the version of its format.
+// Package store keeps the agent's state on disk, with the version of its format.
 //
-// Every entry is one file that only root can read, replaced atomically and
-// synced. A store of a newer format is refused and left untouched.
+// Every entry is one file that only root can read, replaced atomically and synced. A
+// store of a newer format is refused and left untouched.
 //
-// An entry that is damaged is set aside when it is read, and then counts as
-// missing: its owner derives it again. An I/O error is no damage, and changes nothing.
+// An entry that is damaged is set aside (renamed with DamagedSuffix) when it is read,
+// and then counts as missing: its owner derives it again. An I/O error does not count
+// as damage, and changes nothing.
 package store
 
 import (
@@ -82,7 +83,7 @@ func (s *Store) Write(name string, data []byte) error {
 // Remove deletes an entry, if it exists.
 func (s *Store) Remove(name string) error { return files.Remove(s.Path(name)) }
 
-// OutlastsReset begins the name of an entry that Clear keeps.
+// OutlastsReset is the name prefix of the entries that Clear keeps.
 const OutlastsReset = "kept-"
 
 // Clear deletes every entry but the named ones, and those that outlast a reset.

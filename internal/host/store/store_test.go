@@ -21,7 +21,7 @@ func open(t *testing.T) *Store {
 	return s
 }
 
-func TestEntriesArePrivateAndLast(t *testing.T) {
+func TestEntriesArePrivateAndPersist(t *testing.T) {
 	const entry Entry[[]string] = "names"
 	s := open(t)
 	require.NoError(t, entry.Save(s, []string{"a"}))

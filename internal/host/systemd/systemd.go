@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package systemd asks the host's systemd for things, through systemctl.
+// Package systemd controls and queries the host's systemd units. It only runs
+// systemctl, and keeps no state.
 package systemd
 
 import (
@@ -39,7 +40,7 @@ func (u Unit) Enable() error { return systemctl("enable", string(u)) }
 
 // Disable is the reverse of Enable.
 func (u Unit) Disable() error {
-	// A unit that has failed would stay listed after its file is gone.
+	// Without reset-failed, a failed unit would stay listed after its file is gone.
 	_ = systemctl("reset-failed", string(u))
 	return systemctl("disable", "--no-reload", string(u))
 }

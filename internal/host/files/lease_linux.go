@@ -8,9 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold makes every process that opens a file wait until release is called, this one
-// too. The kernel lets them go by itself if this process ends, or after
-// fs.lease-break-time. It fails if the file is open anywhere.
+// Hold takes a write lease on a file, so that every open of it blocks until release is
+// called, even in this process. The kernel ends the lease by itself if this process
+// exits, or after fs.lease-break-time. Hold fails if the file is already open
+// anywhere.
 func Hold(path string) (release func() error, err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -24,7 +25,8 @@ func Hold(path string) (release func() error, err error) {
 		return nil, errors.Join(fmt.Errorf("take a lease on %s: %w", path, err), file.Close())
 	}
 	return func() error {
-		// A child that has not yet run its program shares the file, so closing is not enough.
+		// Unlock explicitly: a child between fork and exec shares the descriptor, so closing
+		// is not enough.
 		_ = lease(unix.F_UNLCK) // It fails if the kernel has ended the lease.
 		return file.Close()
 	}, nil

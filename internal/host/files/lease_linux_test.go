@@ -17,7 +17,7 @@ func TestHoldKeepsReadersWaitingUntilItIsReleased(t *testing.T) {
 	reader, err := os.Open(path)
 	require.NoError(t, err)
 	_, err = Hold(path)
-	require.ErrorIs(t, err, syscall.EAGAIN, "a file that is open cannot be held")
+	require.ErrorIs(t, err, syscall.EAGAIN, "a file that is open cannot be leased")
 	require.NoError(t, reader.Close())
 
 	release, err := Hold(path)
