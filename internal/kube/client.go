@@ -1,5 +1,8 @@
-// Package kube is the agent's side of the Kubernetes API: clients, one way to
-// follow a list, and the one copy of the Nodes.
+// Package kube is the agent's access to the Kubernetes API: clients, a list-and-watch
+// loop, and a cache of the Nodes that all controllers share.
+//
+// The cache keeps a summary of each object and never the whole, so that it stays small
+// in a large cluster.
 package kube
 
 import (
@@ -23,7 +26,7 @@ func Config(access resources.Access) *rest.Config {
 		Host:           access.Server,
 		UserAgent:      FieldManager,
 		WarningHandler: rest.NoWarnings{},
-		// The server has its own flow control.
+		// No client-side rate limit: the API server has its own flow control.
 		QPS:             -1,
 		TLSClientConfig: rest.TLSClientConfig{CAData: []byte(access.CAs), CertData: []byte(access.Certificate), KeyData: []byte(access.Certificate)},
 	}
@@ -38,7 +41,8 @@ func Client(access resources.Access) (kubernetes.Interface, error) {
 	return client, nil
 }
 
-// TLS returns settings that reach any API server of the cluster, at any address.
+// TLS returns client settings that work for any API server of the cluster at any
+// address, since all their certificates name localhost.
 func TLS(access resources.Access) (*tls.Config, error) {
 	pair, err := tls.X509KeyPair([]byte(access.Certificate), []byte(access.Certificate))
 	if err != nil {

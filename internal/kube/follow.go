@@ -20,16 +20,16 @@ type Source[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// Sink takes what Follow sees. It keeps what it needs of an object, and no more.
+// Sink receives the objects that Follow lists and watches.
 type Sink[T metav1.Object] interface {
 	Set(T)
 	Delete(name string)
-	// Listed follows a whole list: nothing but the named objects exists.
+	// Listed is called after each complete list, with the names of all objects that exist.
 	Listed(names map[string]bool)
 }
 
-// Follow keeps a sink up to date until the context ends or a request fails.
-// Unlike an informer it holds no objects and hides no errors: its caller shows
+// Follow lists and watches objects into a sink, until the context ends or a request
+// fails. Unlike an informer it caches no objects and hides no errors: its caller shows
 // them, and retries. It calls watching whenever a watch has begun.
 func Follow[T metav1.Object, L runtime.Object](ctx context.Context, source Source[L], filter metav1.ListOptions, sink Sink[T], watching func()) error {
 	for {
@@ -37,7 +37,7 @@ func Follow[T metav1.Object, L runtime.Object](ctx context.Context, source Sourc
 		for err == nil {
 			began := time.Now()
 			version, err = watchFrom(ctx, source, filter, version, sink, watching)
-			// A server that ends every watch at once must not be flooded.
+			// Pause between watches, so as not to flood a server that ends each one at once.
 			select {
 			case <-ctx.Done():
 				return ctx.Err()

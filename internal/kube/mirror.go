@@ -25,7 +25,7 @@ func NewMirror[T metav1.Object, V any](summarize func(T) V) *Mirror[T, V] {
 	return &Mirror[T, V]{summarize: summarize, items: map[string]V{}}
 }
 
-// Set implements Sink. A change that the summary does not show costs nothing more.
+// Set implements Sink. It wakes only the subscribers whose view of the object has changed.
 func (m *Mirror[T, V]) Set(object T) {
 	name, summary := object.GetName(), m.summarize(object)
 	m.mu.Lock()
@@ -34,7 +34,7 @@ func (m *Mirror[T, V]) Set(object T) {
 	m.items[name] = summary
 	for _, subscription := range m.subscriptions {
 		if !existed || !reflect.DeepEqual(subscription.view(before), subscription.view(summary)) {
-			subscription.note(name)
+			subscription.markChanged(name)
 		}
 	}
 }
@@ -49,7 +49,7 @@ func (m *Mirror[T, V]) Delete(name string) {
 func (m *Mirror[T, V]) delete(name string) {
 	delete(m.items, name)
 	for _, subscription := range m.subscriptions {
-		subscription.note(name)
+		subscription.markChanged(name)
 	}
 }
 
@@ -64,7 +64,7 @@ func (m *Mirror[T, V]) Listed(names map[string]bool) {
 	}
 	m.listed = true
 	for _, subscription := range m.subscriptions {
-		subscription.note()
+		subscription.markChanged()
 	}
 }
 
@@ -104,8 +104,8 @@ func (m *Mirror[T, V]) All() []V {
 	return all
 }
 
-// Subscribe is called before the mirror is filled. The subscriber hears of an
-// object when it comes, goes, or looks different through view.
+// Subscribe returns a subscription to the objects that are added, deleted, or whose
+// result from view changes. Call it before the mirror is filled.
 func (m *Mirror[T, V]) Subscribe(view func(V) any) *Subscription[V] {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -133,7 +133,7 @@ func (s *Subscription[V]) Take(wake func()) map[string]bool {
 	return changed
 }
 
-func (s *Subscription[V]) note(names ...string) {
+func (s *Subscription[V]) markChanged(names ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {

@@ -18,7 +18,7 @@ func testNode(name, version string) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}
 }
 
-func TestASubscriberHearsOnlyOfWhatItViews(t *testing.T) {
+func TestASubscriberIsWokenOnlyByChangesToItsView(t *testing.T) {
 	nodes, wakes := NewNodes(), 0
 	changes := nodes.Subscribe(func(node Node) any { return node.Unschedulable })
 	take := func() map[string]bool { return changes.Take(func() { wakes++ }) }
@@ -63,21 +63,21 @@ func TestSummarizeNode(t *testing.T) {
 	}))
 }
 
-// script answers each request with its next page or its next events.
-type script struct {
+// fakeSource answers each List with its next page, and each Watch with its next events.
+type fakeSource struct {
 	pages    []corev1.NodeList
 	watches  [][]watch.Event
 	requests []string
 }
 
-func (s *script) List(_ context.Context, options metav1.ListOptions) (*corev1.NodeList, error) {
+func (s *fakeSource) List(_ context.Context, options metav1.ListOptions) (*corev1.NodeList, error) {
 	s.requests = append(s.requests, fmt.Sprintf("list %q", options.Continue))
 	page := &s.pages[0]
 	s.pages = s.pages[1:]
 	return page, nil
 }
 
-func (s *script) Watch(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
+func (s *fakeSource) Watch(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	s.requests = append(s.requests, "watch "+options.ResourceVersion)
 	if len(s.watches) == 0 {
 		return nil, apierrors.NewUnauthorized("no more")
@@ -96,7 +96,7 @@ func TestFollowPagesResumesAndListsAgain(t *testing.T) {
 		page := func(name, version, more string) corev1.NodeList {
 			return corev1.NodeList{ListMeta: metav1.ListMeta{ResourceVersion: version, Continue: more}, Items: []corev1.Node{*testNode(name, version)}}
 		}
-		source := &script{
+		source := &fakeSource{
 			pages: []corev1.NodeList{page("a", "1", "more"), page("b", "1", ""), page("b", "9", "")},
 			watches: [][]watch.Event{
 				{{Type: watch.Added, Object: testNode("c", "2")}, {Type: watch.Deleted, Object: testNode("a", "3")}, {Type: watch.Bookmark, Object: testNode("", "4")}},

@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Nodes is the agent's one copy of the cluster's Nodes.
+// Nodes is the agent's shared cache of the cluster's Nodes.
 type Nodes = Mirror[*corev1.Node, Node]
 
-// NewNodes returns an empty copy.
+// NewNodes returns an empty cache.
 func NewNodes() *Nodes { return NewMirror(summarizeNode) }
 
 // Node is the part of a Node object that the agent uses. Heartbeats, images and

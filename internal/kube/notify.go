@@ -7,14 +7,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Notify is Follow for a caller that reads the objects afresh when it acts: it
-// calls changed after each list, and whenever an object comes, changes or goes.
+// Notify is Follow for a caller that reads the objects afresh when it acts: it calls
+// changed after each list, and whenever an object is added, changed or deleted.
 func Notify[L runtime.Object](ctx context.Context, source Source[L], filter metav1.ListOptions, changed, watching func()) error {
-	return Follow[metav1.Object](ctx, source, filter, bell(changed), watching)
+	return Follow[metav1.Object](ctx, source, filter, notifySink(changed), watching)
 }
 
-type bell func()
+// notifySink is a Sink that calls a function for every event, and keeps nothing.
+type notifySink func()
 
-func (b bell) Set(metav1.Object)      { b() }
-func (b bell) Delete(string)          { b() }
-func (b bell) Listed(map[string]bool) { b() }
+func (notify notifySink) Set(metav1.Object)      { notify() }
+func (notify notifySink) Delete(string)          { notify() }
+func (notify notifySink) Listed(map[string]bool) { notify() }

@@ -29,7 +29,8 @@ type SubnetClaims struct {
 	granted map[claimant]bool
 }
 
-// claimant tells a Node from a later one of the same name. A Node's subnets cannot change once set.
+// claimant identifies a Node, and differs for a later Node of the same name. A Node's
+// subnets cannot change once set.
 type claimant struct {
 	name string
 	uid  types.UID
@@ -37,8 +38,8 @@ type claimant struct {
 
 // Resolve returns, by name, the Nodes that get none of their pod subnets.
 //
-// A claim that the last call granted is older than any other. The rest are as old
-// as their Nodes, whose creation time only the API server can set. A Node with a
+// A Node that got its subnets in the last call keeps them. Among the rest the oldest
+// Node wins, by its creation time, which only the API server can set. A Node with a
 // subnet outside podSubnets has no claim, and so displaces no other.
 func (s *SubnetClaims) Resolve(nodes []Node, podSubnets []netip.Prefix) map[string]SubnetConflict {
 	var kept, others []Node
@@ -104,7 +105,7 @@ func (index subnetIndex) conflict(subnets []netip.Prefix) (SubnetConflict, bool)
 	return SubnetConflict{}, false
 }
 
-// parent returns the prefix that is one bit shorter. That of /0 is invalid.
+// parent returns the prefix that is one bit shorter, or an invalid one for a /0.
 func parent(prefix netip.Prefix) netip.Prefix {
 	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
 }

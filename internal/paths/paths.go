@@ -11,14 +11,14 @@ import (
 
 // Thole's own folders.
 const (
-	// Data can be crossed, but not listed, by the user that etcd runs as.
+	// Data has all of Thole's persistent files. etcd's user can traverse it, but not list it.
 	Data = "/var/lib/thole"
-	// Run is empty after a boot.
+	// Run has the files that last only until the host reboots.
 	Run = "/run/thole"
 	// Logs has one file for each service.
 	Logs = "/var/log/thole"
 
-	// Boot holds what is true until the node, or its host, reboots.
+	// Boot has the state that lasts until the node, or its host, reboots.
 	Boot = Run + "/boot"
 
 	State          = Data + "/state"
@@ -33,7 +33,8 @@ const (
 
 	ContainerdState  = Run + "/containerd"
 	ContainerdSocket = Run + "/containerd.sock"
-	// KubePrism has KubePrism's program and its control socket.
+	// KubePrism has the program and control socket of KubePrism, the node's local load
+	// balancer for the API servers.
 	KubePrism = Run + "/kubeprism"
 )
 
@@ -42,7 +43,8 @@ const (
 	KubeletCA         = KubeletConfig + "/ca.crt"
 	KubeletPKI        = KubeletData + "/pki"
 	KubeletClientCert = KubeletPKI + "/kubelet-client-current.pem"
-	// ImportedBundle lives with containerd's data, so that the two go together.
+	// ImportedBundle records which image bundle was imported. It is in containerd's
+	// folder, so that it is deleted with the images.
 	ImportedBundle = ContainerdRoot + "/thole-bundle"
 	EtcdCA         = EtcdSecrets + "/ca.crt"
 	EtcdClientCert = EtcdSecrets + "/agent.pem"
@@ -62,7 +64,8 @@ const (
 	AuditLogs      = "/var/log/audit/kube"
 )
 
-// ServiceLog returns the log file of a service. The agent's own is "machined".
+// ServiceLog returns the log file of a service. The agent's own service is "machined",
+// as in Talos.
 func ServiceLog(service string) string { return Logs + "/" + service + ".log" }
 
 // Program returns where a service's binary is kept once it has been taken out of an image.

@@ -8,7 +8,7 @@ import (
 	talosx509 "github.com/siderolabs/crypto/x509"
 )
 
-// VerifyClient checks the certificates that a TLS client has shown, its own first.
+// VerifyClient verifies a TLS client's certificate chain, leaf first, against the CAs.
 func VerifyClient(chain []*x509.Certificate, cas []*talosx509.PEMEncodedCertificate, now time.Time) error {
 	if len(chain) == 0 {
 		return errors.New("there is no certificate")

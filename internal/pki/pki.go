@@ -1,9 +1,9 @@
-// Package pki issues certificates from a machine config's CAs, and decides when
-// one that was kept is due for renewal.
+// Package pki issues certificates from a machine config's CAs, and decides when a
+// stored one is due for renewal.
 //
-// A certificate and its key always travel together in one PEM text, so that
-// replacing a single file renews both. Every renewal makes a new key. Time is
-// passed in.
+// A certificate and its key are always together in one PEM text, so that replacing a
+// single file renews both. Every renewal makes a new key. The current time is always a
+// parameter.
 package pki
 
 import (
@@ -50,7 +50,7 @@ type CA struct {
 	key         crypto.Signer
 }
 
-// ParseCA reads a CA as a machine config holds it.
+// ParseCA reads a CA's certificate and key from a machine config.
 func ParseCA(pair *talosx509.PEMEncodedCertificateAndKey) (*CA, error) {
 	if pair == nil || len(pair.Crt) == 0 || len(pair.Key) == 0 {
 		return nil, errors.New("a certificate and a key are both needed")
@@ -82,7 +82,7 @@ func (ca *CA) Issue(request Request, now time.Time) ([]byte, error) {
 	return append(certificate, keyPEM...), err
 }
 
-// Sign returns a certificate for a key that someone else holds.
+// Sign returns a certificate for the given public key.
 func (ca *CA) Sign(request Request, public crypto.PublicKey, now time.Time) ([]byte, error) {
 	template := request.template()
 	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(request.Lifetime)
@@ -93,7 +93,7 @@ func (ca *CA) Sign(request Request, public crypto.PublicKey, now time.Time) ([]b
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), nil
 }
 
-// NewCSR returns a signing request and its key, of the kind that issuer uses.
+// NewCSR returns a signing request and its new key, of a type that suits issuer.
 func NewCSR(request Request, issuer *x509.Certificate) (csr, key []byte, err error) {
 	signer, key, err := newKey(issuer)
 	if err != nil {
@@ -143,7 +143,7 @@ func (r Request) template() *x509.Certificate {
 	return template
 }
 
-// normalHosts returns the sorted set of hosts, each in its one spelling.
+// normalHosts returns the hosts in canonical form, sorted and without duplicates.
 func normalHosts(hosts []string) []string {
 	var normal []string
 	for _, host := range hosts {
@@ -158,8 +158,8 @@ func normalHosts(hosts []string) []string {
 	return slices.Compact(normal)
 }
 
-// newKey follows an Ed25519 issuer, and otherwise takes P-256, which is quick to
-// make and works with everything that an RSA issuer does.
+// newKey makes an Ed25519 key for an Ed25519 issuer, and otherwise a P-256 key, which
+// is quick to make and works wherever an RSA issuer does.
 func newKey(issuer *x509.Certificate) (key crypto.Signer, keyPEM []byte, err error) {
 	if issuer.PublicKeyAlgorithm == x509.Ed25519 {
 		_, key, err = ed25519.GenerateKey(rand.Reader)

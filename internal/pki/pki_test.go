@@ -66,7 +66,7 @@ func TestEveryKindOfCAIssues(t *testing.T) {
 	}
 }
 
-func TestWhatIsNoCA(t *testing.T) {
+func TestParseCARejectsInvalidPairs(t *testing.T) {
 	ca := newCA(t)
 	for want, pair := range map[string]*talosx509.PEMEncodedCertificateAndKey{
 		"both needed":        nil,
@@ -83,7 +83,7 @@ func TestWhatIsNoCA(t *testing.T) {
 
 func TestRenewAt(t *testing.T) {
 	ca, now := newCA(t), epoch.Add(time.Hour)
-	kept, halfway := issue(t, ca, request), epoch.Add(12*time.Hour-30*time.Second)
+	stored, halfway := issue(t, ca, request), epoch.Add(12*time.Hour-30*time.Second)
 	with := func(change func(*Request)) Request {
 		changed := request
 		change(&changed)
@@ -91,17 +91,17 @@ func TestRenewAt(t *testing.T) {
 	}
 
 	respelled := with(func(r *Request) { r.Hosts = []string{"::ffff:192.0.2.1", "NODE", "node", ""} })
-	assert.Equal(t, halfway, RenewAt(kept, respelled, ca.Crt, now))
-	assert.Equal(t, halfway, RenewAt(kept, request, Bundle([]*talosx509.PEMEncodedCertificate{{Crt: newCA(t).Crt}, {Crt: ca.Crt}}), now))
+	assert.Equal(t, halfway, RenewAt(stored, respelled, ca.Crt, now))
+	assert.Equal(t, halfway, RenewAt(stored, request, Bundle([]*talosx509.PEMEncodedCertificate{{Crt: newCA(t).Crt}, {Crt: ca.Crt}}), now))
 
 	for name, due := range map[string]time.Time{
-		"another name":   RenewAt(kept, with(func(r *Request) { r.CommonName = "other" }), ca.Crt, now),
-		"another group":  RenewAt(kept, with(func(r *Request) { r.Organizations = nil }), ca.Crt, now),
-		"another use":    RenewAt(kept, with(func(r *Request) { r.Client = true }), ca.Crt, now),
-		"a host less":    RenewAt(kept, with(func(r *Request) { r.Hosts = r.Hosts[:1] }), ca.Crt, now),
-		"another CA":     RenewAt(kept, request, newCA(t).Crt, now),
+		"another name":   RenewAt(stored, with(func(r *Request) { r.CommonName = "other" }), ca.Crt, now),
+		"another group":  RenewAt(stored, with(func(r *Request) { r.Organizations = nil }), ca.Crt, now),
+		"another use":    RenewAt(stored, with(func(r *Request) { r.Client = true }), ca.Crt, now),
+		"a host less":    RenewAt(stored, with(func(r *Request) { r.Hosts = r.Hosts[:1] }), ca.Crt, now),
+		"another CA":     RenewAt(stored, request, newCA(t).Crt, now),
 		"no certificate": RenewAt(nil, request, ca.Crt, now),
-		"another's key":  RenewAt(slices.Concat(Split(kept).Crt, ca.Key), request, ca.Crt, now),
+		"another's key":  RenewAt(slices.Concat(Split(stored).Crt, ca.Key), request, ca.Crt, now),
 	} {
 		assert.Equal(t, now, due, name)
 	}
@@ -134,7 +134,7 @@ func TestKeep(t *testing.T) {
 	untouched, _ := keep(epoch)
 	assert.Equal(t, setBack, untouched)
 
-	// One that cannot be stored is still good for use.
+	// A certificate that cannot be stored is still returned, and valid.
 	certificate.Path += "/below"
 	text, _, err := certificate.Keep(files.Private, epoch)
 	assert.Error(t, err)

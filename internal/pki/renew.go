@@ -14,10 +14,10 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// Verify returns the certificate of a kept PEM text, if it has its key and is
-// valid now under one of the CAs in the bundle.
-func Verify(kept, cas []byte, now time.Time) (*x509.Certificate, error) {
-	pair, err := tls.X509KeyPair(kept, kept)
+// Verify returns the certificate in a PEM text, if the text also has its key and the
+// certificate is valid now under one of the CAs.
+func Verify(stored, cas []byte, now time.Time) (*x509.Certificate, error) {
+	pair, err := tls.X509KeyPair(stored, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -25,10 +25,10 @@ func Verify(kept, cas []byte, now time.Time) (*x509.Certificate, error) {
 	return pair.Leaf, err
 }
 
-// RenewAt returns when a kept certificate must be replaced: at half its life, or
-// now if it is not the one that the request describes, from one of the CAs.
-func RenewAt(kept []byte, request Request, cas []byte, now time.Time) time.Time {
-	leaf, err := Verify(kept, cas, now)
+// RenewAt returns when a stored certificate must be replaced: at half its lifetime, or
+// now if it does not match the request or is not valid under one of the CAs.
+func RenewAt(stored []byte, request Request, cas []byte, now time.Time) time.Time {
+	leaf, err := Verify(stored, cas, now)
 	if err != nil {
 		return now
 	}
@@ -42,7 +42,7 @@ func RenewAt(kept []byte, request Request, cas []byte, now time.Time) time.Time 
 	return leaf.NotBefore.Add(leaf.NotAfter.Sub(leaf.NotBefore) / 2)
 }
 
-// Hosts joins the two kinds of name in a certificate.
+// Hosts returns a certificate's DNS names and IP addresses as one list.
 func Hosts(names []string, addresses []net.IP) []string {
 	hosts := slices.Clone(names)
 	for _, address := range addresses {
@@ -51,21 +51,22 @@ func Hosts(names []string, addresses []net.IP) []string {
 	return hosts
 }
 
-// Certificate is a request, its issuer, and the file that keeps the result.
+// Certificate is a request, its issuer, and the file in which the result is stored.
 type Certificate struct {
 	Request
 	Path string
 	CA   *talosx509.PEMEncodedCertificateAndKey
 }
 
-// Keep returns the certificate and key in the file, issued anew if they are
-// missing or due, and the time when they are next due.
+// Keep returns the certificate and key in the file, and when they are next due for
+// renewal. It first issues new ones if they are missing or due.
 func (c Certificate) Keep(access files.Access, now time.Time) ([]byte, time.Time, error) {
-	kept, err := os.ReadFile(c.Path)
-	// An unreadable file is replaced like a missing one; the write says what is wrong.
+	stored, err := os.ReadFile(c.Path)
+	// An unreadable file is replaced like a missing one. If the fault persists, the write
+	// reports it.
 	if err == nil {
-		if due := RenewAt(kept, c.Request, c.CA.Crt, now); due.After(now) {
-			return kept, due, nil
+		if due := RenewAt(stored, c.Request, c.CA.Crt, now); due.After(now) {
+			return stored, due, nil
 		}
 	}
 

@@ -7,7 +7,7 @@ package release
 
 import "runtime/debug"
 
-// TalosTag is the version that the API reports. Clients decide what a node can
+// TalosTag is the Talos version that the API reports. Clients decide what a node can
 // do from it, and abort on a minor version that they do not know.
 const TalosTag = "v1.12.6+thole"
 
