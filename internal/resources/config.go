@@ -19,25 +19,27 @@ type ConfigEvent struct {
 // ConfigOutcome is the kind of a ConfigEvent.
 type ConfigOutcome string
 
-// The outcomes. The first two are of a whole config, and the rest of one change in it.
+// The outcomes. The first two apply to a whole config, and the rest to one change in it.
 const (
 	ConfigAccepted ConfigOutcome = "Accepted"
 	ConfigRefused  ConfigOutcome = "Refused"
 	ChangeStarted  ConfigOutcome = "Started"
 	ChangePassed   ConfigOutcome = "Passed"
-	// ChangeFailed is followed by ChangeRejected if taking the change back cures the fault.
+	// ChangeFailed is followed by ChangeRejected if rolling the change back cures the fault.
 	ChangeFailed   ConfigOutcome = "Failed"
 	ChangeRejected ConfigOutcome = "Rejected"
 )
 
 var (
-	// OtherConfigsInUse exists while a part of the node runs, or may return to, a config other than the wanted one.
+	// OtherConfigsInUse exists while a part of the node runs, or may roll back to, a
+	// config other than the latest accepted one.
 	OtherConfigsInUse = milestones.ID("other-configs-in-use")
 	// StoredConfigFaults exists while the stored config has something that an apply would refuse.
 	StoredConfigFaults = milestones.ID("stored-config-faults")
 )
 
-// LegacySpecInUse exists while a program keeps the spec to which the first release rolled it back.
+// LegacySpecInUse exists while a program still runs from a spec that Thole's first
+// release stored when it rolled that program back.
 func LegacySpecInUse(program string) Single[Milestone] {
 	return milestones.ID(program + "-legacy-spec")
 }

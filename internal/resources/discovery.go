@@ -10,26 +10,27 @@ import (
 
 const controlPlanesNamespace = "cluster-controlplanes"
 
-// Discovery. Members, which include this node, are named as their Nodes are, and
-// exist only while discovery is on.
+// Cluster discovery. An affiliate is a node's record as a discovery registry has it.
+// Members are the cluster's nodes, this one included; they are named as their Nodes
+// are, and exist only while discovery is on.
 var (
 	Identity      = manyIn(cluster.NamespaceName, cluster.NewIdentity).ID(cluster.LocalIdentity)
 	RawAffiliates = manyIn(cluster.RawNamespaceName, cluster.NewAffiliate)
 	Affiliates    = manyIn(cluster.NamespaceName, cluster.NewAffiliate)
 	Members       = manyIn(cluster.NamespaceName, cluster.NewMember)
 
-	// ControlPlaneMembers repeats those of the Members that are control planes, so
-	// that what needs only them does not list thousands of workers at each change.
+	// ControlPlaneMembers is a copy of the Members that are control planes, so that a
+	// controller that needs only those does not list thousands of workers at each change.
 	ControlPlaneMembers = manyIn(controlPlanesNamespace, cluster.NewMember)
 
-	// MembersLoaded is reached once the last known members are in the state.
+	// MembersLoaded exists once the last known members are in the state.
 	MembersLoaded = milestones.ID("members-loaded")
 
 	LocalAffiliate = own[Announcement]("Announcements", meta.NonSensitive).ID("local")
 	PublicAddress  = own[ObservedAddress]("PublicAddresses", meta.NonSensitive, [2]string{"Address", "address"}).ID("service")
 )
 
-// Announcement is what this node tells the registries about itself.
+// Announcement is the record that this node publishes to the discovery registries.
 type Announcement struct {
 	Affiliate cluster.AffiliateSpec `yaml:"affiliate"`
 }
@@ -39,13 +40,14 @@ type ObservedAddress struct {
 	Address netip.Addr `yaml:"address"`
 }
 
-// The mesh. All but its identity are named by the peer's public key.
+// KubeSpan, the WireGuard mesh between the nodes. Each peer's resources have its
+// public key as their ID.
 var (
 	MeshIdentity  = manyIn(kubespan.NamespaceName, kubespan.NewIdentity).ID(kubespan.LocalIdentity)
 	PeerSpecs     = manyIn(kubespan.NamespaceName, kubespan.NewPeerSpec)
 	PeerStatuses  = manyIn(kubespan.NamespaceName, kubespan.NewPeerStatus)
 	PeerEndpoints = manyIn(kubespan.NamespaceName, kubespan.NewEndpoint)
 
-	// PeersDecided is reached once every known peer has its spec.
+	// PeersDecided exists once every known peer has its spec.
 	PeersDecided = milestones.ID("kubespan-peers-decided")
 )

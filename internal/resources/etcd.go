@@ -9,7 +9,7 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// EtcdMembership exists on a control plane as soon as it has looked at its disk.
+// EtcdMembership exists on a control plane once the agent has inspected etcd's data folder.
 var EtcdMembership = own[Membership]("EtcdMemberships", meta.NonSensitive, [2]string{"Voting", "voting"}, [2]string{"Phase", "phase"}).ID("local")
 
 // EtcdPhase is a stage in the life of a control plane's etcd member.
@@ -17,7 +17,7 @@ type EtcdPhase string
 
 // The phases. Package etcd has the transitions between them.
 const (
-	// EtcdNone is no member. The node joins a cluster as soon as it finds one.
+	// EtcdNone means that the node is not a member. It joins a cluster as soon as it finds one.
 	EtcdNone EtcdPhase = "None"
 	// EtcdFounding is the first member of a new cluster, until its etcd has answered.
 	EtcdFounding EtcdPhase = "Founding"
@@ -29,7 +29,8 @@ const (
 	EtcdLeaving EtcdPhase = "Leaving"
 	// EtcdLearnerLeaving is EtcdLeaving for a learner.
 	EtcdLearnerLeaving EtcdPhase = "LearnerLeaving"
-	// EtcdLeft has left on request. It stays out until its next boot, or until it has been a worker.
+	// EtcdLeft has left on request. The node does not rejoin until its next boot, or until
+	// it has been a worker.
 	EtcdLeft EtcdPhase = "Left"
 	// EtcdRemoved is EtcdLeft for a member that someone else removed.
 	EtcdRemoved EtcdPhase = "Removed"
@@ -37,8 +38,8 @@ const (
 	EtcdRecovering EtcdPhase = "Recovering"
 )
 
-// Membership is this node's place in etcd. Voting, Leaving, Left, Removed and
-// Recovering follow from Phase.
+// Membership is the state of this node's etcd member. Voting, Leaving, Left, Removed
+// and Recovering are derived from Phase.
 type Membership struct {
 	Phase EtcdPhase `json:"phase,omitempty" yaml:"phase"`
 	// Origin is nil until the node has founded or joined a cluster.
@@ -49,13 +50,15 @@ type Membership struct {
 	Voting bool `json:"voting" yaml:"voting"`
 	// HasData is set once etcd has written its first data.
 	HasData bool `json:"hasData" yaml:"hasData"`
-	// Peers are the hosts of the other members as last seen. They outlast the
-	// membership, as the cluster's endpoint may be this node.
+	// Peers are the hosts of the other members as last seen. They are kept after the node
+	// leaves, since the cluster's endpoint may be this node, and then leads to no other
+	// member.
 	Peers []string `json:"peers,omitempty" yaml:"peers,omitempty"`
-	// Namesake is a member with this node's name that has been seen alive.
+	// Namesake is the ID of another member that has this node's name and was seen alive. A
+	// join never removes it as a stale entry for this node.
 	Namesake string `json:"namesake,omitempty" yaml:"namesake,omitempty"`
 
-	// Leaving is the intent to have the member removed.
+	// Leaving is true once the member's removal has been requested.
 	Leaving bool `json:"leaving,omitempty" yaml:"leaving,omitempty"`
 	// Left keeps etcd stopped.
 	Left bool `json:"left,omitempty" yaml:"left,omitempty"`
@@ -84,8 +87,9 @@ type Snapshot struct {
 	Path   string    `yaml:"path"`
 }
 
-// EtcdSaved names the images that may start, because the snapshot before them has
-// been taken, has failed, or is not needed. It exists on a control plane.
+// EtcdSaved names the etcd and API server images that may start, because the snapshot
+// before that upgrade has been taken, has failed, or is not needed. It exists on a
+// control plane.
 var EtcdSaved = own[DataImages]("EtcdUpgrades", meta.NonSensitive, [2]string{"Etcd", "etcd"}, [2]string{"API server", "apiServer"}).ID("saved")
 
 // DataImages are the images whose change can rewrite what etcd stores.

@@ -1,10 +1,11 @@
-// Package resources is the catalogue of the node's state: Talos's resource
-// types wherever one exists, and Thole's own for the rest.
+// Package resources is the catalogue of the node's state, which is kept in COSI, the
+// resource store and controller runtime that Talos uses. It has Talos's resource types
+// wherever one exists, and Thole's own for the rest.
 //
-// Each entry is a typed handle that controllers declare, read and write. A spec
-// is never changed in place: it is read, or replaced whole. Every type that is
-// in the catalogue is served by the API, so one that can hold a secret must be
-// marked sensitive.
+// Each entry is a typed handle that controllers declare, read and write. A spec is
+// never changed in place: it is read, or replaced whole. Every type that is in the
+// catalogue is served by the API, so one that can contain a secret must be marked
+// sensitive.
 package resources
 
 import (
@@ -29,7 +30,8 @@ type Reader interface {
 	All(resource.Kind) []resource.Resource
 }
 
-// Writer changes the state, and keeps its errors for later.
+// Writer changes the state. Its methods return no error: an implementation collects
+// errors, and reports them later.
 type Writer interface {
 	Put(resource.Resource)
 	Remove(resource.Pointer)
@@ -121,9 +123,9 @@ type Source interface {
 	List(context.Context, resource.Kind, ...state.ListOption) (resource.List, error)
 }
 
-// View is the Reader of an in-memory state. The only error left to such a state
-// is a read that a controller did not declare. That is a bug, and to answer
-// "absent" could tear something down, so View panics.
+// View is the Reader of an in-memory state. Such a state fails only on a read that a
+// controller did not declare as an input. That is a bug, and answering "absent" could
+// tear something down, so View panics.
 type View struct{ Source Source }
 
 // Lookup implements Reader.

@@ -1,8 +1,9 @@
 package resources
 
-// PauseAnnotation is set on the EndpointSlice of the "kubernetes" Service. It asks every node's KubePrism
-// to hold requests for a moment whenever its value changes. Every node watches that object.
+// PauseAnnotation, on the EndpointSlice of the "kubernetes" Service, makes every
+// node's KubePrism (its local load balancer for the API servers) delay requests for a
+// moment whenever the value changes. Every node already watches that object.
 const PauseAnnotation = "thole.dev/pause-requests"
 
-// PauseRequested has that annotation's value as its note, while there is one.
+// PauseRequested exists while PauseAnnotation is set, and has its value as the note.
 var PauseRequested = milestones.ID("pause-requested")

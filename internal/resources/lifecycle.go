@@ -14,10 +14,10 @@ import (
 // before any controller starts.
 var Intent = own[Lifecycle]("Intents", meta.NonSensitive, [2]string{"Action", "action"}, [2]string{"Step", "step"}).ID("node")
 
-// Action is a change in the life of a node.
+// Action is a reboot, shutdown or reset of a node.
 type Action string
 
-// The actions have the names of Talos's sequences.
+// The actions. Their values are the names that Talos uses for the same operations.
 const (
 	Reboot   Action = "reboot"
 	Shutdown Action = "shutdown"
@@ -29,12 +29,12 @@ type Lifecycle struct {
 	Action Action `json:"action" yaml:"action"`
 	// Graceful drains the node first, and for a reset leaves etcd.
 	Graceful bool `json:"graceful,omitempty" yaml:"graceful,omitempty"`
-	// KeepConfig makes a reset remove the data only.
+	// KeepConfig makes a reset remove the node's data but not its config.
 	KeepConfig bool `json:"keepConfig,omitempty" yaml:"keepConfig,omitempty"`
-	// Powercycle makes a reboot one of the host.
+	// Powercycle makes a reboot restart the host, and not only the node's services.
 	Powercycle bool `json:"powercycle,omitempty" yaml:"powercycle,omitempty"`
 
-	// Actor lets the client that asked find its events.
+	// Actor is the ID by which the client that asked for the action finds its events.
 	Actor string `json:"actor" yaml:"actor"`
 	Boot  string `json:"boot" yaml:"boot"`
 	Step  string `json:"step" yaml:"step"`
@@ -66,10 +66,13 @@ const AnnotationReset = "thole.dev/reset"
 // Halts reports whether a service must not run.
 func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Contains(l.Halted, service) }
 
-// RestartRequests ask for a service to be restarted: it is, whenever its request changes.
+// RestartRequests ask for services to be restarted. A service restarts whenever its
+// request changes.
 var RestartRequests = own[RestartRequest]("RestartRequests", meta.NonSensitive)
 
-// The node's own requests, for the kubelet and for etcd. A client's has the service's name.
+// The restarts that the agent itself requests: of a kubelet that does not replace a
+// static pod, and of a stuck etcd learner. A client's request has the service's name
+// as its ID.
 var (
 	PodHandoverRestart = RestartRequests.ID("static-pods")
 	EtcdLearnerRestart = RestartRequests.ID("etcd-learner")

@@ -17,7 +17,7 @@ var (
 	HostFacts = own[render.Host]("HostFacts", meta.NonSensitive, [2]string{"Hostname", "hostname"}, [2]string{"Addresses", "addresses"}).ID("local")
 )
 
-// Node returns the config on this host, or nil if there is no config.
+// Node returns the Model together with the host's facts, or nil if there is no config.
 func Node(r Reader) *render.Node {
 	model := Model.Get(r)
 	if model == nil {
@@ -34,7 +34,7 @@ func ControlPlane(r Reader) *render.Node {
 	return nil
 }
 
-// NodeAnd returns the inputs of a controller that calls Node, and some more.
+// NodeAnd returns the inputs that a controller needs to call Node, followed by more.
 func NodeAnd(more ...Ref) []Ref { return append([]Ref{Model, HostFacts}, more...) }
 
 var milestones = own[Milestone]("Milestones", meta.NonSensitive, [2]string{"Note", "note"})
@@ -48,18 +48,22 @@ type Milestone struct {
 var (
 	HostPrepared       = milestones.ID("host-prepared")
 	MachinePodsWritten = milestones.ID("machine-pods-written")
-	// FirewallTried also follows a failure to open the firewall, or no wish to.
+	// FirewallTried exists once the agent has opened the firewall, has failed to, or was
+	// not asked to.
 	FirewallTried = milestones.ID("firewall-tried")
-	// ConfigOnTrial exists while the Model has manifests from a config in try mode, or may get them.
+	// ConfigOnTrial exists while the Model has, or may get, manifests from a config that
+	// was applied in try mode.
 	ConfigOnTrial = milestones.ID("config-on-trial")
-	// BundleTried also follows a failed import, as images can still be pulled.
+	// BundleTried exists once the image bundle's import has been attempted, even if it
+	// failed, as images can still be pulled.
 	BundleTried = milestones.ID("bundle-tried")
 )
 
-// PodDecided is reached once a component's StaticPod, or its absence, is final.
+// PodDecided exists once a component's StaticPod, or its absence, is final.
 func PodDecided(component string) Single[Milestone] { return milestones.ID(component + "-decided") }
 
-// Moments are the steps that the node has taken since the agent started, in order.
+// Moments are the node's timeline: the steps that it has completed since the agent
+// started, in order.
 var Moments = own[Moment]("Moments", meta.NonSensitive, [2]string{"Time", "time"}, [2]string{"Step", "step"})
 
 // Moment is when a step was first seen done.
@@ -71,7 +75,7 @@ type Moment struct {
 // Programs are the binaries that were taken out of images, by service.
 var Programs = own[Program]("Programs", meta.NonSensitive, [2]string{"Image", "image"})
 
-// Program is a binary and its origin.
+// Program is a binary and the image that it came from.
 type Program struct {
 	Image string `yaml:"image"`
 	Path  string `yaml:"path"`
@@ -83,7 +87,7 @@ var APIServerStatus = own[APIServerHealth]("APIServerStatuses", meta.NonSensitiv
 // APIServerHealth is the state of the node's own API server.
 type APIServerHealth struct {
 	Ready bool `yaml:"ready"`
-	// Answers is true if it answers at all, if only to say that it is not ready.
+	// Answers is true if the server responds at all, even to say that it is not ready.
 	Answers bool `yaml:"answers,omitempty"`
 	// Starting is true while it runs for the first time in this boot, and is not ready yet.
 	Starting bool `yaml:"starting,omitempty"`
@@ -93,8 +97,8 @@ type APIServerHealth struct {
 	HasServed bool `yaml:"hasServed"`
 }
 
-// AwaitsAPIServer reports whether this is a control plane whose own API server has
-// yet to come up. Until then, a call that fails is no fault.
+// AwaitsAPIServer reports whether this is a control plane whose own API server has yet
+// to come up. Until then, a call that fails is expected.
 func AwaitsAPIServer(r Reader) bool {
 	server := APIServerStatus.Get(r)
 	return ControlPlane(r) != nil && (server == nil || !server.HasServed)
@@ -112,11 +116,12 @@ type Access struct {
 	Certificate string `yaml:"certificate"`
 }
 
-// ServiceSpecs say what is wanted of each service. One with no spec is left as
-// it is, because after a restart of the agent its spec may only be late.
+// ServiceSpecs are the desired state of each service. A service with no spec is left
+// as it is, because after a restart of the agent its spec may not have been written
+// yet.
 var ServiceSpecs = own[ServiceSpec]("ServiceSpecs", meta.Sensitive, [2]string{"Want", "want"})
 
-// ServiceSpec is a process of the host.
+// ServiceSpec describes a service: a process that the agent runs on the host.
 type ServiceSpec struct {
 	Want    Want     `yaml:"want"`
 	Program string   `yaml:"program,omitempty"`
@@ -128,14 +133,15 @@ type ServiceSpec struct {
 	Files map[string]string `yaml:"files,omitempty"`
 	// SecretsHash restarts the service when a key or CA that it has read changes.
 	SecretsHash string `yaml:"secretsHash,omitempty"`
-	// Lineage changes when no earlier spec could stand in for this one.
+	// Lineage is the identity that the service runs under, such as the kubelet's node
+	// name. A stored spec of another Lineage cannot be used in place of this one.
 	Lineage string `yaml:"lineage,omitempty"`
 }
 
 // Want is whether a service is to run.
 type Want string
 
-// A service that is absent is stopped and not listed.
+// The values of Want. An Absent service is stopped and not listed.
 const (
 	Run     Want = "run"
 	Stopped Want = "stopped"
@@ -158,11 +164,11 @@ type ServiceStatus struct {
 	// Started is when this agent last started the program, and LogStart the size of its log then.
 	Started  time.Time `yaml:"started,omitempty"`
 	LogStart int64     `yaml:"logStart,omitempty"`
-	// Crash is set while the program keeps ending by itself.
+	// Crash is set while the program keeps exiting without being asked to.
 	Crash *ServiceCrash `yaml:"crash,omitempty"`
 }
 
-// ServiceCrash is the last of several runs in a row that ended by themselves.
+// ServiceCrash is the last in a series of unexpected exits.
 type ServiceCrash struct {
 	Started time.Time `yaml:"started"`
 	Cause   string    `yaml:"cause"`

@@ -13,8 +13,8 @@ import (
 // ownNamespace is where Thole's own types live.
 const ownNamespace = "runtime"
 
-// Own is a resource of one of Thole's types. Its spec travels as YAML in both
-// of COSI's forms.
+// Own is a resource of one of Thole's own types. Its spec is encoded as YAML, also
+// inside COSI's protobuf form.
 type Own[S any] struct {
 	md   resource.Metadata
 	spec ownSpec[S]

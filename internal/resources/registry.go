@@ -50,7 +50,8 @@ func one[S any, R Typed[S]](empty func() R) Single[S] {
 }
 
 // NewState returns an empty state that knows every type and namespace of the
-// catalogue. The control plane's namespace is backed by durable, if not nil.
+// catalogue. The control plane's namespace is persisted in durable, unless that is
+// nil.
 func NewState(ctx context.Context, durable inmem.BackingStore) (state.State, error) {
 	st := state.WrapCore(namespaced.NewState(func(namespace resource.Namespace) state.CoreState {
 		options := []inmem.StateOption{inmem.WithHistoryInitialCapacity(16), inmem.WithHistoryMaxCapacity(historyLength), inmem.WithHistoryGap(4)}
@@ -73,7 +74,7 @@ func NewState(ctx context.Context, durable inmem.BackingStore) (state.State, err
 		if err := namespaces.Register(ctx, md.Namespace(), ""); err != nil && !state.IsConflictError(err) {
 			return nil, fmt.Errorf("register namespace %s: %w", md.Namespace(), err)
 		}
-		if err := types.Register(ctx, guarded{res}); err != nil && !state.IsConflictError(err) {
+		if err := types.Register(ctx, withSensitivity{res}); err != nil && !state.IsConflictError(err) {
 			return nil, fmt.Errorf("register type %s: %w", md.Type(), err)
 		}
 	}
@@ -85,10 +86,10 @@ func NewState(ctx context.Context, durable inmem.BackingStore) (state.State, err
 	return st, nil
 }
 
-// guarded applies alsoSensitive to a type's definition.
-type guarded struct{ meta.ResourceWithRD }
+// withSensitivity marks a type's definition as sensitive if it is in alsoSensitive.
+type withSensitivity struct{ meta.ResourceWithRD }
 
-func (g guarded) ResourceDefinition() meta.ResourceDefinitionSpec {
+func (g withSensitivity) ResourceDefinition() meta.ResourceDefinitionSpec {
 	definition := g.ResourceWithRD.ResourceDefinition()
 	if alsoSensitive[definition.Type] {
 		definition.Sensitivity = meta.Sensitive

@@ -11,7 +11,7 @@ import (
 type ApplyRequest struct {
 	Text []byte
 	When When
-	// Timeout is how long a trial lasts.
+	// Timeout is how long a config applied in try mode stays active.
 	Timeout time.Duration
 	DryRun  bool
 	// FirstOnly fails with ErrConfigured if the node has a config.
@@ -24,14 +24,16 @@ type ApplyRequest struct {
 // Sender is the far end of a connection to the Talos API.
 type Sender struct {
 	Address netip.Addr
-	// Chain starts with the sender's own certificate. It is empty in maintenance mode.
+	// Chain starts with the sender's own certificate. It is empty in maintenance mode,
+	// in which a node with no config accepts one from a client with no certificate.
 	Chain []*x509.Certificate
 }
 
-// When says when a config becomes active.
+// When says when an applied config becomes active.
 type When int
 
-// A config on trial is active at once, and is not stored.
+// The values of When. OnTrial is talosctl's try mode: the config is active at once,
+// and is not stored.
 const (
 	Now When = iota
 	NextBoot

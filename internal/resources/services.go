@@ -10,13 +10,14 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// AgentService is Talos's name for the service that the agent itself is.
+// AgentService is the service name of the agent itself. Talos calls its own agent machined.
 const AgentService = "machined"
 
 const keptServiceEvents = 64
 
-// RunService returns the spec that runs a rendered service with a program, and
-// the files that are not part of it: those are to be written now.
+// RunService returns the spec that runs a rendered service with a program, and the
+// service's secrets. Those are left out of the spec, so the caller must write them
+// now.
 func RunService(program, lineage string, service render.Service) (ServiceSpec, fileset.Set) {
 	spec := ServiceSpec{
 		Want: Run, Program: program, Image: service.Image, Args: service.Args, Env: service.Env,
@@ -45,7 +46,7 @@ func (s *ServiceStatus) IsHealthy() bool {
 	return s != nil && s.State == Running && s.Healthy != nil && *s.Healthy
 }
 
-// With returns the status after an event. One that repeats the last is dropped.
+// With returns the status after an event. An event that repeats the last one is dropped.
 func (s ServiceStatus) With(state ServiceState, message string, now time.Time) ServiceStatus {
 	if n := len(s.Events); n > 0 && s.Events[n-1].State == state && s.Events[n-1].Message == message {
 		return s
@@ -73,11 +74,12 @@ func (s ServiceStatus) WithHealth(err error, now time.Time) ServiceStatus {
 	return s.With(s.State, event, now)
 }
 
-// ServiceOutputs are what PutService writes.
+// ServiceOutputs returns the outputs that a controller needs to call PutService,
+// followed by more.
 func ServiceOutputs(more ...Ref) []Ref { return append([]Ref{ServiceStatuses, Services}, more...) }
 
-// PutService publishes a status. Talos's own resource exists only while the
-// service runs: clients wait for it to go and come back to see a restart.
+// PutService publishes a service's status. Talos's own Service resource exists only
+// while the service runs, because clients detect a restart by its removal and return.
 func PutService(w Writer, id string, status ServiceStatus) {
 	ServiceStatuses.ID(id).Put(w, status)
 	if status.State == Running {

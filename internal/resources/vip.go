@@ -2,10 +2,10 @@ package resources
 
 import "github.com/cosi-project/runtime/pkg/resource/meta"
 
-// SharedAddresses are the addresses that this control plane stands for, by address.
+// SharedAddresses are the virtual IPs for which this control plane is a candidate, by address.
 var SharedAddresses = own[SharedAddress]("SharedAddresses", meta.NonSensitive, [2]string{"Link", "link"}, [2]string{"Held", "held"})
 
-// SharedAddress is an address that one control plane at a time holds.
+// SharedAddress is a virtual IP, which one control plane at a time holds.
 type SharedAddress struct {
 	Link string `yaml:"link"`
 	Held bool   `yaml:"held"`

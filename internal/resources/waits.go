@@ -15,25 +15,26 @@ var Waits = own[Wait]("Waits", meta.NonSensitive, [2]string{"Failing", "failing"
 // Wait says why a controller is not done.
 type Wait struct {
 	Reason string `yaml:"reason"`
-	// Failing tells an error that is being retried from a step that is not due yet.
+	// Failing is true for an error that is being retried, and false for a normal wait.
 	Failing bool `yaml:"failing"`
 	// Service is the service whose log says more, if there is one.
 	Service string `yaml:"service,omitempty"`
 }
 
-// Diagnose publishes a standing fault, which fails the cluster's health checks.
+// Diagnose publishes a persistent fault as a Diagnostic, which fails the cluster's
+// health checks.
 func Diagnose(w Writer, id, message string, cause error) {
 	details := strings.Split(cause.Error(), "\n")
 	Diagnostics.ID(id).Put(w, runtime.DiagnosticSpec{Message: message + ": " + details[0], Details: details[1:]})
 }
 
-// The endings of IDs that the health checks know.
+// The ID suffixes that the health checks recognize.
 const (
 	// ConfigChangeSuffix marks the Wait of a node while a change of its config is pending or on trial.
 	ConfigChangeSuffix = "-config-change"
 	// ChangeRejectedSuffix marks the Diagnostic of a change that was refused or rolled back.
 	ChangeRejectedSuffix = "-change-rejected"
-	// DamagedStateSuffix marks the Diagnostic of a state file that was set aside. It
-	// does not fail the health checks, as it tells of the past.
+	// DamagedStateSuffix marks the Diagnostic of a state file that was set aside. It does
+	// not fail the health checks, as it reports a past event.
 	DamagedStateSuffix = "-state-damaged"
 )
