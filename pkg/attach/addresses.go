@@ -10,39 +10,41 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// offer is an address that a source gives for a machine.
-type offer struct {
+// candidate is a possible address of a machine, and the object and field that it came from.
+type candidate struct {
 	addr     netip.Addr
 	external bool
 	source   string
 }
 
-// offersOf keeps the addresses that another host could dial.
-func offersOf(source string, addresses []corev1.NodeAddress) []offer {
-	var offers []offer
+// candidatesOf returns those of the addresses that another host could dial.
+func candidatesOf(source string, addresses []corev1.NodeAddress) []candidate {
+	var candidates []candidate
 	for _, address := range addresses {
 		addr, err := netip.ParseAddr(address.Address)
 		if prefix, prefixErr := netip.ParsePrefix(address.Address); prefixErr == nil {
 			addr, err = prefix.Addr(), nil
 		}
-		// Sidero's bindings give no type.
+		// The ServerBindings of Sidero, a bare-metal provider, give addresses without a type.
 		isIP := address.Type == corev1.NodeInternalIP || address.Type == corev1.NodeExternalIP || address.Type == ""
 		if err == nil && isIP && addr.Unmap().IsGlobalUnicast() {
-			offers = append(offers, offer{addr: addr.Unmap(), external: address.Type == corev1.NodeExternalIP, source: source})
+			candidates = append(candidates, candidate{addr: addr.Unmap(), external: address.Type == corev1.NodeExternalIP, source: source})
 		}
 	}
-	return offers
+	return candidates
 }
 
-// isEndpoint reports whether an address is the cluster's endpoint. That is a
-// virtual address or a control plane's own, and only its Node can tell which.
+// isEndpoint reports whether an address is the cluster's endpoint. That may be a
+// virtual IP or a control plane's own address; only the machine's Node shows which.
 func (i *inventory) isEndpoint(addr netip.Addr) bool {
 	endpoint, err := netip.ParseAddr(strings.Trim(i.cluster.text("spec.controlPlaneEndpoint.host"), "[]"))
 	return err == nil && endpoint.Unmap() == addr
 }
 
-// ask takes the addresses in a field, and reports whether they end the search.
-func (i *inventory) ask(m *machine, o *object, field string) bool {
+// collectAddresses adds the addresses in an object's field to a machine's candidates.
+// It reports whether one of them is not the cluster's endpoint, so that no further
+// source is needed.
+func (i *inventory) collectAddresses(m *machine, o *object, field string) bool {
 	var addresses []corev1.NodeAddress
 	types := o.items(field, "type")
 	for n, text := range o.items(field, "address") {
@@ -52,24 +54,24 @@ func (i *inventory) ask(m *machine, o *object, field string) bool {
 		}
 		addresses = append(addresses, address)
 	}
-	offers := offersOf(fmt.Sprintf("%s %s", o, field), addresses)
-	if len(offers) == 0 {
-		m.lacks = append(m.lacks, fmt.Sprintf("%s: %s has no usable IP address", o, field))
+	candidates := candidatesOf(fmt.Sprintf("%s %s", o, field), addresses)
+	if len(candidates) == 0 {
+		m.sourceErrors = append(m.sourceErrors, fmt.Sprintf("%s: %s has no usable IP address", o, field))
 	}
-	m.offers = append(m.offers, offers...)
-	return slices.ContainsFunc(offers, func(o offer) bool { return !i.isEndpoint(o.addr) })
+	m.candidates = append(m.candidates, candidates...)
+	return slices.ContainsFunc(candidates, func(c candidate) bool { return !i.isEndpoint(c.addr) })
 }
 
-// place gives each machine one address, or the reason why it has none.
-func (i *inventory) place(nodes []corev1.Node, preferIPv6 bool) []machine {
+// assignAddresses gives each machine one address, or the reason why it has none.
+func (i *inventory) assignAddresses(nodes []corev1.Node, preferIPv6 bool) []machine {
 	machines := slices.Concat(i.machines, i.poolMembers(nodes))
 	claims := map[netip.Addr]int{}
 	for _, m := range machines {
 		seen := map[netip.Addr]bool{}
-		for _, o := range m.offers {
-			if !seen[o.addr] {
-				seen[o.addr] = true
-				claims[o.addr]++
+		for _, c := range m.candidates {
+			if !seen[c.addr] {
+				seen[c.addr] = true
+				claims[c.addr]++
 			}
 		}
 	}
@@ -79,30 +81,31 @@ func (i *inventory) place(nodes []corev1.Node, preferIPv6 bool) []machine {
 		if m.LeftOut != "" {
 			continue
 		}
-		var reported []offer
+		var reported []candidate
 		if node := m.node(nodes); node != nil {
-			reported = offersOf("Node "+node.Name+" status.addresses", node.Status.Addresses)
+			reported = candidatesOf("Node "+node.Name+" status.addresses", node.Status.Addresses)
 		}
-		confirmed := func(o offer) bool {
-			return slices.ContainsFunc(reported, func(r offer) bool { return r.addr == o.addr })
+		confirmed := func(c candidate) bool {
+			return slices.ContainsFunc(reported, func(r candidate) bool { return r.addr == c.addr })
 		}
-		virtual := func(o offer) bool { return i.isEndpoint(o.addr) && !confirmed(o) }
-		// An address that several machines give is a bridge's, or floats between them.
-		own := slices.DeleteFunc(slices.Clone(m.offers), func(o offer) bool { return claims[o.addr] > 1 && !confirmed(o) })
-		if !slices.ContainsFunc(own, func(o offer) bool { return !virtual(o) }) {
+		virtual := func(c candidate) bool { return i.isEndpoint(c.addr) && !confirmed(c) }
+		// Drop an address that several machines list, unless the Node confirms it: it is a
+		// local bridge's, or a virtual IP.
+		own := slices.DeleteFunc(slices.Clone(m.candidates), func(c candidate) bool { return claims[c.addr] > 1 && !confirmed(c) })
+		if !slices.ContainsFunc(own, func(c candidate) bool { return !virtual(c) }) {
 			own = append(own, reported...)
 		}
 		if len(own) == 0 {
 			m.LeftOut = m.whyNoAddress()
 			continue
 		}
-		best := slices.MinFunc(own, func(a, b offer) int {
+		best := slices.MinFunc(own, func(a, b candidate) int {
 			return cmp.Or(
-				before(!virtual(a), !virtual(b)),
-				before(confirmed(a), confirmed(b)),
-				before(preferIPv6 && a.addr.Is6(), preferIPv6 && b.addr.Is6()),
-				before(!a.external, !b.external),
-				before(a.addr.Is4(), b.addr.Is4()))
+				trueFirst(!virtual(a), !virtual(b)),
+				trueFirst(confirmed(a), confirmed(b)),
+				trueFirst(preferIPv6 && a.addr.Is6(), preferIPv6 && b.addr.Is6()),
+				trueFirst(!a.external, !b.external),
+				trueFirst(a.addr.Is4(), b.addr.Is4()))
 		})
 		m.Address, m.Source = best.addr, best.source
 	}
@@ -110,11 +113,11 @@ func (i *inventory) place(nodes []corev1.Node, preferIPv6 bool) []machine {
 }
 
 func (m *machine) whyNoAddress() string {
-	lacks := slices.Clone(m.lacks)
-	if len(m.offers) > 0 {
-		lacks = append(lacks, m.offers[0].source+" has only addresses that other machines have too")
+	sourceErrors := slices.Clone(m.sourceErrors)
+	if len(m.candidates) > 0 {
+		sourceErrors = append(sourceErrors, m.candidates[0].source+" has only addresses that other machines have too")
 	}
-	return strings.Join(lacks, "; ")
+	return strings.Join(sourceErrors, "; ")
 }
 
 func (m *machine) node(nodes []corev1.Node) *corev1.Node {
@@ -138,7 +141,7 @@ func (i *inventory) poolMembers(nodes []corev1.Node) []machine {
 			return m.nodeName != "" && other.nodeName == m.nodeName || m.providerID != "" && other.providerID == m.providerID
 		}) {
 			m.Name, m.Phase = pool.GetName()+"/"+cmp.Or(m.nodeName, id), pool.text("status.phase")
-			m.lacks = []string{fmt.Sprintf("%s: %s has %s, and no Node with an address is known for it", pool, field, id)}
+			m.sourceErrors = []string{fmt.Sprintf("%s: %s has %s, and no Node with an address is known for it", pool, field, id)}
 			m.leaveOutIfDeleting(pool)
 			members = append(members, m)
 		}
@@ -149,7 +152,8 @@ func (i *inventory) poolMembers(nodes []corev1.Node) []machine {
 			add(pool, "spec.providerIDList", machine{providerID: id})
 		}
 		for _, name := range pool.items("status.nodeRefs", "name") {
-			// Without its Node, there is no telling which provider ID a name repeats.
+			// A name whose Node is unknown is skipped if the pool lists provider IDs, as it may
+			// duplicate one of them.
 			if m := (machine{nodeName: name}); len(ids) == 0 || m.node(nodes) != nil {
 				add(pool, "status.nodeRefs", m)
 			}

@@ -4,7 +4,7 @@
 // credential Secrets. Objects are read untyped, in whichever version the
 // management cluster prefers, so it needs no provider's Go types and works with
 // v1alpha3, v1beta1 and v1beta2. It only reads, and never reads the Secret that
-// holds the cluster's CA keys.
+// contains the cluster's CA keys.
 //
 // The folder example has a whole program.
 package attach
@@ -36,7 +36,7 @@ type Options struct {
 
 	// Talosconfig is the text of credentials to use in place of the cluster's own.
 	Talosconfig []byte
-	// TalosEndpoints replace the control planes' addresses as the way in.
+	// TalosEndpoints replace the control planes' addresses as the endpoints of the Talos client.
 	TalosEndpoints []string
 	// KubernetesEndpoint replaces the kubeconfig's server:
 	// a host, a host and port, or a URL.
@@ -48,7 +48,8 @@ type Options struct {
 	AttemptTimeout time.Duration
 	// RetryInterval is the pause between attempts, and is 10 seconds if zero.
 	RetryInterval time.Duration
-	// Progress, if set, is told what is being waited for. Its lines are for people.
+	// Progress, if set, is called with what is being waited for. Its lines are meant for
+	// people, not for parsing.
 	Progress func(line string)
 }
 
@@ -59,7 +60,7 @@ type Cluster struct {
 	ControlPlanes, Workers []netip.Addr
 	// Machines has control planes first, and includes those that are left out.
 	Machines []Machine
-	// Warnings say why the above may be stale or incomplete.
+	// Warnings say why the lists of machines may be stale or incomplete.
 	Warnings []string
 
 	Talos      *client.Client
@@ -80,12 +81,12 @@ type Machine struct {
 	Address netip.Addr
 	// Source names the object and field that Address came from.
 	Source string
-	// LeftOut says why the machine has no address, naming the object and field.
+	// LeftOut, if not empty, says why the machine has no address, naming the object and field.
 	LeftOut string
 }
 
-// Open attaches to a cluster. With an empty namespace it searches all, and
-// refuses a name that several have. The caller must close the cluster.
+// Open attaches to a cluster. With an empty namespace it searches all namespaces, and
+// fails if several have a cluster of that name. The caller must close the cluster.
 func Open(ctx context.Context, management kubernetes.Interface, namespace, name string, options Options) (*Cluster, error) {
 	options.HealthTimeout = cmp.Or(options.HealthTimeout, 5*time.Minute)
 	options.AttemptTimeout = cmp.Or(options.AttemptTimeout, 3*time.Minute)
@@ -122,10 +123,11 @@ func Open(ctx context.Context, management kubernetes.Interface, namespace, name 
 // Close closes the Talos client.
 func (c *Cluster) Close() error { return c.Talos.Close() }
 
-// resolve fills in a new Cluster, and returns what keeps it from being whole.
+// resolve fills in a new Cluster. gaps describes the machines that are missing or have
+// no address.
 func (c *Cluster) resolve(ctx context.Context) (gaps []string, err error) {
 	objects := newReader(c.management)
-	found, err := survey(ctx, objects, c.Namespace, c.Name)
+	found, err := readInventory(ctx, objects, c.Namespace, c.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -135,9 +137,11 @@ func (c *Cluster) resolve(ctx context.Context) (gaps []string, err error) {
 		return nil, err
 	}
 
-	// The Nodes help to choose addresses, and it may take an address to reach the Nodes.
+	// Addresses are best chosen with the Nodes, but without a kubeconfig Secret the Nodes
+	// can be reached only through the Talos API. In that case addresses are first chosen
+	// without them.
 	err = c.connectKubernetes(ctx, objects, func() (*client.Client, error) {
-		c.setMachines(found.place(nil, c.options.PreferIPv6))
+		c.setMachines(found.assignAddresses(nil, c.options.PreferIPv6))
 		return c.connectTalos(ctx, credentials, found)
 	})
 	if err != nil {
@@ -147,7 +151,7 @@ func (c *Cluster) resolve(ctx context.Context) (gaps []string, err error) {
 	if err != nil {
 		c.Warnings = append(c.Warnings, fmt.Sprintf("addresses were chosen without the cluster's Nodes: %v", err))
 	}
-	machines := found.place(nodes, c.options.PreferIPv6)
+	machines := found.assignAddresses(nodes, c.options.PreferIPv6)
 	c.setMachines(machines)
 
 	if found.paused() {
@@ -178,15 +182,17 @@ func (c *Cluster) setMachines(machines []machine) {
 	}
 }
 
-// missing is an error that matches ErrIncomplete.
-type missing string
+// incompleteError is an error that matches ErrIncomplete.
+type incompleteError string
 
-func (m missing) Error() string      { return string(m) }
-func (missing) Is(target error) bool { return target == ErrIncomplete }
+func (e incompleteError) Error() string      { return string(e) }
+func (incompleteError) Is(target error) bool { return target == ErrIncomplete }
 
-func missingf(format string, args ...any) error { return missing(fmt.Sprintf(format, args...)) }
+func incompletef(format string, args ...any) error {
+	return incompleteError(fmt.Sprintf(format, args...))
+}
 
-func sleep(ctx context.Context, d time.Duration) (whole bool) {
+func sleep(ctx context.Context, d time.Duration) (completed bool) {
 	select {
 	case <-ctx.Done():
 		return false

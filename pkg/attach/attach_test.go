@@ -15,15 +15,15 @@ const deleted = `"2026-01-01T00:00:00Z"`
 func TestEveryShapeGivesTheSameCluster(t *testing.T) {
 	for _, version := range []string{"v1alpha3", "v1beta1", "v1beta2"} {
 		for _, sidero := range []bool{true, false} {
-			w := newWorld(t, version, sidero)
-			namesake, neighbour := w.Cluster, w.Cluster
-			namesake.Namespace, neighbour.Name, namesake.Sidero, neighbour.Sidero = "other", "other", false, false
-			w.objects = append(append(w.objects, namesake.Objects()...), neighbour.Objects()...)
-			w.options.TalosEndpoints = nil // No call is made.
+			f := newFixture(t, version, sidero)
+			sameName, sameNamespace := f.Cluster, f.Cluster
+			sameName.Namespace, sameNamespace.Name, sameName.Sidero, sameNamespace.Sidero = "other", "other", false, false
+			f.objects = append(append(f.objects, sameName.Objects()...), sameNamespace.Objects()...)
+			f.options.TalosEndpoints = nil // No call is made.
 
-			c := w.mustOpen()
+			c := f.mustOpen()
 			assert.Equal(t, "[192.0.2.1 192.0.2.2] [192.0.2.11 2001:db8::12]", fmt.Sprint(c.ControlPlanes, c.Workers))
-			assert.Equal(t, w.ControlPlanes, c.Talos.GetEndpoints())
+			assert.Equal(t, f.ControlPlanes, c.Talos.GetEndpoints())
 			assert.NotContains(t, string(c.Talosconfig), "stale.invalid")
 			assert.Empty(t, c.Warnings)
 		}
@@ -57,9 +57,9 @@ func TestWhatIsMissingIsNamedWithItsObjectAndField(t *testing.T) {
 		{true, "Server/", "", "", "MetalMachine team/cp-0: spec.serverRef: Server uuid-cp-0 does not exist"},
 		{true, "Server/", "status", "{}", "Server uuid-cp-0: status.addresses has no usable IP address"},
 	} {
-		w := newWorld(t, "v1beta2", test.sidero)
-		w.set(test.object, test.field, test.value)
-		_, err := w.open()
+		f := newFixture(t, "v1beta2", test.sidero)
+		f.set(test.object, test.field, test.value)
+		_, err := f.open()
 		assert.ErrorContains(t, err, test.want)
 		assert.ErrorIs(t, err, attach.ErrIncomplete, test.want)
 	}
@@ -69,29 +69,29 @@ func TestBadCredentialsAreNotWaitedFor(t *testing.T) {
 	for text, want := range map[string]string{
 		`"context: gone"`: `context "gone" is not among`, `"contexts: {a: null}"`: "contexts.a is empty", `"[secret"`: "it is not a talosconfig",
 	} {
-		w := newWorld(t, "v1beta1", true)
-		w.options.Wait = true
-		w.set("TalosConfig/", "status.talosConfig", text)
-		_, err := w.open()
+		f := newFixture(t, "v1beta1", true)
+		f.options.Wait = true
+		f.set("TalosConfig/", "status.talosConfig", text)
+		_, err := f.open()
 		assert.ErrorContains(t, err, "TalosConfig team/cp-0: status.talosConfig: "+want)
 
-		w.options.Talosconfig = w.Talosconfig
-		w.mustOpen()
+		f.options.Talosconfig = f.Talosconfig
+		f.mustOpen()
 	}
 }
 
-func TestWaitOutlastsAReferenceThatComesLate(t *testing.T) {
-	w := newWorld(t, "v1beta2", false)
-	w.set("Cluster/", "spec.controlPlaneRef.name", "null")
-	w.options.Wait, w.options.Progress = true, func(string) { w.set("Cluster/", "spec.controlPlaneRef.name", "generated-x7k2p") }
-	w.mustOpen()
+func TestWaitRetriesUntilAReferenceIsSet(t *testing.T) {
+	f := newFixture(t, "v1beta2", false)
+	f.set("Cluster/", "spec.controlPlaneRef.name", "null")
+	f.options.Wait, f.options.Progress = true, func(string) { f.set("Cluster/", "spec.controlPlaneRef.name", "generated-x7k2p") }
+	f.mustOpen()
 }
 
-func TestLeastRightsAreEnough(t *testing.T) {
-	w := newWorld(t, "v1beta2", false)
-	w.forbidden = []string{"taloscontrolplanes", "machinedeployments"}
-	w.set("Cluster/", "spec.paused", "true")
-	assert.Equal(t, []string{"Cluster team/prod is paused, so its status may be stale"}, w.mustOpen().Warnings)
+func TestMinimalPermissionsAreEnough(t *testing.T) {
+	f := newFixture(t, "v1beta2", false)
+	f.forbidden = []string{"taloscontrolplanes", "machinedeployments"}
+	f.set("Cluster/", "spec.paused", "true")
+	assert.Equal(t, []string{"Cluster team/prod is paused, so its status may be stale"}, f.mustOpen().Warnings)
 }
 
 func TestOneAddressIsChosenForEachMachine(t *testing.T) {
@@ -118,26 +118,26 @@ func TestOneAddressIsChosenForEachMachine(t *testing.T) {
 		"not one that another machine has":    {machine: internal("172.17.0.1", "10.0.0.1"), want: "10.0.0.1"},
 		"the Node's, if there is none at all": {node: []string{"10.0.0.3"}, want: "10.0.0.3"},
 	} {
-		w := newWorld(t, "v1beta2", false)
-		w.options.PreferIPv6 = test.ipv6
-		w.set("Machine/cp-0", "status", "{phase: Provisioned, nodeRef: {name: node}, addresses: ["+test.machine+"]}")
-		w.set("Machine/cp-1", "status", "{phase: Updating, addresses: ["+internal("192.0.2.2", "172.17.0.1")+"]}")
-		w.node("node", "", test.node...)
-		assert.Equal(t, "["+test.want+" 192.0.2.2]", fmt.Sprint(w.mustOpen().ControlPlanes), name)
+		f := newFixture(t, "v1beta2", false)
+		f.options.PreferIPv6 = test.ipv6
+		f.set("Machine/cp-0", "status", "{phase: Provisioned, nodeRef: {name: node}, addresses: ["+test.machine+"]}")
+		f.set("Machine/cp-1", "status", "{phase: Updating, addresses: ["+internal("192.0.2.2", "172.17.0.1")+"]}")
+		f.node("node", "", test.node...)
+		assert.Equal(t, "["+test.want+" 192.0.2.2]", fmt.Sprint(f.mustOpen().ControlPlanes), name)
 	}
 }
 
 func TestPoolsAddEachMemberOnce(t *testing.T) {
 	for _, apiVersion := range []string{"cluster.x-k8s.io/v1alpha3", "exp.cluster.x-k8s.io/v1alpha3"} {
-		w := newWorld(t, "v1alpha3", false)
-		w.set("Machine/worker-0", "spec.providerID", "p://has-a-machine")
-		w.objects = append(w.objects, w.Object(apiVersion, "MachinePool", "pool",
+		f := newFixture(t, "v1alpha3", false)
+		f.set("Machine/worker-0", "spec.providerID", "p://has-a-machine")
+		f.objects = append(f.objects, f.Object(apiVersion, "MachinePool", "pool",
 			"spec: {providerIDList: [p://has-a-machine, p://a, p://late]}\nstatus: {nodeRefs: [{name: a}, {name: b}, {name: w}]}"))
-		w.node("w", "p://has-a-machine", "192.0.2.11")
-		w.node("a", "p://a", "192.0.2.21")
-		w.node("b", "", "192.0.2.22")
+		f.node("w", "p://has-a-machine", "192.0.2.11")
+		f.node("a", "p://a", "192.0.2.21")
+		f.node("b", "", "192.0.2.22")
 
-		c := w.mustOpen()
+		c := f.mustOpen()
 		assert.Equal(t, "[192.0.2.11 2001:db8::12 192.0.2.21 192.0.2.22]", fmt.Sprint(c.Workers))
 		require.Len(t, c.Machines, 7)
 		assert.Contains(t, c.Machines[5].LeftOut, "MachinePool team/pool: spec.providerIDList has p://late")

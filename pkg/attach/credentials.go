@@ -50,7 +50,7 @@ func (c *Cluster) findTalosconfig(ctx context.Context, r *reader, found *invento
 			return nil, err
 		case err != nil:
 		case config.text("status.talosConfig") == "":
-			err = missingf("%s: status.talosConfig is not set", config)
+			err = incompletef("%s: status.talosConfig is not set", config)
 		default:
 			return parse(config.String()+": status.talosConfig", []byte(config.text("status.talosConfig")))
 		}
@@ -61,7 +61,7 @@ func (c *Cluster) findTalosconfig(ctx context.Context, r *reader, found *invento
 	if first == nil {
 		first = c.noControlPlane(found)
 	}
-	// The Secret alone decides whether waiting can help.
+	// Only the Secret's error is wrapped, so it alone decides whether Open waits and retries.
 	return nil, fmt.Errorf("find Talos credentials: %w; and %s", secretErr, first.Error())
 }
 
@@ -73,12 +73,14 @@ func (c *Cluster) noControlPlane(found *inventory) error {
 		}
 	}
 	if len(reasons) == 0 {
-		return missingf("%s has no Machine with the labels %s=%s and %s in metadata.labels", found.cluster, clusterLabel, c.Name, controlPlaneLabel)
+		return incompletef("%s has no Machine with the labels %s=%s and %s in metadata.labels", found.cluster, clusterLabel, c.Name, controlPlaneLabel)
 	}
-	return missingf("%s has no control plane with an address: %s", found.cluster, strings.Join(reasons, "; "))
+	return incompletef("%s has no control plane with an address: %s", found.cluster, strings.Join(reasons, "; "))
 }
 
-// connectTalos points the credentials at the control planes as they are now.
+// connectTalos returns a Talos client. It replaces the talosconfig's endpoints, which
+// may be stale, with the control planes' current addresses or with
+// Options.TalosEndpoints.
 func (c *Cluster) connectTalos(ctx context.Context, config *talosconfig.Config, found *inventory) (*client.Client, error) {
 	if len(c.ControlPlanes) == 0 {
 		return nil, c.noControlPlane(found)
@@ -94,7 +96,8 @@ func (c *Cluster) connectTalos(ctx context.Context, config *talosconfig.Config, 
 	return client.New(ctx, client.WithConfig(config))
 }
 
-// connectKubernetes dials the Talos API only if there is no Secret.
+// connectKubernetes makes the Kubernetes client from the kubeconfig Secret or, if that
+// is missing or forbidden, from a kubeconfig that the Talos API issues.
 func (c *Cluster) connectKubernetes(ctx context.Context, r *reader, dial func() (*client.Client, error)) error {
 	name := c.Name + "-kubeconfig"
 	source := fmt.Sprintf("Secret %s/%s: data.value", c.Namespace, name)

@@ -32,9 +32,9 @@ import (
 	"github.com/tholepin/thole/pkg/attach"
 )
 
-// world is a management cluster, and the two APIs of the cluster that it manages.
-// Nothing else is dialled: the machines' addresses are only ever named.
-type world struct {
+// fixture is a fake management cluster, and fakes of the managed cluster's Talos and
+// Kubernetes APIs. The machines' addresses are never dialled.
+type fixture struct {
 	cluster.UnimplementedClusterServiceServer
 	capitest.Cluster
 	t          *testing.T
@@ -48,15 +48,15 @@ type world struct {
 	health    func(*cluster.HealthCheckRequest, cluster.ClusterService_HealthCheckServer) error
 }
 
-func newWorld(t *testing.T, version string, sidero bool) *world {
-	w := &world{t: t, Cluster: capitest.Cluster{
+func newFixture(t *testing.T, version string, sidero bool) *fixture {
+	f := &fixture{t: t, Cluster: capitest.Cluster{
 		Version: version, Namespace: "team", Name: "prod", Sidero: sidero,
 		ControlPlanes: []string{"192.0.2.1", "192.0.2.2"}, Workers: []string{"192.0.2.11", "2001:db8::12"},
 	}}
-	server := httptest.NewServer(w)
+	server := httptest.NewServer(f)
 	t.Cleanup(server.Close)
-	w.management = kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1})
-	w.Kubeconfig = fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: k, user: u}}],
+	f.management = kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1})
+	f.Kubeconfig = fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: k, user: u}}],
   clusters: [{name: k, cluster: {server: %q}}], users: [{name: u, user: {}}]}`, server.URL)
 
 	root := testconfig.Secrets(t).Certs.OS
@@ -66,94 +66,95 @@ func newWorld(t *testing.T, version string, sidero bool) *world {
 	require.NoError(t, err)
 	pair, err := tls.X509KeyPair(issued, issued)
 	require.NoError(t, err)
-	w.Talosconfig, err = talosconfig.NewConfig("prod", []string{"stale.invalid"}, root.Crt, pki.Split(issued)).Bytes()
+	f.Talosconfig, err = talosconfig.NewConfig("prod", []string{"stale.invalid"}, root.Crt, pki.Split(issued)).Bytes()
 	require.NoError(t, err)
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	talos := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&pair)))
-	cluster.RegisterClusterServiceServer(talos, w)
+	cluster.RegisterClusterServiceServer(talos, f)
 	go talos.Serve(listener) //nolint:errcheck // It ends with the test.
 	t.Cleanup(talos.Stop)
-	w.options = attach.Options{TalosEndpoints: []string{listener.Addr().String()}, RetryInterval: time.Millisecond}
+	f.options = attach.Options{TalosEndpoints: []string{listener.Addr().String()}, RetryInterval: time.Millisecond}
 
-	w.objects = w.Objects()
+	f.objects = f.Objects()
 	if sidero {
-		neutral := w.Cluster
+		neutral := f.Cluster
 		neutral.Sidero = false
-		w.objects = append(w.objects, neutral.Objects()[len(neutral.Objects())-1]) // The kubeconfig.
+		f.objects = append(f.objects, neutral.Objects()[len(neutral.Objects())-1]) // The kubeconfig.
 	}
-	return w
+	return f
 }
 
-func (w *world) open() (*attach.Cluster, error) {
-	opened, err := attach.Open(w.t.Context(), w.management, w.Namespace, w.Name, w.options)
+func (f *fixture) open() (*attach.Cluster, error) {
+	opened, err := attach.Open(f.t.Context(), f.management, f.Namespace, f.Name, f.options)
 	if err == nil {
-		w.t.Cleanup(func() { assert.NoError(w.t, opened.Close()) })
+		f.t.Cleanup(func() { assert.NoError(f.t, opened.Close()) })
 	}
 	return opened, err
 }
 
-func (w *world) mustOpen() *attach.Cluster {
-	opened, err := w.open()
-	require.NoError(w.t, err)
+func (f *fixture) mustOpen() *attach.Cluster {
+	opened, err := f.open()
+	require.NoError(f.t, err)
 	return opened
 }
 
-// set gives a field of each object whose "Kind/name" has the prefix a value, in
-// YAML. With no field it removes the objects.
-func (w *world) set(prefix, field, value string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.objects = slices.DeleteFunc(w.objects, func(o *unstructured.Unstructured) bool {
+// set sets a field to a YAML value in each object whose "Kind/name" has the prefix.
+// With no field it removes the objects.
+func (f *fixture) set(prefix, field, value string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.objects = slices.DeleteFunc(f.objects, func(o *unstructured.Unstructured) bool {
 		matches := strings.HasPrefix(o.GetKind()+"/"+o.GetName(), prefix)
 		if matches && field != "" {
 			var parsed any
-			assert.NoError(w.t, yaml.Unmarshal([]byte(value), &parsed))
-			assert.NoError(w.t, unstructured.SetNestedField(o.Object, parsed, strings.Split(field, ".")...))
+			assert.NoError(f.t, yaml.Unmarshal([]byte(value), &parsed))
+			assert.NoError(f.t, unstructured.SetNestedField(o.Object, parsed, strings.Split(field, ".")...))
 		}
 		return matches && field == ""
 	})
 }
 
-func (w *world) node(name, providerID string, addresses ...string) {
+func (f *fixture) node(name, providerID string, addresses ...string) {
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: providerID}}
 	for _, address := range addresses {
 		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
 	}
-	w.nodes = append(w.nodes, node)
+	f.nodes = append(f.nodes, node)
 }
 
-func (w *world) HealthCheck(request *cluster.HealthCheckRequest, stream cluster.ClusterService_HealthCheckServer) error {
-	return w.health(request, stream)
+func (f *fixture) HealthCheck(request *cluster.HealthCheckRequest, stream cluster.ClusterService_HealthCheckServer) error {
+	return f.health(request, stream)
 }
 
-func (w *world) ServeHTTP(out http.ResponseWriter, request *http.Request) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (f *fixture) ServeHTTP(out http.ResponseWriter, request *http.Request) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	out.Header().Set("Content-Type", "application/json")
-	switch reply := w.answer(request); {
-	case slices.ContainsFunc(w.forbidden, func(word string) bool { return strings.Contains(request.URL.Path, word) }):
+	switch reply := f.answer(request); {
+	case slices.ContainsFunc(f.forbidden, func(word string) bool { return strings.Contains(request.URL.Path, word) }):
 		out.WriteHeader(http.StatusForbidden)
 	case reply == nil:
 		out.WriteHeader(http.StatusNotFound)
 	default:
-		assert.NoError(w.t, json.NewEncoder(out).Encode(reply))
+		assert.NoError(f.t, json.NewEncoder(out).Encode(reply))
 	}
 }
 
-// answer serves the kinds of the cluster's first objects, even once those are gone.
-func (w *world) answer(request *http.Request) any {
+// answer returns the reply to a request, or nil for not found. The kinds of the
+// initial objects stay served after those objects are removed.
+func (f *fixture) answer(request *http.Request) any {
 	path := request.URL.Path
 	if path == "/api/v1/nodes" {
-		return corev1.NodeList{Items: w.nodes}
+		return corev1.NodeList{Items: f.nodes}
 	}
 	var (
 		group     metav1.APIGroup
 		resources metav1.APIResourceList
 		list      map[string]any
 	)
-	for _, o := range slices.Concat(w.Objects(), w.objects) {
+	for _, o := range slices.Concat(f.Objects(), f.objects) {
 		switch "/apis/" + o.GroupVersionKind().Group {
 		case path:
 			group.Versions = []metav1.GroupVersionForDiscovery{{GroupVersion: o.GroupVersionKind().Group + "/v9"}, {GroupVersion: o.GetAPIVersion()}}
@@ -165,7 +166,7 @@ func (w *world) answer(request *http.Request) any {
 		}
 	}
 	items := []any{}
-	for _, o := range w.objects {
+	for _, o := range f.objects {
 		collection := strings.Replace("/"+o.GetAPIVersion()+"/namespaces/"+o.GetNamespace()+"/", "namespaces//", "", 1) + capitest.Plural(o)
 		if strings.HasSuffix(path, collection+"/"+o.GetName()) {
 			return o.Object

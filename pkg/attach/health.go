@@ -16,8 +16,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// verdictGrace lets a node that has run out of time still say what it waited for.
-const verdictGrace = 15 * time.Second
+// replyGrace is extra time for a node whose check has timed out to report what it was
+// waiting for.
+const replyGrace = 15 * time.Second
 
 // Health asks a control plane to check the cluster, until it passes or the time
 // is up. Each attempt reads the machines again and asks the next control plane.
@@ -42,11 +43,11 @@ func (c *Cluster) Health(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if hopeless(err) {
+		if isPermanent(err) {
 			return fmt.Errorf("check the health of %s/%s: %w", c.Namespace, c.Name, err)
 		}
-		// An attempt that was cut off before it said anything knows less than the one before.
-		if failure == nil || line != "" || ended(ctx) == nil {
+		// Keep the previous failure if this attempt ran out of time before it reported anything.
+		if failure == nil || line != "" || contextErr(ctx) == nil {
 			failure, lastLine = err, line
 		}
 		if ctx.Err() == nil {
@@ -62,7 +63,7 @@ func (c *Cluster) Health(ctx context.Context) error {
 }
 
 func (c *Cluster) checkHealth(ctx context.Context, attempt int, progress func(string)) error {
-	ctx, cancel := context.WithTimeout(ctx, c.options.AttemptTimeout+verdictGrace)
+	ctx, cancel := context.WithTimeout(ctx, c.options.AttemptTimeout+replyGrace)
 	defer cancel()
 	now := &Cluster{Namespace: c.Namespace, Name: c.Name, management: c.management, options: c.options}
 	gaps, err := now.resolve(ctx)
@@ -71,7 +72,7 @@ func (c *Cluster) checkHealth(ctx context.Context, attempt int, progress func(st
 	}
 	defer now.Close()
 	if len(gaps) > 0 {
-		return missing(strings.Join(gaps, "; "))
+		return incompleteError(strings.Join(gaps, "; "))
 	}
 
 	target := now.ControlPlanes[attempt%len(now.ControlPlanes)].String()
@@ -86,15 +87,16 @@ func (c *Cluster) checkHealth(ctx context.Context, attempt int, progress func(st
 	return nil
 }
 
-// readHealth passes only on the clean end of a stream that has said something.
+// readHealth passes a health check's messages to progress. It returns nil only if the
+// stream ends cleanly after at least one message.
 func readHealth(ctx context.Context, stream cluster.ClusterService_HealthCheckClient, progress func(string)) error {
-	for heard := false; ; heard = true {
+	for received := false; ; received = true {
 		message, err := stream.Recv()
 		switch metadata := message.GetMetadata(); {
-		case errors.Is(err, io.EOF) && !heard:
+		case errors.Is(err, io.EOF) && !received:
 			return errors.New("the stream ended before any check had run")
 		case errors.Is(err, io.EOF):
-			return ended(ctx)
+			return contextErr(ctx)
 		case err != nil:
 			return err
 		case metadata.GetStatus().GetCode() != 0:
@@ -106,19 +108,20 @@ func readHealth(ctx context.Context, stream cluster.ClusterService_HealthCheckCl
 	}
 }
 
-// ended also looks at the clock, as a server can act on a deadline before the context does.
-func ended(ctx context.Context) error {
+// contextErr is ctx.Err, but also checks the deadline itself: a server can act on a
+// deadline before the context's timer fires.
+func contextErr(ctx context.Context) error {
 	if deadline, has := ctx.Deadline(); has && time.Until(deadline) <= 0 {
 		return context.DeadlineExceeded
 	}
 	return ctx.Err()
 }
 
-// gRPC passes on only the text of a failed handshake.
+// certificateError matches on text, which is all that gRPC passes on of a failed handshake.
 var certificateError = regexp.MustCompile(`x509: |tls: .*certificate`)
 
-// hopeless reports whether another attempt would meet the same refusal.
-func hopeless(err error) bool {
+// isPermanent reports whether another attempt would fail in the same way.
+func isPermanent(err error) bool {
 	switch status.Code(err) {
 	case codes.PermissionDenied, codes.Unauthenticated, codes.InvalidArgument:
 		return true

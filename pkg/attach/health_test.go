@@ -26,9 +26,9 @@ func say(s stream, message string) error {
 }
 
 func TestHealthRotatesAndResolvesAgainUntilAStreamEndsCleanly(t *testing.T) {
-	w := newWorld(t, "v1beta2", false)
+	f := newFixture(t, "v1beta2", false)
 	var attempt atomic.Int32
-	w.health = func(r request, s stream) error {
+	f.health = func(r request, s stream) error {
 		n := attempt.Add(1)
 		if n == 3 {
 			return nil
@@ -38,17 +38,17 @@ func TestHealthRotatesAndResolvesAgainUntilAStreamEndsCleanly(t *testing.T) {
 		case 1:
 			return status.Error(codes.Canceled, "gone")
 		case 2:
-			w.set("Machine/worker-0", "metadata.deletionTimestamp", deleted)
-			w.set("MachineDeployment/worker-0", "spec.replicas", "0")
+			f.set("Machine/worker-0", "metadata.deletionTimestamp", deleted)
+			f.set("MachineDeployment/worker-0", "spec.replicas", "0")
 			return s.Send(&cluster.HealthCheckProgress{Metadata: &common.Metadata{Error: "inside a message"}})
 		default:
 			return nil
 		}
 	}
 	var lines []string
-	w.options.Progress = func(line string) { lines = append(lines, line) }
+	f.options.Progress = func(line string) { lines = append(lines, line) }
 
-	require.NoError(t, w.mustOpen().Health(t.Context()))
+	require.NoError(t, f.mustOpen().Health(t.Context()))
 	assert.Equal(t, []string{
 		"[192.0.2.1] [192.0.2.1 192.0.2.2] [192.0.2.11 2001:db8::12] 3m0s", "attempt 1: ask 192.0.2.1: rpc error: code = Canceled desc = gone",
 		"[192.0.2.2] [192.0.2.1 192.0.2.2] [192.0.2.11 2001:db8::12] 3m0s", "attempt 2: ask 192.0.2.2: inside a message",
@@ -58,15 +58,15 @@ func TestHealthRotatesAndResolvesAgainUntilAStreamEndsCleanly(t *testing.T) {
 }
 
 func TestACancelledCheckFailsWithWhatItWaitedFor(t *testing.T) {
-	w := newWorld(t, "v1beta2", false)
-	w.health = func(_ request, s stream) error {
+	f := newFixture(t, "v1beta2", false)
+	f.health = func(_ request, s stream) error {
 		_ = say(s, "waiting for etcd")
 		<-s.Context().Done()
 		return nil
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	w.options.Progress = func(string) { cancel() }
-	err := w.mustOpen().Health(ctx)
+	f.options.Progress = func(string) { cancel() }
+	err := f.mustOpen().Health(ctx)
 	assert.ErrorIs(t, err, context.Canceled)
 	assert.ErrorContains(t, err, "waiting for etcd")
 }
@@ -75,15 +75,15 @@ func TestRefusalsAreNotRetried(t *testing.T) {
 	for _, refusal := range []*status.Status{
 		status.New(codes.PermissionDenied, "role"), status.New(codes.InvalidArgument, "address"), status.New(codes.Unavailable, "x509: unknown authority"),
 	} {
-		w := newWorld(t, "v1beta2", false)
+		f := newFixture(t, "v1beta2", false)
 		var attempts atomic.Int32
-		w.health = func(_ request, s stream) error {
+		f.health = func(_ request, s stream) error {
 			if attempts.Add(1) > 1 {
 				return say(s, "OK")
 			}
 			return s.Send(&cluster.HealthCheckProgress{Metadata: &common.Metadata{Error: refusal.Message(), Status: refusal.Proto()}})
 		}
-		assert.ErrorContains(t, w.mustOpen().Health(t.Context()), refusal.Message())
+		assert.ErrorContains(t, f.mustOpen().Health(t.Context()), refusal.Message())
 	}
 }
 
@@ -94,16 +94,16 @@ func TestAHalfBuiltClusterIsNotHealthy(t *testing.T) {
 		{"Machine/worker-1", "", "", "MachineDeployment team/worker-1: spec.replicas is 1"},
 		{"Machine/cp-1", "metadata.deletionTimestamp", deleted, "only 1 of 2 machines exist (TalosControlPlane team/generated-x7k2p: spec.replicas is 2)"},
 	} {
-		w := newWorld(t, "v1beta2", false)
-		w.set(test.object, test.field, test.value)
-		w.health = func(_ request, s stream) error { return say(s, "OK") }
+		f := newFixture(t, "v1beta2", false)
+		f.set(test.object, test.field, test.value)
+		f.health = func(_ request, s stream) error { return say(s, "OK") }
 		ctx, cancel := context.WithCancel(t.Context())
-		w.options.Progress = func(line string) {
+		f.options.Progress = func(line string) {
 			if strings.HasPrefix(line, "attempt 2") {
 				cancel()
 			}
 		}
-		assert.ErrorContains(t, w.mustOpen().Health(ctx), test.want)
+		assert.ErrorContains(t, f.mustOpen().Health(ctx), test.want)
 		cancel()
 	}
 }

@@ -34,7 +34,8 @@ func (o *object) text(field string) string {
 	return text
 }
 
-// items returns a list's strings, and of its mappings the value of one key.
+// items returns the elements of a list field as strings. For an element that is a
+// mapping, it takes the value of key.
 func (o *object) items(field, key string) []string {
 	list, _ := o.value(field).([]any)
 	var items []string
@@ -50,8 +51,8 @@ func (o *object) items(field, key string) []string {
 
 func (o *object) deleting() bool { return o.GetDeletionTimestamp() != nil }
 
-// reader reads the management cluster. It remembers which kinds are served, so
-// it lasts for one look only.
+// reader reads the management cluster. It caches API discovery, so each attempt makes
+// a new one.
 type reader struct {
 	client    kubernetes.Interface
 	documents map[string][]byte
@@ -80,8 +81,8 @@ func (r *reader) discover(ctx context.Context, location string, into any) error 
 	return json.Unmarshal(r.documents[location], into)
 }
 
-// locate starts a request for a kind, in the first version that serves it.
-// Providers share groups, so a group's best version may not have the kind.
+// locate starts a request for a kind, in the first version that serves it. Providers
+// share groups, so a group's preferred version may not have the kind.
 func (r *reader) locate(ctx context.Context, kind schema.GroupKind, namespace string) (*rest.Request, error) {
 	var group metav1.APIGroup
 	if err := r.discover(ctx, "/apis/"+kind.Group, &group); err != nil {
@@ -98,7 +99,7 @@ func (r *reader) locate(ctx context.Context, kind schema.GroupKind, namespace st
 			}
 		}
 	}
-	return nil, missingf("the management cluster does not serve %s", kind)
+	return nil, incompletef("the management cluster does not serve %s", kind)
 }
 
 func (r *reader) get(ctx context.Context, kind schema.GroupKind, namespace, name string) (*object, error) {
@@ -108,7 +109,7 @@ func (r *reader) get(ctx context.Context, kind schema.GroupKind, namespace, name
 	}
 	result := request.Name(name).Do(ctx)
 	if err := result.Error(); apierrors.IsNotFound(err) {
-		return nil, missingf("%s %s does not exist", kind.Kind, path.Join(namespace, name))
+		return nil, incompletef("%s %s does not exist", kind.Kind, path.Join(namespace, name))
 	} else if err != nil {
 		return nil, fmt.Errorf("read %s %s: %w", kind.Kind, path.Join(namespace, name), err)
 	}
@@ -117,7 +118,8 @@ func (r *reader) get(ctx context.Context, kind schema.GroupKind, namespace, name
 	return found, found.UnmarshalJSON(text)
 }
 
-// list takes the name of a selector's parameter, and the selector.
+// list returns the objects of a kind that match a selector. by is "labelSelector" or
+// "fieldSelector".
 func (r *reader) list(ctx context.Context, kind schema.GroupKind, namespace, by, selector string) ([]*object, error) {
 	request, err := r.locate(ctx, kind, namespace)
 	if err != nil {
@@ -147,9 +149,9 @@ func (r *reader) follow(ctx context.Context, from *object, field string) (*objec
 	name := from.text(field + ".name")
 	switch {
 	case name == "":
-		return nil, missingf("%s: %s is not set", from, field)
+		return nil, incompletef("%s: %s is not set", from, field)
 	case kind.Group == "" || kind.Kind == "":
-		return nil, missingf("%s: %s lacks a kind or an API group", from, field)
+		return nil, incompletef("%s: %s lacks a kind or an API group", from, field)
 	}
 	found, err := r.get(ctx, kind, cmp.Or(from.text(field+".namespace"), from.GetNamespace()), name)
 	if err != nil {
@@ -158,21 +160,21 @@ func (r *reader) follow(ctx context.Context, from *object, field string) (*objec
 	return found, nil
 }
 
-// secret returns the value of one key.
+// secret returns the value of one key of a Secret.
 func (r *reader) secret(ctx context.Context, namespace, name, key string) ([]byte, error) {
 	secret, err := r.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return nil, missingf("Secret %s/%s, for data.%s, does not exist", namespace, name, key)
+		return nil, incompletef("Secret %s/%s, for data.%s, does not exist", namespace, name, key)
 	case err != nil:
 		return nil, fmt.Errorf("read Secret %s/%s: %w", namespace, name, err)
 	case len(secret.Data[key]) == 0:
-		return nil, missingf("Secret %s/%s: data.%s is not set", namespace, name, key)
+		return nil, incompletef("Secret %s/%s: data.%s is not set", namespace, name, key)
 	default:
 		return secret.Data[key], nil
 	}
 }
 
-// unavailable reports whether a source is only absent or closed to the caller,
-// so that the next may be tried. Any other error could hide a better answer.
+// unavailable reports whether a source is merely missing or forbidden, so that the
+// next may be tried. Any other error could hide a better answer.
 func unavailable(err error) bool { return errors.Is(err, ErrIncomplete) || apierrors.IsForbidden(err) }

@@ -36,13 +36,13 @@ type machine struct {
 	object               *object
 	nodeName, providerID string
 	deleting             bool
-	// offers has the addresses of each source that was asked, best source first.
-	offers []offer
-	// lacks says what each source that gave none was missing.
-	lacks []string
+	// candidates has the addresses from each source that was read, best source first.
+	candidates []candidate
+	// sourceErrors says, for each source that gave no address, what it was missing.
+	sourceErrors []string
 }
 
-func survey(ctx context.Context, r *reader, namespace, name string) (*inventory, error) {
+func readInventory(ctx context.Context, r *reader, namespace, name string) (*inventory, error) {
 	cluster, err := findCluster(ctx, r, namespace, name)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func survey(ctx context.Context, r *reader, namespace, name string) (*inventory,
 		}
 		found.machines = append(found.machines, m)
 	}
-	slices.SortStableFunc(found.machines, func(a, b machine) int { return before(a.ControlPlane, b.ControlPlane) })
+	slices.SortStableFunc(found.machines, func(a, b machine) int { return trueFirst(a.ControlPlane, b.ControlPlane) })
 	return found, nil
 }
 
@@ -89,7 +89,7 @@ func findCluster(ctx context.Context, r *reader, namespace, name string) (*objec
 	case err != nil:
 		return nil, err
 	case len(clusters) == 0:
-		return nil, missingf("Cluster %s does not exist in any namespace", name)
+		return nil, incompletef("Cluster %s does not exist in any namespace", name)
 	case len(clusters) > 1:
 		return nil, fmt.Errorf("the name %s is ambiguous, so give a namespace: there are %v", name, clusters)
 	default:
@@ -107,13 +107,13 @@ func (i *inventory) readMachine(ctx context.Context, r *reader, o *object) (mach
 	case m.leaveOutIfDeleting(o):
 	case !slices.Contains([]string{"Provisioned", "Running", "Updating"}, m.Phase):
 		m.LeftOut = fmt.Sprintf("%s: status.phase is %q, not Provisioned, Running or Updating", o, m.Phase)
-	case !i.ask(&m, o, "status.addresses"):
-		err := i.askInfrastructure(ctx, r, &m)
+	case !i.collectAddresses(&m, o, "status.addresses"):
+		err := i.readInfrastructure(ctx, r, &m)
 		if err != nil && !unavailable(err) {
 			return m, err
 		}
 		if err != nil {
-			m.lacks = append(m.lacks, err.Error())
+			m.sourceErrors = append(m.sourceErrors, err.Error())
 		}
 	}
 	return m, nil
@@ -126,27 +126,29 @@ func (m *machine) leaveOutIfDeleting(o *object) bool {
 	return m.deleting
 }
 
-// askInfrastructure goes on to the provider's objects until one has an address.
-func (i *inventory) askInfrastructure(ctx context.Context, r *reader, m *machine) error {
+// readInfrastructure looks for a machine's addresses in the infrastructure provider's
+// objects, until one has some.
+func (i *inventory) readInfrastructure(ctx context.Context, r *reader, m *machine) error {
 	infrastructure, err := r.follow(ctx, m.object, "spec.infrastructureRef")
-	if err != nil || m.leaveOutIfDeleting(infrastructure) || i.ask(m, infrastructure, "status.addresses") || infrastructure.GetKind() != "MetalMachine" {
+	if err != nil || m.leaveOutIfDeleting(infrastructure) || i.collectAddresses(m, infrastructure, "status.addresses") || infrastructure.GetKind() != "MetalMachine" {
 		return err
 	}
 
-	// Sidero's binding has what the running node reports; its Server, what was seen at PXE boot.
+	// In Sidero, the ServerBinding has the addresses that the running node reports, and
+	// the Server those seen at PXE boot.
 	name := infrastructure.text("spec.serverRef.name")
 	if name == "" {
-		return missingf("%s is bound to no Server: spec.serverRef is not set", infrastructure)
+		return incompletef("%s is bound to no Server: spec.serverRef is not set", infrastructure)
 	}
 	binding, err := r.get(ctx, schema.GroupKind{Group: "infrastructure." + coreGroup, Kind: "ServerBinding"}, "", name)
-	if err == nil && i.ask(m, binding, "spec.addresses") || err != nil && !unavailable(err) {
+	if err == nil && i.collectAddresses(m, binding, "spec.addresses") || err != nil && !unavailable(err) {
 		return err
 	}
 	server, err := r.get(ctx, schema.GroupKind{Group: "metal.sidero.dev", Kind: "Server"}, "", name)
 	if err != nil {
 		return fmt.Errorf("%s: spec.serverRef: %w", infrastructure, err)
 	}
-	i.ask(m, server, "status.addresses")
+	i.collectAddresses(m, server, "status.addresses")
 	return nil
 }
 
@@ -155,7 +157,8 @@ func (i *inventory) paused() bool {
 	return annotated || i.cluster.value("spec.paused") == true
 }
 
-// shortfalls compares the machines that exist with those that are asked for.
+// shortfalls returns a message if fewer control planes exist than their replicas ask
+// for, and another for workers.
 func (i *inventory) shortfalls(machines []machine) []string {
 	var shortfalls []string
 	compare := func(controlPlane bool, owners ...*object) {
@@ -184,8 +187,8 @@ func (i *inventory) shortfalls(machines []machine) []string {
 	return shortfalls
 }
 
-// before orders true ahead of false.
-func before(a, b bool) int {
+// trueFirst is a comparison that sorts true before false.
+func trueFirst(a, b bool) int {
 	switch {
 	case a == b:
 		return 0
