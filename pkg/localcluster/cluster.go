@@ -28,8 +28,8 @@ var (
 // Cluster is a handle on a local cluster. It is safe for concurrent use.
 type Cluster struct {
 	store record.Store
-	// fixed is the record as first read. Only what never changes is taken from it.
-	fixed *record.Cluster
+	// initial is the record as first read. Use only its fields that never change.
+	initial *record.Cluster
 }
 
 // Node describes a node at one moment.
@@ -58,7 +58,7 @@ func Open(name string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{store: store, fixed: rec}, nil
+	return &Cluster{store: store, initial: rec}, nil
 }
 
 // List returns every cluster, in order of name.
@@ -70,25 +70,25 @@ func List() ([]*Cluster, error) {
 	records, err := store.List()
 	var clusters []*Cluster
 	for _, rec := range records {
-		clusters = append(clusters, &Cluster{store: store, fixed: rec})
+		clusters = append(clusters, &Cluster{store: store, initial: rec})
 	}
 	return clusters, err
 }
 
 // Name returns the cluster's name.
-func (c *Cluster) Name() string { return c.fixed.Name }
+func (c *Cluster) Name() string { return c.initial.Name }
 
 // CIDR returns the nodes' subnet.
-func (c *Cluster) CIDR() netip.Prefix { return c.fixed.Network.Subnet }
+func (c *Cluster) CIDR() netip.Prefix { return c.initial.Network.Subnet }
 
 // Gateway returns the host's address on that subnet.
-func (c *Cluster) Gateway() netip.Addr { return c.fixed.Network.Gateway() }
+func (c *Cluster) Gateway() netip.Addr { return c.initial.Network.Gateway() }
 
 // Bridge returns the name of the host's link that joins the nodes.
-func (c *Cluster) Bridge() string { return c.fixed.Network.Bridge }
+func (c *Cluster) Bridge() string { return c.initial.Network.Bridge }
 
 // Offline reports whether the nodes have no route off this machine.
-func (c *Cluster) Offline() bool { return c.fixed.Network.Offline }
+func (c *Cluster) Offline() bool { return c.initial.Network.Offline }
 
 // Kubeconfig returns the path of the administrator's kubeconfig. With
 // [Options.NoConfig] there is no file until the caller writes one.
@@ -103,7 +103,7 @@ func (c *Cluster) Talosconfig() string { return c.store.Talosconfig(c.Name()) }
 func (c *Cluster) Nodes() []Node {
 	rec, err := c.load()
 	if err != nil {
-		rec = c.fixed // The cluster has gone, and its processes with it.
+		rec = c.initial // The cluster has gone, and its processes with it.
 	}
 	nodes := make([]Node, len(rec.Nodes))
 	for i, n := range rec.Nodes {
@@ -120,17 +120,17 @@ func openStore() (record.Store, error) {
 	return record.Store(dir), err
 }
 
-// load reads the current record. A later cluster of the same name is not ours.
+// load reads the current record. It returns ErrNotFound if a newer cluster has taken the name.
 func (c *Cluster) load() (*record.Cluster, error) {
 	rec, err := c.store.Load(c.Name())
-	if errors.Is(err, fs.ErrNotExist) || err == nil && rec.ID != c.fixed.ID {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && rec.ID != c.initial.ID {
 		return nil, ErrNotFound
 	}
 	return rec, err
 }
 
-// change calls f with the current record, while no other command changes the cluster.
-func (c *Cluster) change(ctx context.Context, f func(*record.Cluster) error) error {
+// withLock calls f with the current record, while no other command changes the cluster.
+func (c *Cluster) withLock(ctx context.Context, f func(*record.Cluster) error) error {
 	if err := needRoot(); err != nil {
 		return err
 	}

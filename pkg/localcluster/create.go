@@ -46,7 +46,7 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 	ctx, cancel := withTimeout(ctx, opts.Timeout)
 	defer cancel()
 
-	c, err := claim(ctx, opts, patches)
+	c, err := reserve(ctx, opts, patches)
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +63,8 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 	return nil, errors.Join(err, cleanUp)
 }
 
-// claim takes a name and a subnet, and writes the first record.
-func claim(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster, error) {
+// reserve takes a name and a subnet, and writes the first record.
+func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster, error) {
 	id := make([]byte, 3)
 	_, _ = rand.Read(id) // It never fails.
 	rec := &record.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
@@ -109,11 +109,11 @@ func claim(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster
 	if err := store.Save(rec); err != nil {
 		return nil, errors.Join(err, store.Forget(rec.Name))
 	}
-	return &Cluster{store: store, fixed: rec}, nil
+	return &Cluster{store: store, initial: rec}, nil
 }
 
 func planNetwork(id string, want netip.Prefix, offline bool, others []*record.Cluster) (hostnet.Network, error) {
-	routes, mtu, err := hostnet.Survey()
+	routes, mtu, err := hostnet.ReadRoutes()
 	if err != nil {
 		return hostnet.Network{}, err
 	}
@@ -128,11 +128,11 @@ func planNetwork(id string, want netip.Prefix, offline bool, others []*record.Cl
 	return hostnet.Network{Bridge: "thole" + id, Subnet: subnet, MTU: mtu, Offline: offline}, err
 }
 
-// build takes a claimed cluster all the way up.
+// build boots and configures a reserved cluster, and waits until it is ready.
 func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches bringup.Patches) error {
-	generate := sync.OnceValues(func() (bringup.Configs, error) { return bringup.Generate(c.fixed, opts.KubernetesVersion, patches) })
+	generate := sync.OnceValues(func() (bringup.Configs, error) { return bringup.Generate(c.initial, opts.KubernetesVersion, patches) })
 	if !opts.NoConfig {
-		go generate() //nolint:errcheck // Keys take a while; the second call reads the result.
+		go generate() //nolint:errcheck // Keys are slow to make, so start now; the second call reads the result.
 	}
 	if err := c.store.MakeClientDir(c.Name()); err != nil {
 		return err
@@ -165,7 +165,7 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 		return err
 	}
 	rec.Expect = &configs.Expect
-	err = c.change(ctx, func(current *record.Cluster) error {
+	err = c.withLock(ctx, func(current *record.Cluster) error {
 		if err := record.WriteCredentials(c.Kubeconfig(), kubeconfig); err != nil {
 			return err
 		}

@@ -27,13 +27,13 @@ const (
 
 // report is what one node says about itself.
 type report struct {
-	node   string
-	silent bool
-	waits  []resources.Wait
+	node        string
+	unreachable bool
+	waits       []resources.Wait
 }
 
-// survey asks every node what it is waiting for.
-func (w *waiter) survey(ctx context.Context, limit time.Duration) []report {
+// collectReports asks every node what it is waiting for.
+func (w *waiter) collectReports(ctx context.Context, limit time.Duration) []report {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 
@@ -42,16 +42,16 @@ func (w *waiter) survey(ctx context.Context, limit time.Duration) []report {
 	for i, node := range w.cluster.Nodes {
 		group.Go(func() {
 			waits, err := w.api(node).Waits(ctx)
-			reports[i] = report{node: node.Name, silent: err != nil, waits: waits}
+			reports[i] = report{node: node.Name, unreachable: err != nil, waits: waits}
 		})
 	}
 	group.Wait()
 	return reports
 }
 
-// headline is the first wait of the first node that has one. Control planes
+// rootCause is the first wait of the first node that has one. Control planes
 // come first, and the other nodes depend on them.
-func headline(reports []report) string {
+func rootCause(reports []report) string {
 	for _, r := range reports {
 		if len(r.waits) > 0 {
 			return r.node + ": " + r.waits[0].Reason
@@ -60,14 +60,14 @@ func headline(reports []report) string {
 	return ""
 }
 
-// explain words the root cause, what else is failing, and the logs that bear on
-// the first two of those.
+// explain returns the root cause and the other failures as text, followed by excerpts
+// of the first two logs that they refer to.
 func explain(reports []report, excerpt func(node, path string) string) string {
 	type log struct{ node, service string }
 	var lines []string
 	var logs []log
 	for _, r := range reports {
-		if r.silent {
+		if r.unreachable {
 			lines = append(lines, r.node+": its API does not answer")
 			logs = append(logs, log{r.node, agentService})
 		}
@@ -81,7 +81,7 @@ func explain(reports []report, excerpt func(node, path string) string) string {
 		}
 	}
 	if len(lines) == 0 {
-		// The agents are content, so the trouble is in a pod.
+		// No agent is waiting for anything, so the problem is in a pod.
 		return excerpt(reports[0].node, paths.ServiceLog("kubelet"))
 	}
 
@@ -96,7 +96,7 @@ func explain(reports []report, excerpt func(node, path string) string) string {
 	return text.String()
 }
 
-// checkAlive ends a wait that can no longer succeed.
+// checkAlive returns an error if a node has stopped or its agent keeps crashing, so that a wait ends early.
 func (w *waiter) checkAlive() error {
 	for _, node := range w.cluster.Nodes {
 		switch {

@@ -27,7 +27,7 @@ const (
 	often    = 10 * time.Millisecond
 )
 
-// host is the machine as a test finds it. The test fails if it is not left so.
+// host is the machine that a test runs on. The test fails if it leaves the machine changed.
 type host struct {
 	*testing.T
 	store string

@@ -54,7 +54,7 @@ func TestDestroyAfterKilledCreate(t *testing.T) {
 	h := newHost(t, dropForwarding)
 	before := h.snapshot()
 
-	// Each round lets the create run until it has told of one more event, and
+	// Each round lets the create run until it has reported one more event, and
 	// then for some time, so that the kills land all over its steps.
 	for events := 1; events <= 5; events++ {
 		for _, delay := range []time.Duration{0, 5, 15, 40, 100} {

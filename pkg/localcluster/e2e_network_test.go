@@ -32,7 +32,7 @@ func dropForwarding(t *testing.T) {
 // tells each client its address. That side routes back to the nodes, so only the
 // cluster's own rules keep them apart.
 func connectOutside(t *testing.T) {
-	var world netns.NsHandle
+	var outsideNS netns.NsHandle
 	var listener net.Listener
 	done := make(chan error)
 	go func() {
@@ -41,7 +41,7 @@ func connectOutside(t *testing.T) {
 		home, err := netns.Get()
 		if err == nil {
 			defer home.Close()
-			world, err = netns.New()
+			outsideNS, err = netns.New()
 		}
 		if err == nil {
 			listener, err = net.Listen("tcp4", ":80")
@@ -52,7 +52,7 @@ func connectOutside(t *testing.T) {
 		done <- err
 	}()
 	require.NoError(t, <-done)
-	t.Cleanup(func() { listener.Close(); world.Close() })
+	t.Cleanup(func() { listener.Close(); outsideNS.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			fmt.Fprint(conn, conn.RemoteAddr().(*net.TCPAddr).IP)
@@ -60,13 +60,13 @@ func connectOutside(t *testing.T) {
 		}
 	}()
 
-	uplink := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "uplink", MTU: 1400}, PeerName: "uplink", PeerNamespace: netlink.NsFd(world)}
+	uplink := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "uplink", MTU: 1400}, PeerName: "uplink", PeerNamespace: netlink.NsFd(outsideNS)}
 	require.NoError(t, netlink.LinkAdd(uplink))
 	t.Cleanup(func() { assert.NoError(t, netlink.LinkDel(uplink)) })
 	for _, side := range []struct {
 		ns        netns.NsHandle
 		own, peer string
-	}{{netns.None(), hostAddress, outside.Addr().String()}, {world, outside.Addr().String(), hostAddress}} {
+	}{{netns.None(), hostAddress, outside.Addr().String()}, {outsideNS, outside.Addr().String(), hostAddress}} {
 		handle, err := netlink.NewHandleAt(side.ns, syscall.NETLINK_ROUTE)
 		require.NoError(t, err)
 		defer handle.Close()

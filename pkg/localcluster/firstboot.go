@@ -29,11 +29,11 @@ type machines interface {
 
 // firstBoot sets up a new cluster's network and starts its nodes, and returns the new record.
 func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (rec *record.Cluster, err error) {
-	if err := p.step(networkStep(c.fixed), func() error { return host.setUpNetwork(ctx, p) }); err != nil {
+	if err := p.step(networkStep(c.initial), func() error { return host.setUpNetwork(ctx, p) }); err != nil {
 		return nil, err
 	}
 	// One import that is cloned saves the time and disk space of an import on each node.
-	if c.fixed.Bundle != "" && len(c.fixed.Nodes) > 1 {
+	if c.initial.Bundle != "" && len(c.initial.Nodes) > 1 {
 		if err := c.importOnce(ctx, p, host); err != nil {
 			return nil, err
 		}
@@ -47,7 +47,7 @@ func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (re
 
 // importOnce has the first node import the bundle, and clones the result for the others.
 func (c *Cluster) importOnce(ctx context.Context, p *progress, host machines) error {
-	first, imported := c.fixed.Nodes[0], false
+	first, imported := c.initial.Nodes[0], false
 	err := p.step("import images", func() error {
 		rec, err := host.boot(ctx, first.Address)
 		if err != nil {
@@ -76,7 +76,7 @@ func (c *Cluster) importOnce(ctx context.Context, p *progress, host machines) er
 		if err := host.killAll(ctx); err != nil {
 			return err
 		}
-		for _, node := range c.fixed.Nodes[1:] {
+		for _, node := range c.initial.Nodes[1:] {
 			target := c.onDisk(node, paths.ContainerdRoot)
 			if err := sandbox.ShareImages(c.onDisk(first, paths.ContainerdRoot), target); err != nil {
 				p.emit(StepWarning, node.Name+" will import the bundle by itself: "+err.Error())
@@ -98,11 +98,11 @@ func (c *Cluster) onDisk(node record.Node, path string) string {
 type realMachines struct{ cluster *Cluster }
 
 func (m realMachines) setUpNetwork(ctx context.Context, p *progress) error {
-	return m.cluster.change(ctx, func(rec *record.Cluster) error { return setUpNetwork(ctx, p, m.cluster.store, rec) })
+	return m.cluster.withLock(ctx, func(rec *record.Cluster) error { return setUpNetwork(ctx, p, m.cluster.store, rec) })
 }
 
 func (m realMachines) boot(ctx context.Context, addresses ...netip.Addr) (updated *record.Cluster, err error) {
-	err = m.cluster.change(ctx, func(rec *record.Cluster) error {
+	err = m.cluster.withLock(ctx, func(rec *record.Cluster) error {
 		updated = rec
 		nodes, err := nodesToBoot(rec, addresses)
 		if err != nil {

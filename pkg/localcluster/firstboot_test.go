@@ -31,7 +31,7 @@ func (m *fakeMachines) setUpNetwork(context.Context, *progress) error {
 
 func (m *fakeMachines) boot(_ context.Context, addresses ...netip.Addr) (*record.Cluster, error) {
 	m.calls = append(m.calls, fmt.Sprint("boot ", addresses))
-	rec := m.cluster.fixed
+	rec := m.cluster.initial
 	marker := m.cluster.onDisk(rec.Nodes[0], paths.ImportedBundle)
 	for _, dir := range []string{m.cluster.onDisk(rec.Nodes[0], paths.ContainerdRoot), filepath.Dir(marker)} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -64,8 +64,8 @@ func TestFirstBootReportsEachStepOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			network := hostnet.Network{Subnet: netip.MustParsePrefix("10.5.0.0/24")}
 			c := &Cluster{
-				store: record.Store(t.TempDir()),
-				fixed: &record.Cluster{Name: "a", Bundle: test.bundle, Network: network, Nodes: record.Nodes("a", network, 1, test.workers)},
+				store:   record.Store(t.TempDir()),
+				initial: &record.Cluster{Name: "a", Bundle: test.bundle, Network: network, Nodes: record.Nodes("a", network, 1, test.workers)},
 			}
 			var steps []string
 			p := &progress{report: func(e Event) {

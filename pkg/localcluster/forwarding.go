@@ -23,8 +23,8 @@ func enableForwarding(ctx context.Context, store record.Store) error {
 	})
 }
 
-// releaseForwarding puts it back if no other cluster needs it. The caller holds
-// the store's lock.
+// releaseForwarding restores the host's forwarding settings if no other cluster needs
+// forwarding. The caller holds the store's lock.
 func releaseForwarding(store record.Store, leaving *record.Cluster) error {
 	if leaving.Network.Offline {
 		return nil

@@ -69,7 +69,7 @@ func fanOut(ctx context.Context, source io.Reader, n int, consume func(context.C
 			return err
 		})
 	}
-	// Nothing waits for this, because a read of standard input cannot be interrupted.
+	// Nothing waits for this goroutine, because a read of standard input cannot be interrupted.
 	go func() {
 		_, err := io.Copy(io.MultiWriter(writers...), source)
 		for _, w := range pipes {

@@ -49,9 +49,9 @@ func TestExplain(t *testing.T) {
 		{node: "cp", waits: []resources.Wait{
 			{Reason: "etcd exited", Failing: true, Service: "etcd"}, {Reason: "waiting for etcd"}, {Reason: "bad manifest", Failing: true},
 		}},
-		{node: "worker", silent: true},
+		{node: "worker", unreachable: true},
 	}
-	assert.Equal(t, "cp: etcd exited", headline(reports))
+	assert.Equal(t, "cp: etcd exited", rootCause(reports))
 	assert.Equal(t, `
 
 Root cause: cp: etcd exited

@@ -49,8 +49,8 @@ type Options struct {
 	NoConfig bool
 	// KubernetesVersion is, if empty, the one that Thole is tested with.
 	KubernetesVersion string
-	// Patches change every node's config, and then the other two that of one
-	// role. Each is a Talos config patch, inline or as "@file".
+	// Patches apply to every node's config. ControlPlanePatches and WorkerPatches
+	// then apply to one role. Each is a Talos config patch, inline or as "@file".
 	Patches, ControlPlanePatches, WorkerPatches []string
 
 	// Timeout is [DefaultTimeout] if zero.
@@ -116,8 +116,8 @@ func findFiles(rec *record.Cluster, o Options) (err error) {
 	return nil
 }
 
-// findPrograms names all that the nodes would lack. They have the system's PATH,
-// whatever the caller's is.
+// findPrograms returns an error for each program that the nodes would lack. It searches
+// the system's PATH, which the nodes have whatever the caller's is.
 func findPrograms(ctx context.Context, rec *record.Cluster, needPlugins bool) error {
 	runtime, err := probe.FindRuntime(ctx, rec.Binary, probe.SystemPath)
 	if dir, pluginsErr := runtime.CNIPlugins(); dir == paths.CNIPlugins {

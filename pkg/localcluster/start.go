@@ -49,10 +49,10 @@ func (c *Cluster) start(ctx context.Context, opts StartOptions) error {
 		return err
 	}
 	if len(opts.Nodes) > 0 && slices.ContainsFunc(rec.Nodes, func(n record.Node) bool { return !n.Init.Running() }) {
-		return nil // What did start may depend on what is still stopped.
+		return nil // Do not wait: the started nodes may depend on those that are still stopped.
 	}
 	w := &waiter{progress: p, store: c.store, cluster: rec}
-	w.talosconfig, _ = os.ReadFile(c.Talosconfig()) // It serves only to explain a wait.
+	w.talosconfig, _ = os.ReadFile(c.Talosconfig()) // Without it, waits are only explained less well.
 	if err := w.talosAPI(ctx); err != nil || rec.Expect == nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func networkStep(rec *record.Cluster) string { return "set up network " + rec.Ne
 // powerOn sets up the network, which a reboot of the host removes, and boots nodes.
 // It returns the new record.
 func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *record.Cluster, err error) {
-	err = c.change(ctx, func(rec *record.Cluster) error {
+	err = c.withLock(ctx, func(rec *record.Cluster) error {
 		updated = rec
 		nodes, err := nodesToBoot(rec, addresses)
 		if err != nil {
@@ -148,7 +148,7 @@ func bootAll(ctx context.Context, store record.Store, rec *record.Cluster, nodes
 
 func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Facts) error {
 	rec := b.cluster
-	// The last boot may have ended with no stop to clear up after it.
+	// After a crash, the previous boot's link and cgroups may still exist.
 	if err := powerOff(ctx, *node, true); err != nil {
 		return err
 	}

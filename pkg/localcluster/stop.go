@@ -26,7 +26,7 @@ type StopOptions struct {
 
 // Stop ends every process of the nodes, and keeps their disks and addresses.
 func (c *Cluster) Stop(ctx context.Context, opts StopOptions) error {
-	err := c.change(ctx, func(rec *record.Cluster) error { return c.stop(ctx, rec, opts) })
+	err := c.withLock(ctx, func(rec *record.Cluster) error { return c.stop(ctx, rec, opts) })
 	if err != nil {
 		return fmt.Errorf("stop cluster %q: %w", c.Name(), err)
 	}
@@ -50,7 +50,7 @@ func (c *Cluster) stop(ctx context.Context, rec *record.Cluster, opts StopOption
 // Destroy removes the cluster, its disks and all that it did to the host. It
 // carries on past errors; after one the record stays, so that it can be run again.
 func (c *Cluster) Destroy(ctx context.Context) error {
-	if err := c.change(ctx, func(rec *record.Cluster) error { return c.destroy(ctx, rec) }); err != nil {
+	if err := c.withLock(ctx, func(rec *record.Cluster) error { return c.destroy(ctx, rec) }); err != nil {
 		return fmt.Errorf("destroy cluster %q: %w", c.Name(), err)
 	}
 	return nil
@@ -66,14 +66,15 @@ func (c *Cluster) destroy(ctx context.Context, rec *record.Cluster) error {
 		return err
 	}
 
-	// Under one lock, or two destroys could each leave forwarding to the other.
+	// Restore forwarding and remove the record under one lock. Otherwise two concurrent
+	// destroys could each see the other's record, and neither would restore it.
 	unlock, err := c.store.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	if err := releaseForwarding(c.store, rec); err != nil {
-		return fmt.Errorf("put forwarding back: %w", err)
+		return fmt.Errorf("restore IP forwarding: %w", err)
 	}
 	return c.store.Forget(rec.Name)
 }

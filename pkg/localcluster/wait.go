@@ -52,7 +52,7 @@ func (w *waiter) talosAPI(ctx context.Context) error {
 }
 
 func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
-	var told []string
+	var reported []string
 	return w.await(ctx, "apply configs", w.onEachNode(func(ctx context.Context, node record.Node) error {
 		config := configs.Worker
 		if node.ControlPlane {
@@ -60,8 +60,8 @@ func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
 		}
 		warnings, err := w.api(node).Apply(ctx, config)
 		for _, warning := range warnings {
-			if !slices.Contains(told, warning) {
-				told = append(told, warning)
+			if !slices.Contains(reported, warning) {
+				reported = append(reported, warning)
 				w.emit(StepWarning, warning)
 			}
 		}
@@ -127,7 +127,7 @@ func (w *waiter) poll(ctx context.Context, attempt func(context.Context) error) 
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
-			return w.giveUp(ctx, cmp.Or(reason, err.Error()))
+			return w.timeoutOrInterrupt(ctx, cmp.Or(reason, err.Error()))
 		case !again:
 			return err
 		}
@@ -137,7 +137,7 @@ func (w *waiter) poll(ctx context.Context, attempt func(context.Context) error) 
 
 		reason = err.Error()
 		if time.Since(explained) >= explainInterval {
-			cause, explained = headline(w.survey(ctx, explainInterval/2)), time.Now()
+			cause, explained = rootCause(w.collectReports(ctx, explainInterval/2)), time.Now()
 		}
 		if detail := cmp.Or(cause, reason); detail != shown {
 			shown = detail
@@ -145,17 +145,18 @@ func (w *waiter) poll(ctx context.Context, attempt func(context.Context) error) 
 		}
 		select {
 		case <-ctx.Done():
-			return w.giveUp(ctx, reason)
+			return w.timeoutOrInterrupt(ctx, reason)
 		case <-time.After(pollInterval):
 		}
 	}
 }
 
-// giveUp explains a timeout. An interrupt needs no explanation.
-func (w *waiter) giveUp(ctx context.Context, reason string) error {
+// timeoutOrInterrupt returns the error for a context that has ended. For a timeout it adds
+// the root cause and the relevant logs.
+func (w *waiter) timeoutOrInterrupt(ctx context.Context, reason string) error {
 	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return context.Cause(ctx)
 	}
-	reports := w.survey(context.WithoutCancel(ctx), 3*time.Second)
+	reports := w.collectReports(context.WithoutCancel(ctx), 3*time.Second)
 	return fmt.Errorf("%w: %s%s", context.Cause(ctx), reason, explain(reports, w.logExcerpt))
 }

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package bringup talks to a local cluster as any client would: it generates
-// machine configs, calls the Talos API, and judges when Kubernetes is ready.
+// machine configs, calls the Talos API, and checks whether Kubernetes is ready.
 //
 // It uses no back door into a node, so a local cluster comes up the way real
 // hosts do.
@@ -90,8 +90,8 @@ func (p Patches) anyNetwork(matches func(accessors.ClusterNetwork) bool) bool {
 	})
 }
 
-// guard turns machinery's panic on input such as a null list item into an error.
-func guard(f func() error) (err error) {
+// recoverPanic turns machinery's panic on input such as a null list item into an error.
+func recoverPanic(f func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("malformed YAML, such as an empty list item: %v", r)
@@ -162,7 +162,7 @@ func roleConfig(input *generate.Input, role machine.Type, patches []configpatche
 	if err != nil {
 		return nil, fmt.Errorf("generate the %s config: %w", role, err)
 	}
-	err = guard(func() error {
+	err = recoverPanic(func() error {
 		patched, err := configpatcher.Apply(configpatcher.WithConfig(cfg), patches)
 		if err != nil {
 			return err
@@ -190,7 +190,7 @@ func localDefaults(cfg *v1alpha1.Config) error {
 			RegistryService:    v1alpha1.RegistryServiceConfig{RegistryDisabled: new(true)},
 		},
 	}
-	// These are left to the host, and would only earn a warning on every create.
+	// These are left to the host, and would only draw a warning on every create.
 	cfg.MachineConfig.MachineInstall = nil
 	cfg.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
 	cfg.MachineConfig.MachineFeatures.HostDNSSupport = nil

@@ -20,8 +20,8 @@ const (
 	coreDNSApp   = "kube-dns"
 )
 
-// After a power cut the API still says that everything is ready, so a status
-// counts only if it dates from the node's latest boot.
+// sinceBoot reports whether a status dates from the node's latest boot. Older ones do not
+// count, because after a power cut the API still says that everything is ready.
 func sinceBoot(t metav1.Time, booted time.Time) bool {
 	return !t.Time.Before(booted.Truncate(time.Second))
 }
@@ -86,7 +86,7 @@ func addonsReady(c *record.Cluster, objects []corev1.Node, pods []corev1.Pod) er
 	if c.Expect.CoreDNS && !slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.Labels[appLabel] == coreDNSApp }) {
 		return NotYet("there is no CoreDNS pod")
 	}
-	// CoreDNS needs kube-proxy, so kube-proxy's trouble is told first.
+	// CoreDNS needs kube-proxy, so kube-proxy's problem is reported first.
 	for _, app := range []struct {
 		label    string
 		expected bool
@@ -95,16 +95,16 @@ func addonsReady(c *record.Cluster, objects []corev1.Node, pods []corev1.Pod) er
 			if !app.expected || pod.Labels[appLabel] != app.label {
 				continue
 			}
-			if trouble := podTrouble(pod, booted[pod.Spec.NodeName]); trouble != "" {
-				return NotYet("pod " + pod.Name + " " + trouble)
+			if problem := podProblem(pod, booted[pod.Spec.NodeName]); problem != "" {
+				return NotYet("pod " + pod.Name + " " + problem)
 			}
 		}
 	}
 	return nil
 }
 
-// podTrouble says why a pod is not ready, or returns "".
-func podTrouble(pod corev1.Pod, booted time.Time) string {
+// podProblem says why a pod is not ready, or returns "".
+func podProblem(pod corev1.Pod, booted time.Time) string {
 	ready := false
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {

@@ -99,7 +99,8 @@ func (n Node) Moments(ctx context.Context) ([]resources.Moment, error) {
 	return list(ctx, n, resources.Moments)
 }
 
-// list works on a node in maintenance mode too.
+// list reads a node's resources of one kind. It falls back to a call without credentials,
+// for a node in maintenance mode.
 func list[S any](ctx context.Context, n Node, kind resources.Kind[S]) ([]S, error) {
 	var specs []S
 	read := func(ctx context.Context, c *client.Client) error {
@@ -148,7 +149,7 @@ func transient(err error) bool {
 	}
 }
 
-// classify keeps only the node's own words, as NotYet if the call may yet work.
+// classify strips gRPC's wrapping from an error, and makes it a NotYet if a retry may work.
 func classify(err error) error {
 	var s *status.Status
 	if err != nil {

@@ -42,16 +42,16 @@ func (p Plan) Create(ctx context.Context, pid int) error {
 // Join puts another process beside the node's PID 1.
 func (p Plan) Join(pid int) error {
 	for _, h := range p.Groups {
-		if err := move(h.home(), pid); err != nil {
+		if err := move(h.processDir(), pid); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// HandDown runs inside a node. It moves the caller from the top of a v2 tree to
+// EnableControllers runs inside a node. It moves the caller from the top of a v2 tree to
 // its leaf, and then enables every controller for the kubelet's cgroups.
-func HandDown(top string) error {
+func EnableControllers(top string) error {
 	leaf := filepath.Join(top, Leaf)
 	if err := os.Mkdir(leaf, 0o755); err != nil {
 		return err
@@ -131,7 +131,7 @@ func tree(top string) []string {
 	return dirs
 }
 
-// inheritCpuset fills a new v1 cpuset, which takes no process while it is empty.
+// inheritCpuset fills a new v1 cpuset, which accepts no process until it has CPUs and memory nodes.
 func inheritCpuset(dir string) error {
 	for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
 		value, err := os.ReadFile(filepath.Join(filepath.Dir(dir), file))

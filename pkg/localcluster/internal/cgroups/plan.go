@@ -18,8 +18,8 @@ import (
 // on a host with only cgroup v2.
 const ParentVariable = "THOLE_CGROUP_PARENT"
 
-// Leaf holds a node's own processes in the v2 tree, where a cgroup that hands
-// controllers down can hold none.
+// Leaf is the cgroup of a node's own processes in the v2 tree, where a cgroup that
+// enables controllers for its children cannot contain processes.
 const Leaf = "init"
 
 // required are the v2 controllers without which the kubelet does not start.
@@ -38,9 +38,9 @@ type Facts struct {
 	Parents []Hierarchy
 	// Chosen is set if the user named the parent.
 	Chosen bool
-	// HandedDown is the cgroup.subtree_control of the v2 parent.
-	HandedDown []string
-	Systemd    bool
+	// SubtreeControl is the cgroup.subtree_control of the v2 parent.
+	SubtreeControl []string
+	Systemd        bool
 }
 
 // Plan says where a node's cgroups are.
@@ -57,14 +57,14 @@ func Place(f Facts, name string) (Plan, error) {
 	}
 	if first := f.Parents[0]; len(f.Parents) == 1 && first.V2 {
 		if f.Systemd && !f.Chosen {
-			// systemd owns the tree, and would take controllers back from a stranger.
+			// systemd owns the tree, and would disable the controllers of a cgroup that it did not create.
 			scope := name + ".scope"
 			first.Dir = path.Join(first.Mount, slice, scope)
 			return Plan{Groups: []Hierarchy{first}, Scope: scope}, nil
 		}
-		if lacking := missing(f.HandedDown); lacking != "" {
-			return Plan{}, fmt.Errorf("place the node: cgroup %s does not hand down the controllers %s, "+
-				"and one that holds processes cannot; set %s to the folder of a cgroup whose cgroup.subtree_control lists them",
+		if lacking := missing(f.SubtreeControl); lacking != "" {
+			return Plan{}, fmt.Errorf("place the node: cgroup %s does not give its children the controllers %s, "+
+				"and one that contains processes cannot; set %s to the folder of a cgroup whose cgroup.subtree_control lists them",
 				first.Dir, lacking, ParentVariable)
 		}
 	}
@@ -82,8 +82,8 @@ func missing(have []string) string {
 	return strings.Join(lacking, ", ")
 }
 
-// home returns the cgroup for the node's own processes.
-func (h Hierarchy) home() string {
+// processDir returns the cgroup for the node's own processes.
+func (h Hierarchy) processDir() string {
 	if h.V2 {
 		return path.Join(h.Dir, Leaf)
 	}

@@ -29,16 +29,16 @@ func TestPlace(t *testing.T) {
 			want:  Plan{Groups: v2("/system.slice/n.scope"), Scope: "n.scope"},
 		},
 		"a chosen parent wins over systemd": {
-			facts: Facts{Systemd: true, Chosen: true, Parents: v2("/ci"), HandedDown: all},
+			facts: Facts{Systemd: true, Chosen: true, Parents: v2("/ci"), SubtreeControl: all},
 			want:  Plan{Groups: v2("/ci/n")},
 		},
-		"the real root hands controllers down despite its processes": {
-			facts: Facts{Parents: v2(""), HandedDown: all},
+		"the real root enables controllers for its children despite its processes": {
+			facts: Facts{Parents: v2(""), SubtreeControl: all},
 			want:  Plan{Groups: v2("/n")},
 		},
 		"a container's cgroup does not": {facts: Facts{Parents: v2("")}, err: "set " + ParentVariable},
 		"what is lacking is named": {
-			facts: Facts{Chosen: true, Parents: v2("/ci"), HandedDown: []string{"cpu", "pids"}},
+			facts: Facts{Chosen: true, Parents: v2("/ci"), SubtreeControl: []string{"cpu", "pids"}},
 			err:   "controllers cpuset, memory,",
 		},
 		"no cgroups": {err: "no cgroup file system"},

@@ -42,7 +42,7 @@ func Probe() (Facts, error) {
 	if err != nil {
 		return Facts{}, fmt.Errorf("read the parent cgroup: %w", err)
 	}
-	f.HandedDown = strings.Fields(string(control))
+	f.SubtreeControl = strings.Fields(string(control))
 	return f, nil
 }
 

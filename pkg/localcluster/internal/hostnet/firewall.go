@@ -45,7 +45,7 @@ func editForward(ctx context.Context, verb string, pick func(listing string) [][
 	return errors.Join(errs...)
 }
 
-// iptablesPrograms returns a program for each back end that may hold rules.
+// iptablesPrograms returns a program for each back end that may have rules.
 func iptablesPrograms() []string {
 	wanted := []string{"iptables-nft"}
 	// Merely listing the legacy table would create it.

@@ -19,9 +19,9 @@ const NodeLink = "eth0"
 // EthernetMTU is the MTU of a network that no uplink limits.
 const EthernetMTU = 1500
 
-// Survey returns the subnets that the host has routes to, and the largest MTU
+// ReadRoutes returns the subnets that the host has routes to, and the largest MTU
 // that fits through its default routes.
-func Survey() (taken []Use, mtu int, err error) {
+func ReadRoutes() (taken []Use, mtu int, err error) {
 	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
 	for errors.Is(err, netlink.ErrDumpInterrupted) {
 		routes, err = netlink.RouteList(nil, netlink.FAMILY_V4)
@@ -31,7 +31,7 @@ func Survey() (taken []Use, mtu int, err error) {
 	}
 	mtu = EthernetMTU
 	for _, route := range routes {
-		// VPNs override the default route with two halves, which claim nothing.
+		// VPNs override the default route with two /1 routes, which are not subnets in use.
 		if dst, err := netip.ParsePrefix(route.Dst.String()); err == nil && dst.Bits() >= 8 {
 			taken = append(taken, Use{Subnet: dst, By: "a route on this host"})
 		} else if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
@@ -41,7 +41,7 @@ func Survey() (taken []Use, mtu int, err error) {
 	return taken, mtu, nil
 }
 
-// Up makes the rules and then the bridge, so that it is never open by mistake.
+// Up adds the firewall rules and then the bridge, so that the bridge is never unfiltered.
 // The owner is the user who, besides root, may give a node its first config.
 func (n Network) Up(ctx context.Context, owner uint32) error {
 	if err := n.addRules(ctx, owner); err != nil {
@@ -52,7 +52,7 @@ func (n Network) Up(ctx context.Context, owner uint32) error {
 	if err := netlink.LinkAdd(bridge); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("add bridge %s: %w", n.Bridge, err)
 	}
-	_, err := raise(n.Bridge, netip.PrefixFrom(n.Gateway(), n.Subnet.Bits()))
+	_, err := setUpLink(n.Bridge, netip.PrefixFrom(n.Gateway(), n.Subnet.Bits()))
 	return err
 }
 
@@ -78,10 +78,10 @@ func (n Network) Plug(port string, address netip.Addr, pid int) error {
 
 // ConfigureNode runs inside a node, and gives it its address and default route.
 func ConfigureNode(address netip.Prefix, gateway netip.Addr, ipv6 bool) error {
-	if _, err := raise("lo", netip.MustParsePrefix("127.0.0.1/8")); err != nil {
+	if _, err := setUpLink("lo", netip.MustParsePrefix("127.0.0.1/8")); err != nil {
 		return err
 	}
-	link, err := raise(NodeLink, address)
+	link, err := setUpLink(NodeLink, address)
 	if err != nil {
 		return err
 	}
@@ -91,10 +91,11 @@ func ConfigureNode(address netip.Prefix, gateway netip.Addr, ipv6 bool) error {
 	if !ipv6 {
 		return nil
 	}
-	if _, err := raise(NodeLink, IPv6Of(address.Addr())); err != nil {
+	if _, err := setUpLink(NodeLink, IPv6Of(address.Addr())); err != nil {
 		return err
 	}
-	// No one answers there, but a packet for a Service needs some route to start out on.
+	// The IPv6 gateway does not exist, but a packet for a Service needs a route before
+	// kube-proxy's rules can redirect it.
 	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: IPv6Of(gateway).Addr().AsSlice()}); err != nil {
 		return fmt.Errorf("add the default IPv6 route: %w", err)
 	}
@@ -123,8 +124,8 @@ func (n Network) attrs(name string) netlink.LinkAttrs {
 	return attrs
 }
 
-// raise gives a link an address and sets it up.
-func raise(name string, address netip.Prefix) (netlink.Link, error) {
+// setUpLink gives a link an address and sets it up.
+func setUpLink(name string, address netip.Prefix) (netlink.Link, error) {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return nil, fmt.Errorf("find link %s: %w", name, err)

@@ -20,8 +20,8 @@ func LoadBridgeFilter(ctx context.Context) error {
 	if _, err := tool.Run(ctx, "", "modprobe", "br_netfilter"); err != nil {
 		return err
 	}
-	// It starts out on, and a firewall would then cut off the host's own bridged VMs.
-	// Each node has these settings to itself.
+	// Loading the module turns filtering on, and a firewall would then cut off the host's own
+	// bridged VMs. Nodes are not affected: each network namespace has its own settings.
 	var off []Sysctl
 	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
 		off = append(off, Sysctl{Path: bridgeSysctls + "/bridge-nf-call-" + tables, Value: "0"})

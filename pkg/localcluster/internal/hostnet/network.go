@@ -3,7 +3,7 @@
 // Package hostnet is a local cluster's network as the host sees it: a bridge, a
 // veth pair for each node, and firewall rules.
 //
-// Every name follows from the bridge's, so teardown needs no other memory.
+// Every name follows from the bridge's, so teardown needs no other state.
 // Making and removing are both idempotent. An offline network is closed by a
 // rule of its own, because something else may have turned forwarding on.
 package hostnet
@@ -56,7 +56,7 @@ type Use struct {
 	By     string
 }
 
-// CheckSubnet reports whether a subnet can hold that many nodes.
+// CheckSubnet returns an error if a subnet is unusable, or too small for that many nodes.
 func CheckSubnet(subnet netip.Prefix, nodes int) error {
 	const reserved = 3 // The network, the gateway and the broadcast address.
 	switch {
@@ -73,20 +73,20 @@ func CheckSubnet(subnet netip.Prefix, nodes int) error {
 }
 
 // ChooseSubnet returns want if it is free or, if want is zero, the first free
-// /24 from 10.5.0.0. It stops short of 10.96.0.0, where Services live.
+// /24 from 10.5.0.0. It stops short of 10.96.0.0, the default Service subnet.
 func ChooseSubnet(want netip.Prefix, taken []Use) (netip.Prefix, error) {
-	clash := func(p netip.Prefix) int {
+	firstOverlap := func(p netip.Prefix) int {
 		return slices.IndexFunc(taken, func(u Use) bool { return u.Subnet.Overlaps(p) })
 	}
 	if want.IsValid() {
-		if i := clash(want); i >= 0 {
+		if i := firstOverlap(want); i >= 0 {
 			return netip.Prefix{}, fmt.Errorf("subnet %s: overlaps %s of %s; choose another", want, taken[i].Subnet, taken[i].By)
 		}
 		return want, nil
 	}
 	for i := 5 << 8; i < 96<<8; i++ {
 		p := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i >> 8), byte(i), 0}), 24)
-		if clash(p) < 0 {
+		if firstOverlap(p) < 0 {
 			return p, nil
 		}
 	}

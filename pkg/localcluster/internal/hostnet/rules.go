@@ -85,7 +85,7 @@ func (n Network) ruleset(owner uint32) string {
 // and with br_netfilter that drop also hits traffic between nodes.
 func (n Network) missingAccepts(listing string) [][]string {
 	if strings.TrimSpace(listing) == "-P FORWARD ACCEPT" {
-		// Nothing drops. A rule would make a table that outlives the cluster.
+		// The chain drops nothing, and adding a rule would make a table that outlives the cluster.
 		return nil
 	}
 	want := [][]string{{"-i", n.Bridge, "-o", n.Bridge, "-j", "ACCEPT"}}

@@ -13,7 +13,7 @@ import (
 // Forwarding is what the host's sysctls were before a cluster turned forwarding
 // on. Clusters share it, so it is kept beside their folders.
 type Forwarding struct {
-	// Boot voids the record at a reboot, which resets the sysctls by itself.
+	// Boot is the host's boot ID. After a reboot, which resets the sysctls, the record is ignored.
 	Boot    string           `json:"boot"`
 	Sysctls []hostnet.Sysctl `json:"sysctls"`
 }

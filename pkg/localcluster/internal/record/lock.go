@@ -38,7 +38,7 @@ func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
 // removed it. If that command had also just made it, the error says that it exists.
 func removedMeanwhile(err error) bool {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrExist) {
-		// So it does for a link that leads nowhere, which no retry mends.
+		// A dangling symbolic link gives the same error, and a retry would never succeed.
 		_, notALink := os.Readlink(failed.Path)
 		return notALink != nil
 	}

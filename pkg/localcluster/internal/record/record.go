@@ -4,7 +4,7 @@
 //
 // A change is saved before it is made, and the record is the last thing to be
 // removed, so a destroy can finish whatever a killed command began. Records
-// hold no secret and anyone may read them.
+// contain no secret and anyone may read them.
 package record
 
 import (
@@ -31,7 +31,7 @@ type Cluster struct {
 	Network hostnet.Network `json:"network"`
 	Binary  string          `json:"binary"`
 	Bundle  string          `json:"bundle,omitempty"`
-	// Libexec holds the folders of runtime programs that came with Binary.
+	// Libexec lists the folders of runtime programs that came with Binary.
 	Libexec []string `json:"libexec,omitempty"`
 	// Copies are the host's programs that each node gets a copy of.
 	Copies []string `json:"copies,omitempty"`

@@ -10,59 +10,60 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// graft is a bind mount in two steps, so that its source can be covered in between.
-type graft struct {
+// bindMount is a bind mount that is opened first and attached later, so that another
+// mount can cover its source in between.
+type bindMount struct {
 	fd       int
 	target   string
 	readOnly bool
 }
 
-// holder makes grafts, and keeps the first error.
-type holder struct{ err error }
+// bindOpener opens bind mounts, and keeps the first error.
+type bindOpener struct{ err error }
 
-func (h *holder) hold(source, target string, readOnly bool) graft {
+func (opener *bindOpener) open(source, target string, readOnly bool) bindMount {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err != nil && h.err == nil {
-		h.err = fmt.Errorf("bind %s: %w", source, err)
+	if err != nil && opener.err == nil {
+		opener.err = fmt.Errorf("bind %s: %w", source, err)
 	}
-	return graft{fd: fd, target: target, readOnly: readOnly}
+	return bindMount{fd: fd, target: target, readOnly: readOnly}
 }
 
-func (g graft) attach() error {
-	defer unix.Close(g.fd)
+func (b bindMount) attach() error {
+	defer unix.Close(b.fd)
 
-	if err := g.makeMountPoint(); err != nil {
+	if err := b.makeMountPoint(); err != nil {
 		return err
 	}
-	if err := unix.MoveMount(g.fd, "", unix.AT_FDCWD, g.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
-		return fmt.Errorf("bind %s: %w", g.target, err)
+	if err := unix.MoveMount(b.fd, "", unix.AT_FDCWD, b.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
+		return fmt.Errorf("bind %s: %w", b.target, err)
 	}
-	if g.readOnly {
-		return mount("", g.target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
+	if b.readOnly {
+		return mount("", b.target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
 	}
 	return nil
 }
 
-func (g graft) makeMountPoint() error {
-	if _, err := os.Stat(g.target); err == nil {
+func (b bindMount) makeMountPoint() error {
+	if _, err := os.Stat(b.target); err == nil {
 		return nil
 	}
 	var stat unix.Stat_t
-	if err := unix.Fstat(g.fd, &stat); err != nil {
-		return fmt.Errorf("inspect %s: %w", g.target, err)
+	if err := unix.Fstat(b.fd, &stat); err != nil {
+		return fmt.Errorf("inspect %s: %w", b.target, err)
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return os.MkdirAll(g.target, 0o755)
+		return os.MkdirAll(b.target, 0o755)
 	}
-	if err := os.MkdirAll(filepath.Dir(g.target), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(b.target), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(g.target, nil, 0o644)
+	return os.WriteFile(b.target, nil, 0o644)
 }
 
-func attachAll(grafts []graft) error {
-	for _, g := range grafts {
-		if err := g.attach(); err != nil {
+func attachAll(binds []bindMount) error {
+	for _, b := range binds {
+		if err := b.attach(); err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,7 @@ func Spawn(binary, dir string) (*Pending, error) {
 		return nil, errors.Join(fmt.Errorf("start a process in new namespaces: %w", err), ours.Close())
 	}
 	process, err := identify(cmd.Process.Pid)
-	go func() { _ = cmd.Wait() }() // A long-lived caller must collect no zombies.
+	go func() { _ = cmd.Wait() }() // Reap it, or a long-lived caller would accumulate zombies.
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
@@ -61,7 +61,7 @@ func (p *Pending) Boot(ctx context.Context, spec Spec) error {
 	err := json.NewEncoder(p.control).Encode(spec)
 	answer, readErr := io.ReadAll(p.control)
 	switch {
-	case string(answer) == readyWord:
+	case string(answer) == readyMessage:
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -71,7 +71,7 @@ func (p *Pending) Boot(ctx context.Context, spec Spec) error {
 	return errors.Join(errors.New("its PID 1 ended without an answer"), err, readErr)
 }
 
-// Close lets go of the node. If it has not booted, it exits.
+// Close closes the control socket. A node that has not booted then exits.
 func (p *Pending) Close() { _ = p.control.Close() }
 
 func openConsole(dir string) (*os.File, error) {

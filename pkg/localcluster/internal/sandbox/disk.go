@@ -20,7 +20,7 @@ import (
 // overlaid are the host's folders that a node sees, but changes only for itself.
 var overlaid = []string{"/etc", "/opt", "/usr"}
 
-// hidden are folders in those that start empty: on the host they belong to
+// hidden are folders inside the overlaid ones that start empty: on the host they belong to
 // another Kubernetes, runtime or agent.
 var hidden = []string{
 	"/etc/cni", "/etc/containerd", "/etc/cri", "/etc/kubernetes", "/etc/nri", "/etc/thole",
@@ -103,7 +103,8 @@ func writeEtc(spec Spec) error {
 	return nil
 }
 
-// machineIDCopy tells the node's own id from the host's, which /etc shows at first.
+// machineIDCopy keeps the node's machine ID between boots. /etc/machine-id cannot tell
+// whether the node has one yet, because the overlay shows the host's at first.
 const machineIDCopy = "/var/lib/dbus/machine-id"
 
 // replaceFile renames into place, because the host's file may be a link.

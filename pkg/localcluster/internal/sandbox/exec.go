@@ -86,7 +86,7 @@ func (p Process) Inside(kinds []string, f func() error) error {
 	if !p.Running() {
 		return ErrStopped // Those were some other process's namespaces.
 	}
-	return onSpareThread(func() error {
+	return onThrowawayThread(func() error {
 		// A thread that shares its root with others may not change mount namespace.
 		if err := unix.Unshare(unix.CLONE_FS); err != nil {
 			return fmt.Errorf("unshare the working directory: %w", err)
@@ -100,8 +100,8 @@ func (p Process) Inside(kinds []string, f func() error) error {
 	})
 }
 
-// onSpareThread calls f on a thread that ends with it.
-func onSpareThread(f func() error) error {
+// onThrowawayThread calls f on a thread that ends with it.
+func onThrowawayThread(f func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -109,9 +109,10 @@ func onSpareThread(f func() error) error {
 			result <- f()
 			return
 		}
-		// The main thread never ends, and /proc/self shows it. Keep it out of the way.
+		// The main thread never ends, and /proc/self shows its namespaces. Keep it locked
+		// here, so that the next goroutine gets another thread.
 		defer runtime.UnlockOSThread()
-		result <- onSpareThread(f)
+		result <- onThrowawayThread(f)
 	}()
 	return <-result
 }
@@ -124,7 +125,7 @@ func enter(args []string) int {
 	}
 	_ = controlSocket().Close()
 
-	err := become(args)
+	err := execInCgroupNamespace(args)
 	fmt.Fprintln(os.Stderr, "thole:", err)
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return 127
@@ -132,7 +133,7 @@ func enter(args []string) int {
 	return 126
 }
 
-func become(args []string) error {
+func execInCgroupNamespace(args []string) error {
 	ns, err := unix.Open("/proc/1/ns/cgroup", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		err = unix.Setns(ns, unix.CLONE_NEWCGROUP)

@@ -52,18 +52,18 @@ func mountAll(spec Spec) error {
 		return fmt.Errorf("list mounts: %w", err)
 	}
 
-	// Take hold of all that is needed from the host before it is covered.
-	var h holder
-	disk := h.hold("var", "/var", false)
-	var groups, shares []graft
+	// Open the bind mounts from the host before the node's own mounts cover their sources.
+	var opener bindOpener
+	disk := opener.open("var", "/var", false)
+	var groups, shares []bindMount
 	for _, group := range spec.Cgroups {
-		groups = append(groups, h.hold(group.Dir, group.Mount, false))
+		groups = append(groups, opener.open(group.Dir, group.Mount, false))
 	}
-	for _, path := range needGrafts(spec.Share, hostMounts) {
-		shares = append(shares, h.hold(path, path, true))
+	for _, path := range pathsToBind(spec.Share, hostMounts) {
+		shares = append(shares, opener.open(path, path, true))
 	}
-	if h.err != nil {
-		return h.err
+	if opener.err != nil {
+		return opener.err
 	}
 	aliases := cgroupAliases()
 
@@ -85,9 +85,9 @@ func mountAll(spec Spec) error {
 	return nil
 }
 
-// needGrafts returns the paths that the node's own mounts would cover: shared
+// pathsToBind returns the paths that the node's own mounts would cover: shared
 // ones, and mounts under /usr, which an overlay does not show.
-func needGrafts(share []string, hostMounts []*mountinfo.Info) []string {
+func pathsToBind(share []string, hostMounts []*mountinfo.Info) []string {
 	var paths []string
 	for _, m := range hostMounts {
 		if strings.HasPrefix(m.Mountpoint, "/usr/") {
@@ -139,7 +139,7 @@ func mountFresh() error {
 	}{
 		{"proc", "/proc", hardened, ""},
 		{"sysfs", "/sys", hardened, ""},
-		// Little in sysfs is the node's own.
+		// Most of sysfs is machine-wide, so the node gets it read-only.
 		{"", "/sys", hardened | unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY, ""},
 		{"tmpfs", "/run", unix.MS_NOSUID | unix.MS_NODEV, "mode=755"},
 		{"tmpfs", "/tmp", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
@@ -166,8 +166,8 @@ func cgroupAliases() map[string]string {
 }
 
 // mountCgroups shows each of the node's cgroups as the top of its hierarchy.
-func mountCgroups(groups []graft, aliases map[string]string) error {
-	if !slices.ContainsFunc(groups, func(g graft) bool { return g.target == cgroups.Root }) {
+func mountCgroups(groups []bindMount, aliases map[string]string) error {
+	if !slices.ContainsFunc(groups, func(b bindMount) bool { return b.target == cgroups.Root }) {
 		if err := mount("tmpfs", cgroups.Root, "tmpfs", hardened, "mode=755"); err != nil {
 			return err
 		}

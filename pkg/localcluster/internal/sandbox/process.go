@@ -35,7 +35,7 @@ func identify(pid int) (Process, error) {
 	if err != nil {
 		return Process{}, err
 	}
-	// The start time is field 22. Field 2 is the name, which may hold anything.
+	// The start time is field 22. Field 2 is the name, which may contain anything.
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 	if len(fields) < 20 {
 		return Process{}, fmt.Errorf("read the start time of process %d: too few fields", pid)
@@ -107,7 +107,7 @@ func (p Process) Stop(ctx context.Context, kill bool, thaw func()) error {
 	return nil
 }
 
-func signalAndWait(ctx context.Context, pidfd int, signal unix.Signal, limit time.Duration, nudge func()) error {
+func signalAndWait(ctx context.Context, pidfd int, signal unix.Signal, limit time.Duration, onWait func()) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("still running after %s", limit))
 	defer cancel()
 
@@ -118,7 +118,7 @@ func signalAndWait(ctx context.Context, pidfd int, signal unix.Signal, limit tim
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		nudge()
+		onWait()
 	}
 	return nil
 }

@@ -43,8 +43,8 @@ const (
 // controlFD is the socket between the caller and a stage of Main.
 const controlFD = 3
 
-// readyWord is all that a PID 1 says if its set-up worked.
-const readyWord = "ready"
+// readyMessage is what a PID 1 writes to the control socket if its set-up worked.
+const readyMessage = "ready"
 
 // environment is the same whoever starts or enters the node.
 var environment = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root"}

@@ -36,10 +36,10 @@ func TestConsoleKeepsTheLatestWholeLines(t *testing.T) {
 	assert.True(t, strings.HasSuffix(string(data), "line 498\nline 499\n"), "%q", data)
 }
 
-func TestNeedGrafts(t *testing.T) {
+func TestPathsToBind(t *testing.T) {
 	assert.Equal(t,
 		[]string{"/opt/thole", "/tmp/thole", "/usr/local", "/usr/local/bin/thole"},
-		needGrafts(
+		pathsToBind(
 			[]string{"/usr/local/bin/thole", "/home/u/thole", "/tmp/thole", "/various/thole", "/opt/thole"},
 			[]*mountinfo.Info{{Mountpoint: "/usr"}, {Mountpoint: "/usr/local"}, {Mountpoint: "/etc/hosts"}}))
 }
@@ -58,9 +58,9 @@ func TestProcessIsKnownByMoreThanItsNumber(t *testing.T) {
 
 	p, err := identify(cmd.Process.Pid)
 	require.NoError(t, err)
-	for _, stranger := range []Process{{}, {p.PID, "1", p.Boot}, {p.PID, p.Start, "an earlier boot"}} {
-		assert.False(t, stranger.Running())
-		require.NoError(t, stranger.Stop(t.Context(), true, func() {}))
+	for _, other := range []Process{{}, {p.PID, "1", p.Boot}, {p.PID, p.Start, "an earlier boot"}} {
+		assert.False(t, other.Running())
+		require.NoError(t, other.Stop(t.Context(), true, func() {}))
 	}
 	require.True(t, p.Running())
 

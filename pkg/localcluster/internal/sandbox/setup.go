@@ -39,7 +39,7 @@ func setUp() error {
 	}
 	for _, h := range spec.Cgroups {
 		if h.V2 {
-			if err := cgroups.HandDown(h.Mount); err != nil {
+			if err := cgroups.EnableControllers(h.Mount); err != nil {
 				return err
 			}
 		}

@@ -41,7 +41,8 @@ func ShareImages(source, target string) error {
 	})
 }
 
-// copyAttributes includes the extended ones, by which a layer hides a folder of those below.
+// copyAttributes copies the owner, the mode and the extended attributes, with which an
+// overlayfs layer marks a folder as opaque.
 func copyAttributes(source, target string) error {
 	var info unix.Stat_t
 	if err := unix.Lstat(source, &info); err != nil {

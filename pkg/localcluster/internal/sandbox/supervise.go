@@ -20,7 +20,7 @@ import (
 const (
 	// shutdownGrace is how long processes have between SIGTERM and SIGKILL.
 	shutdownGrace = 10 * time.Second
-	// steadyAfter is how long the program must run for its past exits to be forgiven.
+	// steadyAfter is how long the program must run for its count of exits to be reset.
 	steadyAfter = 5 * time.Second
 	// crashLimit is how many quick exits in a row count as crashing.
 	crashLimit = 4
@@ -61,7 +61,7 @@ func supervise(program []string) error {
 	go func() { _, _ = io.Copy(console{file: os.Stderr, limit: consoleLimit}, r) }()
 	s := &supervisor{program: program, output: w, log: log.New(w, "init: ", log.LstdFlags|log.LUTC|log.Lmsgprefix)}
 
-	_, err = controlSocket().WriteString(readyWord)
+	_, err = controlSocket().WriteString(readyMessage)
 	if err := errors.Join(err, controlSocket().Close()); err != nil {
 		return err
 	}

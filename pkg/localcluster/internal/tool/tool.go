@@ -34,7 +34,7 @@ func Run(ctx context.Context, input, name string, args ...string) (string, error
 		return "", fmt.Errorf("run %s: not on PATH; install it", name)
 	}
 
-	// The kernel sends Pdeathsig when the forking thread ends, so hold on to it.
+	// The kernel sends Pdeathsig when the forking thread ends, so keep that thread alive.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
