@@ -1,9 +1,9 @@
-// Package agent wires the node together. It holds no logic but the order of things.
+// Package agent wires together the controllers and the API server of a node. It has no logic of its
+// own apart from their order.
 //
-// The agent can be killed at any instant. It starts by reading the disk and the
-// host, and only then lets controllers run, so that none of them mistakes "not
-// loaded yet" for "gone". When it stops, it stops nothing else, unless the whole
-// host is going down.
+// The agent can be killed at any instant. It loads the disk and the host's facts before any
+// controller runs, so that no controller mistakes "not loaded yet" for "removed". When it exits,
+// pods and services keep running, unless the whole host is shutting down.
 package agent
 
 import (
@@ -46,19 +46,20 @@ import (
 // Options are Thole's own settings, which are never part of a machine config.
 type Options struct {
 	settings.Settings
-	// SharedKernel is for a node of a local cluster.
+	// SharedKernel is set for a node of a local cluster, which shares the kernel of the machine
+	// that it runs on.
 	SharedKernel bool
 }
 
-// optionsEntry lets a command that stands in for the agent act as it did.
+// optionsEntry stores the running agent's options, so that an uninstall can use the same ones.
 const optionsEntry store.Entry[Options] = store.OutlastsReset + "options"
 
-// ErrRestart asks the caller of Run to run the agent again, in a fresh process.
+// ErrRestart asks the caller of Run to run the agent again, in a new process.
 var ErrRestart = errors.New("the agent must start over")
 
 // Run runs the node until the context ends.
 func Run(ctx context.Context, options Options) error {
-	lock, err := claimHost()
+	lock, err := lockHost()
 	if err != nil {
 		return err
 	}
@@ -121,16 +122,16 @@ func (n *node) run(ctx context.Context) (err error) {
 
 const lockFile = paths.Run + "/agent.lock"
 
-// claimHost makes Thole's folders, and makes sure that this is the only agent.
-func claimHost() (*os.File, error) {
+// lockHost creates Thole's folders, and takes the lock that allows one agent per host.
+func lockHost() (*os.File, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the agent must run as root")
 	}
-	// Before anything is made, since state of a newer format must stay untouched.
+	// Check the store's format first: state written by a newer release must stay untouched.
 	if _, err := existingStore(); err != nil {
 		return nil, err
 	}
-	// Services inherit the mask, and some make files that pods must read.
+	// Services inherit the umask, and some create files that pods must read.
 	unix.Umask(0o022)
 	for dir, mode := range map[string]os.FileMode{paths.Data: 0o711, paths.Run: 0o711, paths.Logs: 0o700, paths.ControlPlane: 0o700} {
 		if err := files.MakeDir(dir, files.Access{Mode: mode}); err != nil {
@@ -142,14 +143,14 @@ func claimHost() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A lock of this kind is not shared with a child, even before it has run its program.
+	// Unlike flock, an fcntl lock is not inherited by a child, even between fork and exec.
 	if err := unix.FcntlFlock(lock.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		return nil, errors.Join(errors.New("another agent is running on this host; stop it first"), lock.Close())
 	}
 	return lock, nil
 }
 
-// open loads everything that controllers take for granted.
+// open loads everything that must be in place before a controller runs.
 func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err error) {
 	n := &node{options: options, level: zap.NewAtomicLevel(), now: time.Now, nodes: kube.NewNodes()}
 	if n.store, err = store.Open(paths.State); err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/reconcile"
 )
 
-// clusterObjectControllers are a control plane's duties inside Kubernetes.
+// clusterObjectControllers manage objects in Kubernetes. They act only on a control plane.
 func (n *node) clusterObjectControllers() []reconcile.Controller {
 	client := manifests.ClientReplaces
 	if n.options.TalosVersion >= "1.13" {

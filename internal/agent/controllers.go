@@ -38,7 +38,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// node is what the controllers share.
+// node has the dependencies that the controllers share.
 type node struct {
 	options Options
 	log     *zap.Logger
@@ -53,7 +53,7 @@ type node struct {
 	nodes     *kube.Nodes
 	api       *api.Server
 	facts     facts.Source
-	config    *machineconfig.Holder
+	config    *machineconfig.Manager
 	lifecycle *lifecycle.Node
 	etcd      *etcd.Membership
 	podServer staticpods.Endpoint
@@ -85,7 +85,7 @@ func (n *node) controllers() []reconcile.Controller {
 		n.kubePrismControllers(),
 		n.kubeletControllers(),
 		[]reconcile.Controller{
-			runtime.FirstImages(),
+			runtime.APIServerImages(),
 			credentials.Kubernetes(n.store, n.now),
 			controlplane.Crashes(n.runtime),
 			controlplane.Readiness(n.runtime),
@@ -116,7 +116,8 @@ func (n *node) controllers() []reconcile.Controller {
 	)
 }
 
-// firewallControllers is empty for a stand-in, which leaves the firewall as it is.
+// firewallControllers returns none during an install or uninstall (see StandIn), which leaves the
+// firewall as it is.
 func (n *node) firewallControllers() []reconcile.Controller {
 	if n.firewall == nil {
 		return nil

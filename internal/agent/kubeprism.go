@@ -13,7 +13,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// RunKubePrism is the process that the agent starts as the service "kubeprism".
+// RunKubePrism runs KubePrism, the node-local load balancer for the Kubernetes API. The agent
+// starts it as a separate process, the service "kubeprism".
 func RunKubePrism(ctx context.Context, address string) error { return balancer.Run(ctx, address) }
 
 func (n *node) kubePrismControllers() []reconcile.Controller {
@@ -24,7 +25,8 @@ func (n *node) kubePrismControllers() []reconcile.Controller {
 	}
 }
 
-// beforeEtcdStops keeps a planned stop of etcd from KubePrism's clients.
+// beforeEtcdStops hides a planned stop of etcd from Kubernetes's clients: it waits for the local
+// API server to shut down, and moves etcd's leadership to another member.
 func (n *node) beforeEtcdStops() {
 	view := resources.View{Source: n.state}
 	staticpods.AwaitAPIServerStop(view, n.runtime)

@@ -24,7 +24,7 @@ func newLogger(level zap.AtomicLevel, fileOnly bool) (*zap.Logger, error) {
 	if !fileOnly {
 		outputs = append(outputs, os.Stderr)
 	}
-	// What client-go would log also comes back as an error, and is shown from there.
+	// Discard client-go's log: the same failures come back as errors, and are reported from there.
 	klog.SetLogger(logr.Discard())
 
 	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
@@ -34,6 +34,6 @@ func newLogger(level zap.AtomicLevel, fileOnly bool) (*zap.Logger, error) {
 type boundedLog struct{ *os.File }
 
 func (l boundedLog) Write(line []byte) (int, error) {
-	_ = logfile.Trim(l.Name()) // There is nowhere to report it.
+	_ = logfile.Trim(l.Name()) // A failure of the log itself cannot be logged.
 	return l.File.Write(line)
 }

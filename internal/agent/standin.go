@@ -20,11 +20,11 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// StandIn takes the place of a stopped agent, for install and uninstall. They thus
-// need no credentials, and work as well when the agent is dead.
+// StandIn does a stopped agent's work inside the install and uninstall commands. They therefore
+// need no API credentials, and work even if the agent cannot start.
 type StandIn struct{}
 
-// existingStore returns nil if no agent has run here.
+// existingStore opens the state store, or returns nil if no agent has run on this host.
 func existingStore() (*store.Store, error) {
 	if !files.Exists(paths.State) {
 		return nil, nil
@@ -76,7 +76,7 @@ func (StandIn) Imported(text []byte) (bool, error) {
 
 // Configure checks and stores a machine config, and returns its warnings.
 func (StandIn) Configure(ctx context.Context, text []byte) ([]string, error) {
-	lock, err := claimHost()
+	lock, err := lockHost()
 	if err != nil {
 		return nil, err
 	}
@@ -86,13 +86,13 @@ func (StandIn) Configure(ctx context.Context, text []byte) ([]string, error) {
 		return nil, err
 	}
 	defer n.runtime.Close()
-	return n.config.Take(ctx, text)
+	return n.config.ImportText(ctx, text)
 }
 
-// Retire resets the node and stops its services. With force it neither drains nor
-// leaves etcd, and goes on even if the agent cannot run.
+// Retire resets the node and stops its services. With force it neither drains the node nor leaves
+// etcd, and continues even if the reset fails.
 func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) error {
-	lock, err := claimHost()
+	lock, err := lockHost()
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) 
 	if err != nil {
 		return err
 	}
-	book, err := ledger.Open(disk)
+	hostLedger, err := ledger.Open(disk)
 	if err != nil {
 		return err
 	}
@@ -109,12 +109,12 @@ func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) 
 	if err != nil {
 		return err
 	}
-	life := &lifecycle.Node{Store: disk, Ledger: book, Etcd: etcd.NewMembership(disk), Trouble: report.Warn}
+	nodeLifecycle := &lifecycle.Node{Store: disk, Ledger: hostLedger, Etcd: etcd.NewMembership(disk), OnError: report.Warn}
 	// On a host that has no config, the kubelet's folder may be someone else's.
-	isNode := config != nil || life.Resetting()
+	isNode := config != nil || nodeLifecycle.Resetting()
 
 	if config != nil {
-		switch err := reset(ctx, life, !force, report); {
+		switch err := reset(ctx, nodeLifecycle, !force, report); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil && !force:
@@ -129,21 +129,21 @@ func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) 
 	if !isNode {
 		return nil
 	}
-	// The controllers have changed the ledger since it was read.
-	if life.Ledger, err = ledger.Open(disk); err != nil {
+	// Reopen the ledger, because the controllers changed it during the reset.
+	if nodeLifecycle.Ledger, err = ledger.Open(disk); err != nil {
 		return err
 	}
-	return life.Wipe()
+	return nodeLifecycle.Wipe()
 }
 
-// reset runs the node up to the end of a reset.
-func reset(ctx context.Context, life *lifecycle.Node, graceful bool, report install.Reporter) error {
-	options, err := lastOptions(life.Store)
-	if err := errors.Join(err, life.Overrule()); err != nil {
+// reset runs the controllers until they have reset the node.
+func reset(ctx context.Context, nodeLifecycle *lifecycle.Node, graceful bool, report install.Reporter) error {
+	options, err := lastOptions(nodeLifecycle.Store)
+	if err := errors.Join(err, nodeLifecycle.CancelPending()); err != nil {
 		return err
 	}
 	options.Bundle, options.MaintenanceFrom, options.MetricsListen = "", nil, ""
-	// The shell's proxy is not the node's.
+	// The user's shell may set a proxy that the node is not configured to use.
 	for _, name := range []string{"http_proxy", "https_proxy"} {
 		if err := errors.Join(os.Unsetenv(name), os.Unsetenv(strings.ToUpper(name))); err != nil {
 			return err
@@ -157,18 +157,18 @@ func reset(ctx context.Context, life *lifecycle.Node, graceful bool, report inst
 	if resources.Model.Get(resources.View{Source: n.state}) == nil {
 		return nil
 	}
-	n.lifecycle.Trouble = report.Warn
+	n.lifecycle.OnError = report.Warn
 
 	ctx, cancel := context.WithCancel(ctx)
 	refusal := make(chan error, 1)
 	go func() {
 		defer cancel()
-		refusal <- n.lifecycle.Retire(ctx, graceful, report.Step)
+		refusal <- n.lifecycle.ResetAndWait(ctx, graceful, report.Step)
 	}()
 	ended := n.run(ctx)
 	cancel()
 	err = <-refusal
-	if unsafe, is := errors.AsType[lifecycle.Unsafe](err); is {
+	if unsafe, is := errors.AsType[lifecycle.UnsafeResetError](err); is {
 		return fmt.Errorf("leave etcd: %w", unsafe.Cause)
 	}
 	if errors.Is(ended, ErrRestart) {

@@ -11,8 +11,8 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// bootID returns the ID of this boot, which lasts as long as the folder does. It is
-// kept in two files, since a new ID starts a node that was shut down, and
+// bootID returns the ID of the node's current boot, which lasts until dir is removed. It is stored
+// twice, because losing it would look like a reboot: that starts a node that was shut down, and
 // applies a staged config.
 func bootID(dir string) (string, error) {
 	first, mirror := filepath.Join(dir, "id"), filepath.Join(dir, "id.mirror")
@@ -20,7 +20,7 @@ func bootID(dir string) (string, error) {
 	for _, file := range []string{mirror, first} {
 		switch stored, err := os.ReadFile(file); {
 		case errors.Is(err, syscall.EISDIR):
-			_ = os.RemoveAll(file) // If it stays, the write says so.
+			_ = os.RemoveAll(file) // If this fails, so does the write below.
 		case err == nil && uuid.Validate(string(stored)) == nil:
 			id = stored
 		}

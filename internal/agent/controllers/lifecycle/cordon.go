@@ -16,15 +16,15 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// nodePatch is a change to the own Node. A nil annotation is removed.
+// nodePatch is a change to this node's Node. A nil annotation is removed.
 type nodePatch struct {
 	annotations   map[string]*string
 	unschedulable *bool
 }
 
-// cordon returns the change that comes before a drain. An annotation tells Thole's
-// cordon from a person's, which a boot must not lift. Another lets the health
-// checks tell a machine that was reset from one that is down.
+// cordon returns the patch that precedes a drain. One annotation marks the cordon as Thole's,
+// because a boot must not lift an operator's. Another lets the health checks tell a node that was
+// reset from one that is down.
 func cordon(own k8s.NodeStatusSpec, intent resources.Lifecycle) nodePatch {
 	patch := nodePatch{annotations: map[string]*string{}}
 	if !own.Unschedulable {
@@ -36,7 +36,7 @@ func cordon(own k8s.NodeStatusSpec, intent resources.Lifecycle) nodePatch {
 	return patch
 }
 
-// uncordon returns the change that takes back cordon's.
+// uncordon returns the patch that undoes cordon's.
 func uncordon(own k8s.NodeStatusSpec) nodePatch {
 	patch := nodePatch{annotations: map[string]*string{}}
 	if own.Annotations[constants.AnnotationCordonedKey] != "" {
@@ -65,7 +65,7 @@ func patchNode(ctx context.Context, client kubernetes.Interface, name string, pa
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if _, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, text, metav1.PatchOptions{FieldManager: kube.FieldManager}); err != nil {
-		return fmt.Errorf("change whether Node %s takes pods: %w", name, err)
+		return fmt.Errorf("cordon or uncordon Node %s: %w", name, err)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 	drainLimit     = 5 * time.Minute
 	requestTimeout = 15 * time.Second
 
-	// podsNamed bounds the length of a drain's reason.
+	// podsNamed is the most pods that a drain's progress message names.
 	podsNamed = 5
 )
 
@@ -34,7 +34,7 @@ func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	if node == nil || node.Kubelet.SkipRegistration {
 		return nil
 	}
-	// After a restart of the agent, it takes a moment to know its Node.
+	// After an agent restart, the Node's status and the credentials take a moment to appear.
 	own := resources.NodeStatuses.ID(node.Name())
 	for deadline := time.Now().Add(requestTimeout); own.Get(view) == nil || resources.KubeAccess.Get(view) == nil; {
 		if time.Now().After(deadline) || reconcile.Pause(ctx, 100*time.Millisecond) != nil {
@@ -53,8 +53,8 @@ func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	return evictAll(ctx, client, node.Name(), time.Now().Add(drainLimit), n.progress.set)
 }
 
-// evictAll evicts the pods that should move, until they are gone or the deadline
-// has passed. It reports what it waits for whenever it learns more.
+// evictAll evicts the pods that should move, until they are gone or the deadline has passed. It
+// calls report with what it is waiting for.
 func evictAll(ctx context.Context, client kubernetes.Interface, nodeName string, deadline time.Time, report func(string)) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -62,25 +62,25 @@ func evictAll(ctx context.Context, client kubernetes.Interface, nodeName string,
 		left = remaining{}
 		what = "the list of this node's pods"
 	)
-	tell := func(now string) {
+	update := func(now string) {
 		if ctx.Err() == nil {
 			what = now
 			report(fmt.Sprintf("the drain, until %s at the latest: %s", deadline.UTC().Format(time.RFC3339), what))
 		}
 	}
-	for tell(what); ; {
+	for update(what); ; {
 		list, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName})
 		if err != nil {
-			tell(fmt.Sprintf("list this node's pods: %v", err))
+			update(fmt.Sprintf("list this node's pods: %v", err))
 		} else {
-			movable := slices.DeleteFunc(list.Items, stays)
+			movable := slices.DeleteFunc(list.Items, skipsEviction)
 			if len(movable) == 0 {
 				return nil
 			}
 			left = left.only(movable)
 			for _, pod := range movable {
 				left[podPath(pod)] = evict(ctx, client, pod)
-				tell(left.String())
+				update(left.String())
 			}
 		}
 		if reconcile.Pause(ctx, time.Second) != nil {
@@ -89,30 +89,30 @@ func evictAll(ctx context.Context, client kubernetes.Interface, nodeName string,
 	}
 }
 
-// evict asks once for a pod to go, and returns why it may not, or "".
+// evict makes one attempt to evict a pod, and returns why it was refused, or "".
 func evict(ctx context.Context, client kubernetes.Interface, pod corev1.Pod) (refusal string) {
 	if pod.DeletionTimestamp != nil {
 		return ""
 	}
-	// EvictV1 would obey a Retry-After ten times over, and say nothing meanwhile.
+	// EvictV1 is not used, because it would silently retry ten times on a Retry-After.
 	err := client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 		Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}}).MaxRetries(0).Do(ctx).Error()
 	if err == nil || apierrors.IsNotFound(err) {
 		return ""
 	}
-	// Only the cause has the budget's name, and a worker may not read budgets itself.
+	// Only the error's cause names the PodDisruptionBudget, and a worker may not read those itself.
 	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
 		return "is blocked by a PodDisruptionBudget (" + cause.Message + ")"
 	}
 	return "cannot be evicted (" + err.Error() + ")"
 }
 
-// remaining has the pods that a drain waits for, each with the refusal of its eviction, if any.
+// remaining maps each pod that a drain waits for to the reason why its eviction was refused, or "".
 type remaining map[string]string
 
 func podPath(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
-// only drops the pods that have gone.
+// only returns the entries of the given pods, dropping those that are gone.
 func (r remaining) only(pods []corev1.Pod) remaining {
 	kept := remaining{}
 	for _, pod := range pods {
@@ -140,8 +140,9 @@ func (r remaining) String() string {
 	return strings.Join(all, "; ")
 }
 
-// stays is true of a pod that would not come back elsewhere, or has ended.
-func stays(pod corev1.Pod) bool {
+// skipsEviction reports whether a drain leaves a pod alone, because it would not be recreated
+// elsewhere or has ended.
+func skipsEviction(pod corev1.Pod) bool {
 	owner := metav1.GetControllerOf(&pod)
 	return owner == nil || owner.Kind == "DaemonSet" || owner.Kind == "Node" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

@@ -72,7 +72,7 @@ func TestABlockedPodIsNamedAmongMany(t *testing.T) {
 	assert.Regexp(t, `^pod z/last is blocked; .*; and 16 more$`, left.String())
 }
 
-func TestAPersonsCordonOutlastsAResetThatIsGivenUp(t *testing.T) {
+func TestAnOperatorsCordonOutlastsAnAbortedReset(t *testing.T) {
 	own := k8s.NodeStatusSpec{Unschedulable: true}
 	assert.True(t, cordon(own, resources.Lifecycle{Action: resources.Shutdown}).empty())
 	assert.True(t, cordon(own, resources.Lifecycle{Action: resources.Reset, KeepConfig: true}).empty())

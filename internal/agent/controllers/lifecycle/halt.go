@@ -14,12 +14,12 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// All of a halt fits in the 90 s that systemd gives a unit to stop.
+// These limits keep a whole Halt within the 90 s that systemd gives a unit to stop.
 const haltGrace, haltPodsLimit = 10 * time.Second, 30 * time.Second
 
-// Halt stops the pods and the services while no controller runs. Left to the end
-// of a host's shutdown, etcd would outlive the network, and containerd's shims,
-// which ignore the signal, would hold it up.
+// Halt stops the pods and the services; no controller may be running. If this were left to the end
+// of the host's shutdown, etcd would outlive the network, and containerd's shims, which ignore
+// SIGTERM, would delay the shutdown.
 func Halt() error {
 	errs := []error{stopService(render.KubeletService, 0)}
 	if containerd, _ := process.Find(render.ContainerdService, 0); containerd != nil {
@@ -51,9 +51,9 @@ func haltPods() error {
 
 // Resetting reports whether a reset has begun and not ended.
 func (n *Node) Resetting() bool {
-	intent, _ := intentEntry.Load(n.Store) // One that cannot be read cannot go on.
+	intent, _ := intentEntry.Load(n.Store) // An unreadable intent cannot be resumed.
 	return intent != nil && intent.Action == resources.Reset
 }
 
-// Wipe is the end of a reset, for a node that has been halted.
+// Wipe finishes a reset by removing the node's data. Call Halt first.
 func (n *Node) Wipe() error { return n.wipe(resources.Lifecycle{}, zap.NewNop()) }

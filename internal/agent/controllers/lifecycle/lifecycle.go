@@ -1,9 +1,11 @@
 // Package lifecycle reboots, shuts down and resets the node.
 //
-// Each is a list of steps, and a record on disk of the one that is due. Every
-// step can be repeated, so an agent that is killed goes on where it was. The host
-// is shared: nothing here powers it off or wipes a disk, and only a power cycle
-// reboots it. A reboot ends with the agent starting over under a new boot ID.
+// Each action is a list of steps. The action and its current step are stored on disk, as the
+// intent. Every step is idempotent, so an agent that is killed resumes where it was.
+//
+// The host may have other users, so nothing here powers it off or wipes a disk, and only "reboot
+// --mode powercycle" reboots it. An ordinary reboot stops the pods and services, and restarts the
+// agent with a new boot ID.
 package lifecycle
 
 import (
@@ -27,7 +29,7 @@ import (
 
 const intentEntry store.Mirrored[resources.Lifecycle] = "intent"
 
-// Etcd is this node's membership.
+// Etcd is what a reset needs of this node's etcd membership.
 type Etcd interface {
 	CanLeave(context.Context, resources.Reader) error
 	Leave(context.Context, resources.Reader) error
@@ -40,12 +42,12 @@ type Node struct {
 	Ledger  *ledger.Ledger
 	Runtime *cri.Client
 	Etcd    Etcd
-	// DropConfig takes the config out of the state.
+	// DropConfig removes the machine config from the state and the disk.
 	DropConfig func(context.Context) error
-	// Restart makes the agent start over.
+	// Restart restarts the agent.
 	Restart func()
-	// Trouble, if set, hears of each step that fails.
-	Trouble func(error)
+	// OnError, if set, is called with the error of each step that fails.
+	OnError func(error)
 
 	mu    sync.Mutex
 	state state.State
@@ -55,13 +57,13 @@ type Node struct {
 }
 
 func (n *Node) report(err error) {
-	if n.Trouble != nil {
-		n.Trouble(err)
+	if n.OnError != nil {
+		n.OnError(err)
 	}
 }
 
-// Resume finishes what the agent was restarted for. It comes before anything
-// else reads the store.
+// Resume finishes the action for which the agent was restarted. Call it before anything else reads
+// the store.
 func (n *Node) Resume(log *zap.Logger) error {
 	intent, err := intentEntry.Load(n.Store)
 	if err != nil {
@@ -82,7 +84,7 @@ func (n *Node) Resume(log *zap.Logger) error {
 	return nil
 }
 
-// Seed puts the boot, and an action that is under way, in the state.
+// Seed puts the boot ID, and any action that is under way, in the state.
 func (n *Node) Seed(ctx context.Context, st state.State) error {
 	n.state = st
 	intent, err := intentEntry.Load(n.Store)
@@ -92,7 +94,8 @@ func (n *Node) Seed(ctx context.Context, st state.State) error {
 	return errors.Join(err, st.Create(ctx, resources.Boot.New(resources.BootID{ID: n.boot})))
 }
 
-// Begin records an action, and returns the ID that its events carry.
+// Begin records an action for the controller to carry out, and returns the actor ID that its events
+// will have.
 func (n *Node) Begin(ctx context.Context, intent resources.Lifecycle) (string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -108,17 +111,17 @@ func (n *Node) Begin(ctx context.Context, intent resources.Lifecycle) (string, e
 	}
 	if intent.Action == resources.Reset && intent.Graceful && inEtcd(view) {
 		if err := n.Etcd.CanLeave(ctx, view); err != nil {
-			return "", Unsafe{Cause: err}
+			return "", UnsafeResetError{Cause: err}
 		}
 	}
 	intent.Actor, intent.Boot = uuid.NewString(), n.boot
 	return intent.Actor, n.enter(context.WithoutCancel(ctx), intent, stepsOf(intent)[0])
 }
 
-// Unsafe is the refusal of a graceful reset, for etcd's sake.
-type Unsafe struct{ Cause error }
+// UnsafeResetError refuses a graceful reset because the node cannot safely leave etcd.
+type UnsafeResetError struct{ Cause error }
 
-func (u Unsafe) Error() string {
+func (u UnsafeResetError) Error() string {
 	return u.Cause.Error() + "; to reset the node all the same, use --graceful=false"
 }
 
@@ -135,7 +138,7 @@ func (n *Node) enter(ctx context.Context, intent resources.Lifecycle, next step)
 	return resources.Replace(ctx, n.state, resources.Intent.New(intent))
 }
 
-// Controller takes the steps.
+// Controller runs the steps of the action that is under way.
 func (n *Node) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "lifecycle",
@@ -154,7 +157,7 @@ func (n *Node) Controller() reconcile.Controller {
 			steps := stepsOf(*intent)
 			i := slices.IndexFunc(steps, func(s step) bool { return s.name == intent.Step })
 			if i < 0 {
-				return fmt.Errorf("go on with the %s: it has no step %q", intent.Action, intent.Step)
+				return fmt.Errorf("resume the %s: it has no step %q", intent.Action, intent.Step)
 			}
 			for _, service := range intent.Halted {
 				if status := resources.ServiceStatuses.ID(service).Get(p); status != nil && status.State != resources.Finished {
@@ -165,11 +168,11 @@ func (n *Node) Controller() reconcile.Controller {
 			done, err := p.Go(reconcile.Task{Name: "step", Key: intent.Actor + intent.Step, Work: func(ctx context.Context, _ func()) error {
 				n.progress.begin(p.Wake)
 				defer n.progress.set("")
-				return steps[i].take(ctx, n, *intent, p.Log)
+				return steps[i].run(ctx, n, *intent, p.Log)
 			}})
 			switch failure, aborted := errors.AsType[abort](err); {
 			case aborted:
-				return n.giveUp(ctx, *intent, failure)
+				return n.abortAction(ctx, *intent, failure)
 			case !done:
 				return reconcile.Until(done, err, n.progress.describe(*intent))
 			case i+1 < len(steps):
@@ -181,10 +184,10 @@ func (n *Node) Controller() reconcile.Controller {
 	}
 }
 
-// abort is the error of a step after which the action must not go on.
+// abort wraps a step's error that cancels the whole action. Other errors are retried.
 type abort struct{ error }
 
-func (n *Node) giveUp(ctx context.Context, intent resources.Lifecycle, cause error) error {
+func (n *Node) abortAction(ctx context.Context, intent resources.Lifecycle, cause error) error {
 	if err := intentEntry.Remove(n.Store); err != nil {
 		return err
 	}

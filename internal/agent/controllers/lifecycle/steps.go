@@ -20,23 +20,24 @@ import (
 )
 
 const (
-	// lastStep has the name that talosctl takes for the end of a reset or shutdown.
+	// lastStep has the name by which talosctl recognises the end of a reset or shutdown.
 	lastStep = "stopAllServices"
 
 	podGrace = 30 * time.Second
-	// podsLimit is how long pods are tried for, as containerd may be what is broken.
+	// podsLimit bounds the retries to stop the pods, because containerd itself may be broken.
 	podsLimit = 2 * time.Minute
-	// lastWords lets the last events reach the client, and farewell a discovery
-	// service hear that the node is gone.
-	lastWords, farewell = time.Second, 3 * time.Second
+	// Before the agent restarts, eventFlushDelay lets the last events reach the client. After a
+	// reset, withdrawDelay also lets the node withdraw from the discovery service.
+	eventFlushDelay, withdrawDelay = time.Second, 3 * time.Second
 )
 
-// step is done once its services have stopped, and then its work has returned nil.
+// step is one stage of an action. It first waits for the services in halts to stop, and then runs
+// work.
 type step struct {
 	name  string
 	halts []string
 	work  func(context.Context, *Node, resources.Lifecycle) error
-	// mayFail steps are a courtesy: their failure is logged, and the action goes on.
+	// mayFail marks a best-effort step: its failure is logged, and the action continues.
 	mayFail bool
 }
 
@@ -54,7 +55,7 @@ func stepsOf(intent resources.Lifecycle) []step {
 		step{name: lastStep, work: finish})
 }
 
-func (s step) take(ctx context.Context, n *Node, intent resources.Lifecycle, log *zap.Logger) error {
+func (s step) run(ctx context.Context, n *Node, intent resources.Lifecycle, log *zap.Logger) error {
 	if s.work == nil {
 		return nil
 	}
@@ -94,8 +95,9 @@ func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	}
 }
 
-// dropProxyRules does what a boot of the host would. A new kube-proxy trusts the
-// chains that it finds, also one that the last had emptied in order to delete it.
+// dropProxyRules deletes kube-proxy's nftables tables, as a reboot of the host would. A new
+// kube-proxy trusts the chains that it finds, even one that the previous kube-proxy had emptied in
+// order to delete it.
 func dropProxyRules(_ context.Context, n *Node, _ resources.Lifecycle) error {
 	var errs []error
 	for _, record := range n.Ledger.Records() {
@@ -110,10 +112,11 @@ func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	if intent.Action == resources.Shutdown {
 		return nil
 	}
-	delay := lastWords
+	delay := eventFlushDelay
 	if intent.Action == resources.Reset && !intent.KeepConfig {
-		delay = farewell
-		// The controllers take down what they set up. The rest goes once they have stopped.
+		delay = withdrawDelay
+		// Without a config, the controllers undo what they set up. wipe removes the rest after the
+		// restart.
 		if err := n.DropConfig(ctx); err != nil {
 			return err
 		}

@@ -12,13 +12,15 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// wipe removes what made the host a node. It keeps the images, the logs, etcd's
-// snapshots, and etcd's data, which is set aside. The intent goes last.
+// wipe removes what made the host a node. It keeps the images, the logs, etcd's snapshots, and
+// etcd's data, which is set aside. The intent is removed last, so that an interrupted wipe is
+// repeated.
 func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 	if err := n.Etcd.Forget(); err != nil {
 		return err
 	}
-	// What is stuck must not keep the node from taking a new config.
+	// Only log these failures: a file that cannot be removed must not keep the node from accepting
+	// a new config.
 	if err := errors.Join(
 		files.UnmountBelow(paths.KubeletData+"/pods"),
 		files.UnmountBelow(paths.KubeletData+"/plugins"),

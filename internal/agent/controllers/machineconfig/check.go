@@ -13,27 +13,28 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-func (h *Holder) check(request resources.ApplyRequest) (*config.Config, *render.Plan, config.Findings) {
-	current, host := h.current(), *resources.HostFacts.Get(h.view)
+func (m *Manager) check(request resources.ApplyRequest) (*config.Config, *render.Plan, config.Findings) {
+	current, host := m.current(), *resources.HostFacts.Get(m.view)
 	cfg, plan, findings := render.Load(request.Text, host)
 	if cfg == nil {
 		return nil, nil, findings
 	}
 
 	next := render.Node{Model: cfg.Model, Host: host}
-	for _, conflict := range h.conflicts {
+	for _, conflict := range m.conflicts {
 		conflict(current, next, &findings)
 	}
-	render.CheckAddresses(current, next, plan, h.dependencies(request), &findings)
+	render.CheckAddresses(current, next, plan, m.dependencies(request), &findings)
 	if current == nil {
 		return cfg, plan, cfg.Locate(findings)
 	}
 
-	step := render.Transition{Current: *current, Next: next, Joined: h.joined(*current, request.When), EtcdImage: h.servedEtcdImage()}
+	step := render.Transition{Current: *current, Next: next, Joined: m.joined(*current, request.When), EtcdImage: m.servedEtcdImage()}
 	checkStep(step, request.Senders, &findings)
 
-	// The stored config may differ from the one that runs, and returns with the next boot.
-	step.Current.Model = h.stored.Model
+	// Check the change from the stored config too. In try mode it differs from the active one, and
+	// would come back at the next boot.
+	step.Current.Model = m.stored.Model
 	var fromStored config.Findings
 	checkStep(step, request.Senders, &fromStored)
 	if request.When == resources.OnTrial {
@@ -54,13 +55,13 @@ func checkStep(step render.Transition, senders []resources.Sender, findings *con
 	}
 }
 
-// joined reports whether the node is part of a running cluster, or may be by the
-// time that a config of this mode takes effect or ends. In doubt it is.
-func (h *Holder) joined(current render.Node, when resources.When) bool {
+// joined reports whether the node is part of a running cluster, or may be by the time a config of
+// this mode takes effect or expires. If that is unknown, it returns true.
+func (m *Manager) joined(current render.Node, when resources.When) bool {
 	if current.ControlPlane == nil {
 		return when != resources.Now || files.Exists(paths.KubeletClientCert)
 	}
-	switch membership := resources.EtcdMembership.Get(h.view); {
+	switch membership := resources.EtcdMembership.Get(m.view); {
 	case membership == nil, membership.Recovering:
 		return true
 	case membership.Left:
@@ -71,30 +72,32 @@ func (h *Holder) joined(current render.Node, when resources.When) bool {
 }
 
 // dependencies returns the addresses, besides the host's, that the node must keep reaching.
-func (h *Holder) dependencies(request resources.ApplyRequest) []render.Dependency {
+func (m *Manager) dependencies(request resources.ApplyRequest) []render.Dependency {
 	var all []render.Dependency
-	for _, member := range resources.Members.List(h.view) {
+	for _, member := range resources.Members.List(m.view) {
 		for _, addr := range member.Spec.Addresses {
 			all = append(all, render.Dependency{Address: addr, Role: "an address of the node " + member.ID})
 		}
 	}
-	// A node that forwards a call may do so from a shared address, so only the client counts.
+	// Only the client's address counts: a control plane that forwards the call may do so from the
+	// virtual IP.
 	if len(request.Senders) > 0 {
 		all = append(all, render.Dependency{Address: request.Senders[0].Address, Role: "the address that you are calling from"})
 	}
 	return all
 }
 
-func (h *Holder) describe(cfg *config.Config, plan *render.Plan) (string, error) {
-	if h.active == nil {
+func (m *Manager) describe(cfg *config.Config, plan *render.Plan) (string, error) {
+	if m.active == nil {
 		return "The config is valid.", nil
 	}
-	diff, err := preview.ConfigDiff(h.active.Text, cfg.Text)
+	diff, err := preview.ConfigDiff(m.active.Text, cfg.Text)
 	if err != nil {
 		return "", fmt.Errorf("compare the configs: %w", err)
 	}
-	// A rejected change never came to run, so to undo it restarts nothing.
-	before, _ := resources.Node(h.view).Plan()
+	// Compare with what runs, not with the active config: a rejected change is not running, so
+	// undoing it restarts nothing.
+	before, _ := resources.Node(m.view).Plan()
 	changes, err := preview.Compare(before, plan)
 	return changes.Summary() + "\nConfig diff:\n\n" + cmp.Or(diff, "No changes."), err
 }

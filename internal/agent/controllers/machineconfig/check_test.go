@@ -48,7 +48,7 @@ func (a agent) expectRefused(text []byte, want string, senders ...resources.Send
 func TestAnEtcdMemberIsDemotedOnlyOnceItHasLeft(t *testing.T) {
 	const refusal = `machine.type \(line \d+\): .*talosctl etcd leave`
 	a, worker := configured(t, machine.TypeControlPlane), testconfig.Text(t, machine.TypeWorker)
-	a.expectRefused(worker, refusal) // The disk has not been looked at yet.
+	a.expectRefused(worker, refusal) // The etcd membership is not known yet.
 	resources.EtcdMembership.Put(a.env, resources.Membership{Origin: &render.EtcdOrigin{}})
 	a.expectRefused(worker, refusal)
 
@@ -88,12 +88,13 @@ func TestASenderIsNotLockedOut(t *testing.T) {
 	a.expectRefused(without, `machine.acceptedCAs .*your own certificate`, goes)
 	a.expectRefused(without, `machine.acceptedCAs .*your own certificate`, goes, stays)
 	a.expectRefused(without, `machine.acceptedCAs .*forwarded this call`, stays, goes)
-	// A client that only the forwarding node accepts loses nothing.
+	// A client that the target did not accept before, only the forwarding node, is not locked out
+	// by this config.
 	_, err := a.Apply(t.Context(), resources.ApplyRequest{Text: without, Senders: []resources.Sender{sender(t, keys.Etcd), stays}})
 	assert.NoError(t, err)
 }
 
-func TestATrialIsNoStepOfARotation(t *testing.T) {
+func TestTryModeIsNoStepOfARotation(t *testing.T) {
 	keys := testconfig.Secrets(t).Certs
 	a := configured(t, machine.TypeWorker)
 	_, err := a.Apply(t.Context(), resources.ApplyRequest{Text: testconfig.Text(t, machine.TypeWorker, accepting(keys.K8s)), When: resources.OnTrial, Timeout: time.Hour})

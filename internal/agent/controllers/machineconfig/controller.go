@@ -11,8 +11,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller publishes the parts of the config that Talos clients read by
-// themselves, and sets the level of the agent's log.
+// Controller publishes the parts of the config that Talos clients read as resources, and sets the
+// level of the agent's log.
 func Controller(level zap.AtomicLevel) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "config",

@@ -43,7 +43,7 @@ func Bundle(path string) reconcile.Controller {
 
 func importBundle(ctx context.Context, path string) error {
 	file, err := os.Open(path)
-	// Once it is imported, its owner may tidy it away.
+	// The file may be deleted once it has been imported.
 	if os.IsNotExist(err) && files.Exists(paths.ImportedBundle) {
 		return nil
 	} else if err != nil {

@@ -1,8 +1,7 @@
-// Package runtime provides the container runtime and what comes out of it: it
-// configures containerd, imports the bundle, and takes the kubelet and etcd out
-// of their images.
+// Package runtime configures containerd, imports the image bundle, and extracts the kubelet and
+// etcd binaries from their images.
 //
-// It works without a config too, so that a node has its images by the time it
+// containerd and the import need no machine config, so that a node has its images by the time it
 // gets one.
 package runtime
 
@@ -32,7 +31,7 @@ var (
 	containerdStatus = resources.ServiceStatuses.ID(render.ContainerdService)
 )
 
-// Containerd decides how containerd runs.
+// Containerd publishes containerd's service spec.
 func Containerd() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "containerd-spec",
@@ -48,7 +47,7 @@ func Containerd() reconcile.Controller {
 			if err != nil {
 				return err
 			}
-			// A bad drop-in of the host's is left out, and holds back nothing else.
+			// An invalid drop-in file on the host is skipped and reported; containerd still starts.
 			service, findings := node.Containerd(host)
 			p.Unfinished(findings.Err())
 			run, secrets := resources.RunService(host.Containerd, "", service)
@@ -79,7 +78,8 @@ func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error)
 
 	spec, specErr := oci.GenerateSpec(namespaces.WithNamespace(ctx, "k8s.io"), nil, &containers.Container{}, oci.WithoutRunMount)
 	if specErr == nil {
-		// containerd drops these from its default, but not from a spec that it is given.
+		// containerd clears the rlimits of its default OCI spec, but not those of a base spec that
+		// it is given.
 		spec.Process.Rlimits = nil
 		host.DefaultSpec = *spec
 	}
@@ -89,7 +89,8 @@ func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error)
 func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
 	found, err := probe.OwnRuntime(ctx)
 	plugins, pluginsErr := found.CNIPlugins()
-	// A cluster with its own CNI needs none of ours, and a control plane starts without.
+	// Missing CNI plugins matter only to the built-in pod network, and must not stop containerd: a
+	// control plane starts without them.
 	if node := resources.Node(p); node != nil && node.BuiltinPodNetwork() {
 		p.Unfinished(pluginsErr)
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Program provides the binary of the kubelet or etcd, from the image that the
-// config names. Once taken out it is kept, so a restart needs no image.
+// Program extracts the binary of the kubelet or etcd from the image that the config names. The
+// binary is kept, so a restart does not need the image.
 func Program(service string) reconcile.Controller {
 	output := resources.Programs.ID(service)
 	source := &pull{task: "extract"}
@@ -31,7 +31,8 @@ func Program(service string) reconcile.Controller {
 			path := paths.Program(service, image)
 			if files.Exists(path) {
 				output.Put(p, resources.Program{Image: image, Path: path})
-				// A rollback needs the earlier program, whose image may be gone by then.
+				// Keep earlier versions while a rollback is possible, because their images may be
+				// gone by then.
 				if resources.OtherConfigsInUse.Get(p) == nil {
 					p.Unfinished(pruneExcept(path))
 				}
@@ -41,7 +42,7 @@ func Program(service string) reconcile.Controller {
 			if !canPull(p) {
 				return reconcile.Waiting("containerd and its images")
 			}
-			// Once it is done, the next pass finds the file.
+			// Success needs no handling here: the next pass finds the file.
 			_, reason := source.get(p, node, image, func(ctx context.Context, store *images.Store) error { return store.TakeService(ctx, image, path) })
 			return reason
 		},

@@ -15,9 +15,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// FirstImages pulls what the API server needs, until that has served. The kubelet
-// would too, but later, and with no API to tell that it cannot.
-func FirstImages() reconcile.Controller {
+// APIServerImages pulls the API server's image and the sandbox image, until the API server has been
+// ready once. The kubelet would pull them too, but later, and with no API server it could not
+// report a failure.
+func APIServerImages() reconcile.Controller {
 	sandbox, server := &pull{task: "sandbox"}, &pull{task: "api-server"}
 	return reconcile.Controller{
 		Name:    "api-server-images",
@@ -43,11 +44,10 @@ func canPull(r resources.Reader) bool {
 	return containerdStatus.Get(r).IsHealthy() && resources.BundleTried.Get(r) != nil
 }
 
-// A pull gets one image at a time in a task, and knows how far it has come.
+// pull fetches one image at a time in a task, and tracks its progress.
 //
-// It counts in tenths, as each step is an event of a service and a line in the
-// log. It keeps the furthest, so that a pull which fails at one point over and over
-// goes on showing its error.
+// Progress is counted in tenths, because each step becomes a service event and a log line. Only a
+// new maximum counts, so a pull that keeps failing at the same point keeps showing its error.
 type pull struct {
 	task string
 
@@ -63,13 +63,14 @@ func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(
 	hosts, wake := node.RegistryHosts(), p.Wake
 	_, err := p.Go(reconcile.Task{
 		Name: l.task, Retry: reconcile.Backoff{First: time.Second, Longest: 30 * time.Second},
-		// A containerd that has started anew may have the login that was lacking.
+		// Retry at once when containerd restarts, since it may now have the registry credentials
+		// that were missing.
 		Key: fmt.Sprint(image, containerdStatus.Get(p).HealthChanged, fileset.Hash(hosts)),
 		Work: func(ctx context.Context, working func()) error {
-			// A task that has said it is working brings no pass when it ends.
+			// A task that has called working triggers no pass when it ends, so trigger one.
 			defer wake()
 			return withImages(func(store *images.Store) error {
-				err := obtain(ctx, store, image, hosts, func(now images.Progress) {
+				err := pullIfMissing(ctx, store, image, hosts, func(now images.Progress) {
 					if l.advance(image, now) {
 						working()
 						wake()
@@ -98,7 +99,7 @@ func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(
 	}
 }
 
-// advance reports whether there is something new to show.
+// advance records the progress, and reports whether it has passed another tenth.
 func (l *pull) advance(image string, now images.Progress) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -116,14 +117,15 @@ func (l *pull) finish(image string) {
 	l.image, l.finished = image, true
 }
 
-func obtain(ctx context.Context, store *images.Store, image string, hosts []fileset.File, report func(images.Progress)) error {
+func pullIfMissing(ctx context.Context, store *images.Store, image string, hosts []fileset.File, report func(images.Progress)) error {
 	if has, err := store.Has(ctx, image); has || err != nil {
 		return err
 	}
-	// The containerd from before this config would ask the registry that a mirror is to replace.
+	// Wait for containerd to have this config's registry settings, or it would contact a registry
+	// that a mirror is meant to replace.
 	for _, file := range hosts {
 		if current, _ := os.ReadFile(file.Path); !bytes.Equal(current, file.Content) {
-			return reconcile.Waiting("containerd to take the config's registry settings")
+			return reconcile.Waiting("containerd to load the config's registry settings")
 		}
 	}
 	return store.Pull(ctx, image, report)

@@ -20,7 +20,7 @@ import (
 )
 
 type agent struct {
-	*Holder
+	*Manager
 	t   *testing.T
 	env *reconciletest.Env
 }
@@ -31,9 +31,9 @@ func start(t *testing.T, dir, boot string, conflicts ...Conflict) agent {
 	env := reconciletest.New(t)
 	resources.HostFacts.Put(env, testconfig.Host())
 	resources.Boot.Put(env, resources.BootID{ID: boot})
-	holder, err := Open(t.Context(), env.State, disk, conflicts...)
+	manager, err := Open(t.Context(), env.State, disk, conflicts...)
 	require.NoError(t, err)
-	return agent{Holder: holder, t: t, env: env}
+	return agent{Manager: manager, t: t, env: env}
 }
 
 func named(t *testing.T, name string) []byte {
@@ -65,7 +65,7 @@ func TestWhatIsNotAcceptedChangesNothing(t *testing.T) {
 		"not valid YAML":                {Text: []byte("{")},
 		"cannot be set":                 {Text: testconfig.Text(t, machine.TypeWorker, "machine: {kubelet: {extraArgs: {config: x}}}")},
 		"it clashes":                    {Text: named(t, "clash")},
-		resources.ErrConfigured.Error(): {Text: named(t, "stranger"), FirstOnly: true},
+		resources.ErrConfigured.Error(): {Text: named(t, "anonymous"), FirstOnly: true},
 	} {
 		_, err := a.Apply(t.Context(), request)
 		assert.ErrorContains(t, err, want)
@@ -93,7 +93,7 @@ func TestStagedConfigWaitsForABootAndNotForARestart(t *testing.T) {
 	assert.Equal(t, "latest", start(t, dir, "3").name())
 }
 
-func TestTrialEndsUnlessItIsConfirmed(t *testing.T) {
+func TestTryModeEndsUnlessItIsConfirmed(t *testing.T) {
 	testconfig.Secrets(t)
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
