@@ -22,11 +22,11 @@ func (b *Backoff) Next() time.Duration {
 // Reset starts again from the first delay.
 func (b *Backoff) Reset() { b.last = 0 }
 
-// Poller yields delays for looking again at something that is awaited: brief at
-// first, and never a large share of the time that it has taken so far.
+// Poller yields the delays between polls of a condition: 50 ms at first, then a hundredth of the
+// time waited so far, up to 2 s.
 type Poller struct{ since time.Time }
 
-// Next returns the delay before the next look.
+// Next returns the delay before the next poll.
 func (p *Poller) Next() time.Duration {
 	if p.since.IsZero() {
 		p.since = time.Now()
@@ -34,7 +34,7 @@ func (p *Poller) Next() time.Duration {
 	return min(max(time.Since(p.since)/100, 50*time.Millisecond), 2*time.Second)
 }
 
-// Reset ends the wait.
+// Reset starts again from the shortest delay.
 func (p *Poller) Reset() { p.since = time.Time{} }
 
 // Pause waits for a time, and returns an error if the context ends first.

@@ -19,8 +19,8 @@ func isPanic(err error) bool {
 	return ok
 }
 
-// Recovering returns work with its panic turned into an error. Passes and tasks
-// are run this way; a goroutine that one of them starts must ask for it.
+// Recovering wraps work so that a panic is returned as an error. Passes and tasks are already
+// wrapped; a goroutine that one of them starts is not, and must use it.
 func Recovering(work func() error) func() error {
 	return func() (err error) {
 		defer func() {

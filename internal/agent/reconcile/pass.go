@@ -22,13 +22,13 @@ import (
 type Pass struct {
 	resources.View
 	Log *zap.Logger
-	// Wake asks for another pass. It may be kept, and called from any goroutine.
+	// Wake schedules another pass. It may be kept after this pass, and called from any goroutine.
 	Wake func()
 
 	ctx        context.Context
 	rt         controller.Runtime
 	tasks      *tasks
-	kept       map[key]bool
+	written    map[key]bool
 	again      time.Duration
 	err        error
 	unfinished error
@@ -40,7 +40,7 @@ func keyOf(ptr resource.Pointer) key { return key{ptr.Namespace(), ptr.Type(), p
 
 func newPass(ctx context.Context, rt controller.Runtime, log *zap.Logger, tasks *tasks) *Pass {
 	tasks.beginPass()
-	return &Pass{View: resources.View{Source: rt}, Log: log, Wake: rt.QueueReconcile, ctx: ctx, rt: rt, tasks: tasks, kept: map[key]bool{}}
+	return &Pass{View: resources.View{Source: rt}, Log: log, Wake: rt.QueueReconcile, ctx: ctx, rt: rt, tasks: tasks, written: map[key]bool{}}
 }
 
 // After asks for another pass within the given time.
@@ -51,12 +51,13 @@ func (p *Pass) After(d time.Duration) {
 	}
 }
 
-// At asks for another pass at a time of day. Timers do not follow a clock that
-// is set or a host that sleeps, so a distant time is checked every few minutes.
+// At asks for another pass at a wall-clock time. Timers notice neither a clock change nor a
+// suspended host, so a distant time is rechecked every few minutes.
 func (p *Pass) At(t time.Time) { p.After(min(time.Until(t), 5*time.Minute)) }
 
-// Unfinished reports a wait or a failure, if err is one, from a pass that still
-// knows all of its outputs and goes on to return nil. A failure outranks a wait.
+// Unfinished publishes err, if not nil, as the controller's Wait without ending the pass. Use it
+// when the pass can still write all of its outputs and return nil. A failure takes precedence over
+// a Waiting error.
 func (p *Pass) Unfinished(err error) {
 	switch {
 	case err == nil:
@@ -73,7 +74,7 @@ func (p *Pass) Err() error { return p.err }
 // Put implements resources.Writer. An unchanged spec keeps its version.
 func (p *Pass) Put(res resource.Resource) {
 	md := res.Metadata()
-	p.kept[keyOf(md)] = true
+	p.written[keyOf(md)] = true
 
 	var err error
 	switch current, exists := p.Lookup(md); {
@@ -95,10 +96,11 @@ func (p *Pass) Remove(ptr resource.Pointer) {
 	}
 }
 
-func (p *Pass) sweep(owner string, outputs []resources.Ref) {
+// removeStaleOutputs removes the owner's resources that this pass did not put.
+func (p *Pass) removeStaleOutputs(owner string, outputs []resources.Ref) {
 	for _, ref := range outputs {
 		for _, res := range p.All(ref.Pointer()) {
-			if md := res.Metadata(); md.Owner() == owner && !p.kept[keyOf(md)] {
+			if md := res.Metadata(); md.Owner() == owner && !p.written[keyOf(md)] {
 				p.Remove(md)
 			}
 		}

@@ -1,16 +1,17 @@
-// Package reconcile is the loop that every controller runs in.
+// Package reconcile is the loop that every controller runs in. It is built on COSI, Talos's library
+// for typed resources in a shared, watchable state.
 //
-// A controller is a function that brings the world in line with its inputs. It
-// runs at start, whenever an input changes, and when it asks to. What it returns
-// decides what becomes of its outputs:
+// A controller is a function that makes its outputs, or the host, match its inputs. One call of it
+// is a pass. A pass runs at start, whenever an input changes, and when the last pass asked for it.
+// Its return value decides what happens to the outputs:
 //
 //   - nil: it is done. Outputs that it did not put in this pass are removed.
 //   - Waiting: it cannot decide yet. Its outputs stay as they are.
 //   - another error: its outputs stay, and it runs again after a backoff.
 //
-// The last two are published as a Wait, so no controller is stuck in silence. A
-// panic in a pass or in a task counts as an error and is also a Diagnostic; it
-// does not end the agent.
+// The last two are published as a Wait resource ("talosctl get waits"), so a controller that is
+// stuck always says why. A panic in a pass or in a task counts as an error and is also published as
+// a Diagnostic, Talos's resource for a problem that needs an operator. It does not end the agent.
 package reconcile
 
 import (
@@ -29,13 +30,12 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller is one duty of the node.
+// Controller declares a reconcile function and the resources that it reads and writes.
 type Controller struct {
 	Name    string
 	Inputs  []resources.Ref
 	Outputs []resources.Ref
-	// Reconcile is never called twice at once. Its context lasts as long as the
-	// controller does.
+	// Reconcile is never called concurrently. Its context lasts as long as the controller does.
 	Reconcile func(context.Context, *Pass) error
 
 	// Service names the service whose log explains this controller's waits.
@@ -45,15 +45,16 @@ type Controller struct {
 	Incremental bool
 }
 
-// waiting is the error for something that is not due yet.
+// waiting is the error of a controller whose precondition is not met yet. It is not a failure.
 type waiting string
 
 func (w waiting) Error() string { return "waiting for " + string(w) }
 
-// Waiting says what the controller is waiting for.
+// Waiting returns an error that reads "waiting for ...". It causes no retry: the controller runs
+// again when an input changes or when it asks to.
 func Waiting(format string, args ...any) error { return waiting(fmt.Sprintf(format, args...)) }
 
-// IsWaiting tells Waiting from a failure.
+// IsWaiting reports whether err came from Waiting.
 func IsWaiting(err error) bool {
 	_, ok := errors.AsType[waiting](err)
 	return ok
@@ -95,8 +96,8 @@ func (l *loop) Inputs() []controller.Input {
 	return inputs
 }
 
-// Outputs are all shared: a type may have several writers, and COSI still holds
-// each resource to its one owner.
+// Outputs declares every output as shared, because several controllers may write one type. COSI
+// still lets only its owner change each resource.
 func (l *loop) Outputs() []controller.Output {
 	var outputs []controller.Output
 	seen := map[string]bool{}
@@ -120,7 +121,7 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 	)
 	for {
 		pass := newPass(ctx, rt, log, tasks)
-		// This pass covers the event that is pending, if one is.
+		// Drop a pending event: the pass is about to read the change that it stands for.
 		select {
 		case <-rt.EventCh():
 		default:
@@ -141,7 +142,7 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 		l.diagnose(pass, panicked)
 		if complete {
 			if !l.Incremental {
-				pass.sweep(l.Name(), l.Controller.Outputs)
+				pass.removeStaleOutputs(l.Name(), l.Controller.Outputs)
 			}
 			err = pass.unfinished
 		}
@@ -179,7 +180,7 @@ func (l *loop) diagnose(pass *Pass, panicked error) {
 	}
 }
 
-// publish shows the outcome of a pass, and logs it when it differs from the last.
+// publish writes the outcome of a pass to the controller's Wait, and logs it if it has changed.
 func (l *loop) publish(pass *Pass, err error) {
 	previous := l.wait.Get(pass)
 	if err == nil {

@@ -126,11 +126,11 @@ func TestAPanicIsADiagnosticAndIsRetried(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			env := reconciletest.New(t)
-			var mended, finished atomic.Bool
+			var fixed, finished atomic.Bool
 			diagnostic := resources.Diagnostics.ID("controller-buggy-panicked")
 			env.Start(reconcile.Controller{Name: "buggy", Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 				run(p, func() {
-					if !mended.Load() {
+					if !fixed.Load() {
 						panic("out of range")
 					}
 					finished.Store(true)
@@ -144,7 +144,7 @@ func TestAPanicIsADiagnosticAndIsRetried(t *testing.T) {
 					assert.Contains(t, found.Message, "out of range")
 				}
 			})
-			mended.Store(true)
+			fixed.Store(true)
 			env.Eventually(func(t *assert.CollectT) {
 				assert.True(t, finished.Load())
 				assert.Zero(t, env.Wait("buggy"))

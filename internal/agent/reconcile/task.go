@@ -15,17 +15,17 @@ import (
 // Task is work that outlasts a pass: a download, a watch, a server.
 type Task struct {
 	Name string
-	// Key holds what the work depends on. When it changes, the task starts over.
+	// Key is what the work depends on. When it changes, the task is restarted.
 	Key any
-	// Work is tried until it returns nil or its context ends. Work that never
-	// ends calls working once it is under way, which clears the last failure.
+	// Work is retried until it returns nil or its context ends. Long-running work, such as a
+	// server, calls working once it is up, which clears the last failure.
 	Work  func(ctx context.Context, working func()) error
 	Retry Backoff
 }
 
-// Go makes sure that a task runs. It returns whether the work has finished or is
-// under way, and otherwise its last failure, if any. A change of either brings
-// another pass. The task is stopped after a finished pass that did not ask for it.
+// Go starts a task unless it is already running. It returns true once the work has finished or has
+// called working, and otherwise the last failure, if any. A change of either triggers another pass.
+// The task is stopped when a pass returns nil without calling Go for it.
 func (p *Pass) Go(task Task) (bool, error) {
 	t := p.tasks
 	t.used[task.Name] = true
@@ -128,7 +128,7 @@ func (r *runningTask) run(ctx context.Context, task Task, log *zap.Logger) {
 	}
 }
 
-// report records an outcome, and returns the delay that a failure has earned.
+// report records the outcome of an attempt, and returns the delay before the retry.
 func (r *runningTask) report(err error) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -143,8 +143,8 @@ func (r *runningTask) report(err error) time.Duration {
 	return r.retry.Next()
 }
 
-// Until turns what Go returned into the outcome of a pass that needs the task's
-// result: nil, Waiting for it, or the failure.
+// Until converts the results of Go for a pass that needs the task's result: nil if it is done,
+// Waiting if it is not, or its failure. what names the result.
 func Until(done bool, err error, what string) error {
 	switch {
 	case err != nil:

@@ -1,4 +1,4 @@
-// Package reconciletest runs real controllers on a state of their own, for tests.
+// Package reconciletest runs real controllers against a private in-memory state, for tests.
 package reconciletest
 
 import (
@@ -91,7 +91,7 @@ func (e *Env) Wait(controller string) resources.Wait {
 	return resources.Wait{}
 }
 
-// Eventually waits until the assertions hold.
+// Eventually waits until the assertions pass.
 func (e *Env) Eventually(check func(*assert.CollectT)) {
 	e.t.Helper()
 	require.EventuallyWithT(e.t, check, 30*time.Second, 2*time.Millisecond)
