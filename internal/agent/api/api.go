@@ -1,12 +1,13 @@
-// Package api serves the Talos API.
+// Package api serves the Talos API (apid, in Talos's terms), and trustd, the service that signs
+// workers' API certificates.
 //
-// A call passes two gRPC servers. The gate, on the network, knows who is calling
-// and where the call is meant to go, and forwards it undecoded. The local server,
-// reachable only in memory, has the methods. So a call to this node and a call
-// to another take one path, and every call is authorised in one place.
+// A call passes through two gRPC servers. The gateway listens on the network, authorises the
+// caller, and forwards the call undecoded to its target nodes. The local server, reachable only in
+// memory, implements the methods. So local and forwarded calls take the same path, and every call
+// is authorised in one place.
 //
-// Methods read the state. The few that change the node only record a request,
-// which controllers then carry out.
+// Methods read the state. The few that change the node only record a request, which controllers
+// then carry out.
 package api
 
 import (
@@ -39,10 +40,11 @@ type Node struct {
 	State   state.State
 	Runtime *cri.Client
 	Log     *zap.Logger
-	// MaintenanceFrom are the clients that may give a first config with no
-	// credentials. With none, a node without a config does not listen.
+	// MaintenanceFrom are the networks that may use maintenance mode, in which a node with no
+	// config accepts its first one with no credentials. If it is empty, such a node does not
+	// listen.
 	MaintenanceFrom []netip.Prefix
-	// Tag is the version of Talos to report, if not the usual one.
+	// Tag overrides the Talos version that the node reports.
 	Tag string
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
@@ -59,18 +61,19 @@ type Server struct {
 
 	local    *grpc.ClientConn
 	peerPort int
-	// address and trustdAddress are where it listens.
+	// address and trustdAddress are where the gateway and trustd listen.
 	address, trustdAddress string
 }
 
-// machineService has its methods in this package's other files.
+// machineService implements Talos's MachineService. Its methods are spread over this package's
+// files by topic.
 type machineService struct {
 	machine.UnimplementedMachineServiceServer
 	*Server
 }
 
-// New starts the local server, which stops with the context. Controllers open
-// the ports.
+// New starts the local server, which stops with the context. The ports are opened by the
+// controllers that Controllers returns.
 func New(ctx context.Context, node Node) (*Server, error) {
 	s := &Server{
 		node: node, view: resources.View{Source: node.State}, events: newHistory(), peerPort: constants.ApidPort,
@@ -98,7 +101,8 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	}
 	context.AfterFunc(ctx, func() {
 		local.Stop()
-		// Closed at once, it would end calls as Canceled, which clients take for success.
+		// Close the connection later: closing it now would end calls as Canceled, which clients
+		// treat as success.
 		time.AfterFunc(2*drainTime, func() { _ = s.local.Close() })
 	})
 	return s, nil

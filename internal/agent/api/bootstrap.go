@@ -15,13 +15,14 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Etcd takes requests about etcd's members.
+// Etcd handles requests that change etcd's membership.
 type Etcd interface {
 	Bootstrap(context.Context, resources.Reader) error
-	// Receive keeps the snapshot that Recover then founds a cluster from.
+	// Receive stores the snapshot from which Recover then creates a cluster.
 	Receive(snapshot io.Reader) error
 	Recover(ctx context.Context, r resources.Reader, skipHash bool) error
-	// Announced answers another control plane that is about to found a cluster, or has one.
+	// Announced answers another control plane that is about to bootstrap a cluster, or already has
+	// one.
 	Announced(resources.Reader, etcdpeer.Announcement) (etcdpeer.Answer, error)
 
 	CanLeave(context.Context, resources.Reader) error
@@ -30,7 +31,7 @@ type Etcd interface {
 	ForfeitLeadership(context.Context, resources.Reader) (successor string, err error)
 }
 
-// etcdError gives a refusal the code that Talos's clients expect.
+// etcdError converts an error to the gRPC status that Talos's clients expect.
 func etcdError(action string, err error) error {
 	code := codes.FailedPrecondition
 	switch {
@@ -54,13 +55,13 @@ func (m machineService) Bootstrap(ctx context.Context, request *machine.Bootstra
 	return response, etcdError("bootstrap", m.node.Etcd.Bootstrap(ctx, m.view))
 }
 
-// etcdAnnounced serves etcdpeer.Method at the gate, as that call is never forwarded.
+// etcdAnnounced serves etcdpeer.Method in the gateway itself, because that call is never forwarded.
 func (s *Server) etcdAnnounced(ctx context.Context, announcement etcdpeer.Announcement) (etcdpeer.Answer, error) {
 	if _, err := s.authenticate(ctx, etcdpeer.Method); err != nil {
 		return etcdpeer.Answer{}, err
 	}
 	answer, err := s.node.Etcd.Announced(s.view, announcement)
-	return answer, etcdError("take note of another control plane", err)
+	return answer, etcdError("record another control plane's announcement", err)
 }
 
 func (m machineService) EtcdRecover(stream machine.MachineService_EtcdRecoverServer) error {
@@ -73,7 +74,7 @@ func (m machineService) EtcdRecover(stream machine.MachineService_EtcdRecoverSer
 	return stream.SendAndClose(&machine.EtcdRecoverResponse{Messages: []*machine.EtcdRecover{{}}})
 }
 
-// dataReader reads what a client sends up a stream.
+// dataReader is an io.Reader over a client's stream.
 type dataReader struct {
 	receive func() (*common.Data, error)
 	unread  []byte

@@ -17,7 +17,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// No change needs a reboot, so mode auto never chooses one.
+// applyModes maps Talos's modes to when a config takes effect. No change needs a reboot, so AUTO
+// never causes one.
 var applyModes = map[machine.ApplyConfigurationRequest_Mode]resources.When{
 	machine.ApplyConfigurationRequest_AUTO:      resources.Now,
 	machine.ApplyConfigurationRequest_NO_REBOOT: resources.Now,
@@ -38,7 +39,7 @@ func (m machineService) ApplyConfiguration(ctx context.Context, request *machine
 	}
 	result, err := m.node.Apply(ctx, resources.ApplyRequest{
 		Text: request.GetData(), When: when, Timeout: timeout, DryRun: request.GetDryRun(),
-		FirstOnly: len(metadata.ValueFromIncomingContext(ctx, strangerKey)) > 0, Senders: senders,
+		FirstOnly: len(metadata.ValueFromIncomingContext(ctx, anonymousKey)) > 0, Senders: senders,
 	})
 	if err != nil {
 		return nil, status.Error(applyCode(err), err.Error())
@@ -49,7 +50,7 @@ func (m machineService) ApplyConfiguration(ctx context.Context, request *machine
 	case result.When == resources.Now:
 		reply.Mode, reply.ModeDetails = machine.ApplyConfigurationRequest_NO_REBOOT, "Applied configuration without a reboot"
 	case result.When == resources.OnTrial:
-		reply.ModeDetails = fmt.Sprintf("Applied configuration on trial. It is taken back in %s, unless it is applied in another mode before then", timeout)
+		reply.ModeDetails = fmt.Sprintf("Applied configuration in try mode. It is reverted in %s, unless it is applied in another mode before then", timeout)
 	case reply.Mode == machine.ApplyConfigurationRequest_STAGED:
 		reply.ModeDetails = "Staged configuration for the next boot"
 	default:

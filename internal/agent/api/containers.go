@@ -23,7 +23,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// serviceLogs maps each name that Talos has a log for to the log that has its lines.
+// serviceLogs maps each of Talos's log names to the service whose log file has those lines.
 var serviceLogs = map[string]string{
 	resources.AgentService: resources.AgentService, "apid": resources.AgentService, "trustd": resources.AgentService, "controller-runtime": resources.AgentService,
 	render.ContainerdService: render.ContainerdService, criService: render.ContainerdService,
@@ -35,7 +35,7 @@ func containerID(pod cri.Pod, container *runtime.Container) string {
 	return pod.Path() + ":" + container.GetMetadata().GetName() + ":" + container.Id[:min(len(container.Id), 12)]
 }
 
-// Containers has only pods to list: Thole's services are plain processes.
+// Containers lists only pods' containers, because Thole's services are plain processes.
 func (m machineService) Containers(ctx context.Context, request *machine.ContainersRequest) (*machine.ContainersResponse, error) {
 	list := &machine.Container{}
 	response := &machine.ContainersResponse{Messages: []*machine.Container{list}}
@@ -47,7 +47,7 @@ func (m machineService) Containers(ctx context.Context, request *machine.Contain
 		return nil, err
 	}
 
-	// One that goes while it is being listed is shown without its details.
+	// A container that is removed during the listing is shown without its details.
 	for _, pod := range pods {
 		sandbox, _ := m.node.Runtime.Sandbox(ctx, pod.Id)
 		list.Containers = append(list.Containers, &machine.ContainerInfo{
@@ -134,7 +134,7 @@ func (s *Server) logPath(ctx context.Context, request *machine.LogsRequest) (str
 	if err != nil {
 		return "", err
 	}
-	// Without a container's ID, the newest of that name is meant.
+	// If the request has no container ID, match the newest container of that name.
 	if strings.Count(id, ":") == 1 {
 		id += ":"
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// The methods here are what the dashboard polls.
+// The methods in this file are those that "talosctl dashboard" polls.
 
 func (m machineService) Hostname(context.Context, *emptypb.Empty) (*machine.HostnameResponse, error) {
 	name := resources.HostFacts.Get(m.view).Hostname
@@ -86,7 +86,7 @@ func (machineService) CPUInfo(context.Context, *emptypb.Empty) (*machine.CPUInfo
 // CPUFreqStats is empty on most virtual machines, and clients then use CPUInfo.
 func (machineService) CPUFreqStats(context.Context, *emptypb.Empty) (*machine.CPUFreqStatsResponse, error) {
 	reply := &machine.CPUsFreqStats{}
-	dirs, _ := filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/cpufreq") // The pattern is sound.
+	dirs, _ := filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/cpufreq") // The pattern is valid.
 	for _, dir := range dirs {
 		text := func(name string) string {
 			content, _ := os.ReadFile(dir + "/scaling_" + name)
@@ -136,7 +136,7 @@ func (machineService) DiskStats(context.Context, *emptypb.Empty) (*machine.DiskS
 	reply := &machine.DiskStats{Total: &machine.DiskStat{}}
 	for _, disk := range disks {
 		reply.Devices = append(reply.Devices, addDisk(&machine.DiskStat{Name: disk.DeviceName}, disk.IOStats))
-		// Partitions and volumes would count the same work again.
+		// Total only real devices: partitions and volumes would count the same I/O again.
 		if files.Exists(fmt.Sprintf("/sys/dev/block/%d:%d/device", disk.MajorNumber, disk.MinorNumber)) {
 			addDisk(reply.Total, disk.IOStats)
 		}

@@ -21,7 +21,8 @@ type storageService struct {
 	storage.UnimplementedStorageServiceServer
 }
 
-// Disks is also how "talosctl reset --reboot" sees that a node is in maintenance mode.
+// Disks lists the block devices. "talosctl reset --reboot" also calls it to detect maintenance
+// mode.
 func (storageService) Disks(context.Context, *emptypb.Empty) (*storage.DisksResponse, error) {
 	devices, err := os.ReadDir(blockDevices)
 	if err != nil {
@@ -29,7 +30,7 @@ func (storageService) Disks(context.Context, *emptypb.Empty) (*storage.DisksResp
 	}
 	list := &storage.Disks{}
 	for _, device := range devices {
-		// Which of these a device has depends on its driver.
+		// Which attributes a device has depends on its driver, so a missing one is empty.
 		attribute := func(name string) string {
 			value, _ := os.ReadFile(blockDevices + device.Name() + "/" + name)
 			return strings.TrimSpace(string(value))

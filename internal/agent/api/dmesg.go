@@ -22,13 +22,14 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// recordBuffer holds the longest record; the kernel refuses to give part of one.
+// recordBuffer fits the longest record, because the kernel refuses to return part of one.
 const recordBuffer = 16 << 10
 
 var (
 	facilities = strings.Fields("kern user mail daemon auth syslog lpr news uucp cron authpriv ftp 12 13 14 15 local0 local1 local2 local3 local4 local5 local6 local7")
 	priorities = strings.Fields("emerg alert crit err warning notice info debug")
-	// kernelRecord has a facility with its priority, a sequence number, microseconds since boot, and a text.
+	// kernelRecord matches a record of /dev/kmsg: facility and priority, sequence number,
+	// microseconds since boot, and text.
 	kernelRecord = regexp.MustCompile(`^(\d+),\d+,(\d+),[^;]*;(.*)`)
 )
 
@@ -48,7 +49,7 @@ func (m machineService) Dmesg(request *machine.DmesgRequest, stream machine.Mach
 	return readKernelLog(stream.Context(), "/dev/kmsg", request, time.Now().Add(-time.Duration(uptime.Nano())), dataWriter(stream.Send))
 }
 
-// readKernelLog writes each record by itself, as Talos formats it.
+// readKernelLog writes the kernel's log in Talos's format, with one write for each record.
 func readKernelLog(ctx context.Context, device string, request *machine.DmesgRequest, booted time.Time, out io.Writer) error {
 	file, err := os.OpenFile(device, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -73,7 +74,7 @@ func readKernelLog(ctx context.Context, device string, request *machine.DmesgReq
 		} else if err != nil {
 			return fmt.Errorf("read %s: %w", device, err)
 		}
-		// The other lines are a record's details for programs.
+		// Lines that do not match are a record's key=value metadata.
 		if match := kernelRecord.FindStringSubmatch(line); match != nil {
 			if _, err := io.WriteString(out, formatRecord(match[1], match[2], match[3], booted)); err != nil {
 				return err
@@ -92,7 +93,7 @@ func formatRecord(class, microseconds, text string, booted time.Time) string {
 	return fmt.Sprintf("%s: %7s: [%s]: %s\n", facility, priorities[number&7], booted.Add(time.Duration(since)*time.Microsecond).UTC().Format(time.RFC3339Nano), text)
 }
 
-// kernelLog ends where the records do, unless it follows them.
+// kernelLog reads /dev/kmsg. After the last record it returns io.EOF or, with follow, blocks.
 type kernelLog struct {
 	raw    syscall.RawConn
 	follow bool
@@ -101,7 +102,7 @@ type kernelLog struct {
 func (k kernelLog) Read(buffer []byte) (n int, err error) {
 	if err := k.raw.Read(func(fd uintptr) (done bool) {
 		for {
-			// A broken pipe means that records were overwritten; the next read has the oldest left.
+			// EPIPE means that records were overwritten; the next read returns the oldest one left.
 			if n, err = unix.Read(int(fd), buffer); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.EINTR) {
 				return !k.follow || !errors.Is(err, unix.EAGAIN)
 			}

@@ -19,7 +19,7 @@ import (
 )
 
 func TestKernelLog(t *testing.T) {
-	// Like the kernel's device, a pipe that is held open has no end, only pauses.
+	// A pipe that is kept open for writing never returns EOF, like /dev/kmsg.
 	device := filepath.Join(t.TempDir(), "kmsg")
 	require.NoError(t, syscall.Mkfifo(device, 0o600))
 	kernel, err := os.OpenFile(device, os.O_RDWR, 0)

@@ -15,7 +15,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// withEtcd runs a job against the node's own member, for as long as the caller waits.
+// withEtcd calls job with a client of the local etcd member.
 func (s *Server) withEtcd(ctx context.Context, action string, job func(*clientv3.Client) error) error {
 	node, err := s.controlPlane("etcd")
 	if err != nil {
@@ -32,7 +32,7 @@ func (s *Server) withEtcd(ctx context.Context, action string, job func(*clientv3
 	return nil
 }
 
-// EtcdMemberList needs no quorum, as the list is what an operator repairs one with.
+// EtcdMemberList works without a quorum, because an operator needs the list to restore one.
 func (m machineService) EtcdMemberList(ctx context.Context, request *machine.EtcdMemberListRequest) (*machine.EtcdMemberListResponse, error) {
 	node, err := m.controlPlane("etcd")
 	if err != nil {

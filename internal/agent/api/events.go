@@ -23,13 +23,13 @@ import (
 
 const keptEvents = 1000
 
-// history is the node's recent events. Readers keep their own place in it, so a
-// slow one holds up nothing and takes no memory.
+// history is a bounded log of the node's recent events. Each reader keeps its own position, so a
+// slow one blocks nothing and uses no extra memory.
 type history struct {
 	mu      sync.Mutex
 	events  []*machine.Event
 	dropped int
-	// actor is that of the last shutdown or reset. Only describe uses it.
+	// actor is the actor ID of the last reboot, shutdown or reset. Only recordChange uses it.
 	actor string
 	// grown is closed, and replaced, at each event.
 	grown chan struct{}
@@ -40,7 +40,7 @@ func newHistory() *history { return &history{grown: make(chan struct{})} }
 func (h *history) add(actor string, payload proto.Message) {
 	data, err := proto.Marshal(payload)
 	if err != nil {
-		// A program's message in an event may not be UTF-8.
+		// Encoding fails if the event quotes a program's output that is not UTF-8.
 		h.add(actor, &machine.TaskEvent{Task: fmt.Sprintf("an event was lost: encode %s: %v", proto.MessageName(payload), err), Action: machine.TaskEvent_STOP})
 		return
 	}
@@ -56,7 +56,7 @@ func (h *history) add(actor string, payload proto.Message) {
 	h.grown = make(chan struct{})
 }
 
-// start returns the place at which a request begins.
+// start returns the position of the first event that a request asks for.
 func (h *history) start(request *machine.EventsRequest, now time.Time) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -80,24 +80,25 @@ func (h *history) start(request *machine.EventsRequest, now time.Time) int {
 	return h.dropped + first
 }
 
-// from returns the events from a place on, or false if they are no longer kept.
-func (h *history) from(place int) (events []*machine.Event, grown <-chan struct{}, kept bool) {
+// from returns the events from a position on, and a channel that is closed at the next event. kept
+// is false if the position has been dropped.
+func (h *history) from(position int) (events []*machine.Event, grown <-chan struct{}, kept bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if place < h.dropped {
+	if position < h.dropped {
 		return nil, nil, false
 	}
-	return h.events[place-h.dropped:], h.grown, true
+	return h.events[position-h.dropped:], h.grown, true
 }
 
 func (m machineService) Events(request *machine.EventsRequest, stream machine.MachineService_EventsServer) error {
-	place := m.events.start(request, time.Now())
-	// Clients wait for this greeting, and discard it.
+	position := m.events.start(request, time.Now())
+	// Clients wait for an empty first event, and discard it.
 	if err := stream.Send(&machine.Event{}); err != nil {
 		return err
 	}
 	for {
-		events, grown, kept := m.events.from(place)
+		events, grown, kept := m.events.from(position)
 		if !kept {
 			return status.Error(codes.ResourceExhausted, "this client read too slowly, and has missed events")
 		}
@@ -108,7 +109,7 @@ func (m machineService) Events(request *machine.EventsRequest, stream machine.Ma
 				}
 			}
 		}
-		place += len(events)
+		position += len(events)
 		select {
 		case <-grown:
 		case <-stream.Context().Done():
@@ -134,11 +135,10 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 			case <-ctx.Done():
 				return
 			case change := <-changes:
-				switch change.Type {
-				case state.Created, state.Updated:
-					h.describe(change)
-				case state.Errored:
-					// A watch that has fallen behind is over.
+				if change.Type == state.Created || change.Type == state.Updated {
+					h.recordChange(change)
+				} else if change.Type == state.Errored {
+					// A watch that has fallen behind ends with an error, so start a new one.
 					err := errors.Join(change.Error, h.follow(ctx, st))
 					h.add("", &machine.TaskEvent{Task: "events were lost: " + err.Error(), Action: machine.TaskEvent_STOP})
 					return
@@ -149,7 +149,7 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 	return nil
 }
 
-// configEvent returns the one of Talos's events that is nearest in meaning.
+// configEvent converts a config event to the Talos event that is closest in meaning.
 func configEvent(event resources.ConfigEvent) proto.Message {
 	switch event.Outcome {
 	case resources.ConfigRefused:
@@ -163,13 +163,13 @@ func configEvent(event resources.ConfigEvent) proto.Message {
 	}
 }
 
-func (h *history) describe(change state.Event) {
+func (h *history) recordChange(change state.Event) {
 	if event := resources.SpecOf[resources.ConfigEvent](change.Resource); event != nil {
 		h.add("", configEvent(*event))
 	}
 
 	if intent := resources.SpecOf[resources.Lifecycle](change.Resource); intent != nil {
-		h.describeIntent(resources.SpecOf[resources.Lifecycle](change.Old), intent)
+		h.recordIntent(resources.SpecOf[resources.Lifecycle](change.Old), intent)
 		h.actor = intent.Actor
 	}
 
@@ -180,7 +180,8 @@ func (h *history) describe(change state.Event) {
 		for _, unmet := range summary.Status.UnmetConditions {
 			event.Status.UnmetConditions = append(event.Status.UnmetConditions, &machine.MachineStatusEvent_MachineStatus_UnmetCondition{Name: unmet.Name, Reason: unmet.Reason})
 		}
-		// A client that waits for a shutdown or reset gets only its actor's events, and must see what blocks the drain.
+		// A client that waits for a shutdown or reset receives only events with that action's actor
+		// ID, and must see what blocks the drain.
 		var actor string
 		if summary.Stage == runtime.MachineStageShuttingDown || summary.Stage == runtime.MachineStageResetting {
 			actor = h.actor
@@ -189,11 +190,11 @@ func (h *history) describe(change state.Event) {
 	}
 
 	if service := resources.SpecOf[resources.ServiceStatus](change.Resource); service != nil {
-		news := service.Events
+		added := service.Events
 		if old := resources.SpecOf[resources.ServiceStatus](change.Old); old != nil && len(old.Events) > 0 {
-			news = news[slices.Index(news, old.Events[len(old.Events)-1])+1:]
+			added = added[slices.Index(added, old.Events[len(old.Events)-1])+1:]
 		}
-		for _, event := range news {
+		for _, event := range added {
 			h.add("", &machine.ServiceStateEvent{
 				Service: change.Resource.Metadata().ID(), Message: event.Message, Health: serviceHealth(service),
 				Action: machine.ServiceStateEvent_Action(machine.ServiceStateEvent_Action_value[strings.ToUpper(string(event.State))]),

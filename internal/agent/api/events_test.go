@@ -33,9 +33,9 @@ func nextEvent[T proto.Message](t *testing.T, stream machine.MachineService_Even
 func openEvents(t *testing.T, client machine.MachineServiceClient, request *machine.EventsRequest) machine.MachineService_EventsClient {
 	stream, err := client.Events(callContext(t), request)
 	require.NoError(t, err)
-	greeting, err := stream.Recv()
+	first, err := stream.Recv()
 	require.NoError(t, err)
-	require.Nil(t, greeting.Data)
+	require.Nil(t, first.Data)
 	return stream
 }
 

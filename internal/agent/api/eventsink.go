@@ -17,8 +17,8 @@ const publishTimeout = 10 * time.Second
 
 // EventSink sends the node's events to the sink that the config names.
 func (s *Server) EventSink() reconcile.Controller {
-	// place outlasts a connection, so that no event is sent twice.
-	var place int
+	// position is kept across connections, so that no event is sent twice.
+	var position int
 	return reconcile.Controller{
 		Name:   "event-sink",
 		Inputs: []resources.Ref{resources.Model},
@@ -28,7 +28,7 @@ func (s *Server) EventSink() reconcile.Controller {
 				return nil
 			}
 			_, err := p.Go(reconcile.Task{Name: "send", Key: model.EventSink, Work: func(ctx context.Context, working func()) error {
-				return fmt.Errorf("send events to %s: %w", model.EventSink, s.events.sendTo(ctx, model.EventSink, &place, working))
+				return fmt.Errorf("send events to %s: %w", model.EventSink, s.events.sendTo(ctx, model.EventSink, &position, working))
 			}})
 			p.Unfinished(err)
 			return nil
@@ -36,8 +36,8 @@ func (s *Server) EventSink() reconcile.Controller {
 	}
 }
 
-// sendTo returns only with an error. The protocol has no TLS.
-func (h *history) sendTo(ctx context.Context, address string, place *int, sent func()) error {
+// sendTo sends events from position on, until an error. Talos's event sink protocol has no TLS.
+func (h *history) sendTo(ctx context.Context, address string, position *int, sent func()) error {
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	if err != nil {
 		return err
@@ -45,9 +45,9 @@ func (h *history) sendTo(ctx context.Context, address string, place *int, sent f
 	defer conn.Close()
 
 	for {
-		pending, grown, kept := h.from(*place)
+		pending, grown, kept := h.from(*position)
 		if !kept {
-			*place++
+			*position++
 			continue
 		}
 		for _, event := range pending {
@@ -56,7 +56,7 @@ func (h *history) sendTo(ctx context.Context, address string, place *int, sent f
 			if cancel(); err != nil {
 				return err
 			}
-			*place++
+			*position++
 			sent()
 		}
 		select {

@@ -14,14 +14,14 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// fickleSink refuses the second call that it gets.
-type fickleSink struct {
+// flakySink refuses the second call that it gets.
+type flakySink struct {
 	events.UnimplementedEventSinkServiceServer
 	calls  chan int
 	actors chan string
 }
 
-func (s fickleSink) Publish(_ context.Context, event *events.EventRequest) (*events.EventResponse, error) {
+func (s flakySink) Publish(_ context.Context, event *events.EventRequest) (*events.EventResponse, error) {
 	if s.calls <- 0; len(s.calls) == 2 {
 		return nil, status.Error(codes.Unavailable, "not now")
 	}
@@ -32,17 +32,17 @@ func (s fickleSink) Publish(_ context.Context, event *events.EventRequest) (*eve
 func TestEventSinkGetsEachEventOnce(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	sink, server := fickleSink{calls: make(chan int, 10), actors: make(chan string, 10)}, grpc.NewServer()
+	sink, server := flakySink{calls: make(chan int, 10), actors: make(chan string, 10)}, grpc.NewServer()
 	events.RegisterEventSinkServiceServer(server, sink)
 	go server.Serve(listener) //nolint:errcheck // It is stopped below.
 	defer server.Stop()
 
-	h, place := newHistory(), 0
+	h, position := newHistory(), 0
 	h.add("first", &machine.TaskEvent{})
 	h.add("second", &machine.TaskEvent{})
-	require.ErrorContains(t, h.sendTo(t.Context(), listener.Addr().String(), &place, func() {}), "not now")
+	require.ErrorContains(t, h.sendTo(t.Context(), listener.Addr().String(), &position, func() {}), "not now")
 
-	go h.sendTo(t.Context(), listener.Addr().String(), &place, func() {}) //nolint:errcheck // It ends with the test.
+	go h.sendTo(t.Context(), listener.Addr().String(), &position, func() {}) //nolint:errcheck // It ends with the test.
 	h.add("third", &machine.TaskEvent{})
 	for _, want := range []string{"first", "second", "third"} {
 		assert.Equal(t, want+" talos/runtime/machine.TaskEvent", <-sink.actors)

@@ -40,8 +40,8 @@ type testNode struct {
 	ip     string
 }
 
-// freePort holds the port on an address that no test node has, so that no other
-// test is given it.
+// freePort reserves a port by listening on an address that no test node uses, so that no other test
+// gets it.
 func freePort(t *testing.T) int {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -93,7 +93,7 @@ func (n *testNode) awaitService(id string) {
 	n.Eventually(func(t *assert.CollectT) { assert.True(t, resources.ServiceStatuses.ID(id).Get(n).IsHealthy()) })
 }
 
-// dial shows the certificate, if there is one, whichever CAs the server names.
+// dial presents the certificate, if there is one, whichever CAs the server asks for.
 func (n *testNode) dial(address string, certificate []byte, options ...grpc.DialOption) *grpc.ClientConn {
 	security := &tls.Config{RootCAs: pki.Pool(clusterCA(n.t).Crt), InsecureSkipVerify: resources.Model.Get(n) == nil}
 	if certificate != nil {

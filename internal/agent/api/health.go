@@ -27,14 +27,14 @@ type clusterService struct {
 	*Server
 }
 
-// HealthCheck calls in at this node's own gate in the caller's name, so each of
-// its reads is authorised as if the caller had made it.
+// HealthCheck runs the cluster's health checks. It connects to this node's own gateway with the
+// caller's roles, so each read is authorised as if the caller had made it.
 func (c clusterService) HealthCheck(request *cluster.HealthCheckRequest, stream cluster.ClusterService_HealthCheckServer) error {
 	node, err := c.controlPlane("the health check")
 	if err != nil {
 		return err
 	}
-	// The gate's certificate does not cover loopback.
+	// Use a node address, because the gateway's certificate does not cover loopback.
 	own := node.Addresses()
 	if len(own) == 0 {
 		return status.Error(codes.FailedPrecondition, "this node has no address")
@@ -60,14 +60,14 @@ func (c clusterService) HealthCheck(request *cluster.HealthCheckRequest, stream 
 		}
 	}
 	report, err := health.Run(metadata.NewOutgoingContext(ctx, metadata.MD{constants.APIAuthzRoleMetadataKey: rolesOf(ctx).Strings()}), talos, options)
-	// Clients take Canceled for success, so no failure may have that code.
+	// Clients treat Canceled as success, so no failure may have that code.
 	switch {
 	case err != nil:
 		return status.Errorf(codes.Aborted, "the health check was cut short: %v", err)
 	case report.Status != health.Healthy:
 		return status.Error(codes.FailedPrecondition, report.Explain())
 	case report.Limits() != "":
-		// The stream has no way to say "healthy, as far as was checked".
+		// Some checks were skipped. The stream cannot report a partial pass, so return an error.
 		return status.Error(codes.PermissionDenied, "the other checks pass; "+report.Limits())
 	default:
 		return nil

@@ -14,7 +14,8 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// withImages opens the node's one image store, which serves both of Talos's namespaces.
+// withImages opens the node's image store. Talos has two image namespaces; here both are this one
+// store.
 func withImages(namespace common.ContainerdNamespace, use func(*images.Store) error) error {
 	if namespace != common.ContainerdNamespace_NS_CRI && namespace != common.ContainerdNamespace_NS_SYSTEM {
 		return status.Errorf(codes.InvalidArgument, "there is no image namespace %s; use cri or system", namespace)

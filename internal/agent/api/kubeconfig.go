@@ -19,7 +19,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// controlPlane fails as Talos does on a worker.
+// controlPlane returns the node if it is a control plane, and otherwise the error that a Talos
+// worker gives.
 func (s *Server) controlPlane(what string) (*render.Node, error) {
 	node := resources.ControlPlane(s.view)
 	if node == nil {
@@ -65,7 +66,7 @@ func adminKubeconfig(node *render.Node, now time.Time) ([]byte, error) {
 		clientcmd.AuthInfo{ClientCertificateData: pair.Crt, ClientKeyData: pair.Key}), nil
 }
 
-// dataWriter sends what is written to it down a stream.
+// dataWriter is an io.Writer over a server's stream.
 type dataWriter func(*common.Data) error
 
 func (send dataWriter) Write(data []byte) (int, error) {

@@ -65,8 +65,9 @@ func (m machineService) ServiceRestart(ctx context.Context, request *machine.Ser
 	return &machine.ServiceRestartResponse{Messages: []*machine.ServiceRestart{{Resp: "Service \"" + request.GetId() + "\" is restarting"}}}, nil
 }
 
-// describeIntent turns the progress of an action into the events that talosctl follows.
-func (h *history) describeIntent(old, intent *resources.Lifecycle) {
+// recordIntent turns the progress of a reboot, shutdown or reset into the events that talosctl
+// follows.
+func (h *history) recordIntent(old, intent *resources.Lifecycle) {
 	switch {
 	case intent.Failure != "":
 		h.add(intent.Actor, &machine.SequenceEvent{

@@ -13,8 +13,8 @@ var fileTypes = map[machine.ListRequest_Type]fs.FileMode{
 	machine.ListRequest_REGULAR: 0, machine.ListRequest_DIRECTORY: fs.ModeDir, machine.ListRequest_SYMLINK: fs.ModeSymlink,
 }
 
-// List fails as a whole if the root is missing: Cluster API takes any entry at
-// all, even one with an error, to mean that the path exists.
+// List fails as a whole if the root is missing, because Cluster API takes any entry, even one with
+// an error, to mean that the path exists.
 func (m machineService) List(request *machine.ListRequest, stream machine.MachineService_ListServer) error {
 	depth := 1
 	if request.GetRecurse() {

@@ -22,21 +22,21 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// drainTime lets the answer to a first config get out before its port closes.
+// drainTime lets calls finish before a port closes, above all the reply to a first config.
 const drainTime = time.Second
 
-// Controllers keep the ports open that the node's state calls for.
+// Controllers returns the controllers that open and close the ports of the API and of trustd.
 func (s *Server) Controllers() []reconcile.Controller {
-	return []reconcile.Controller{s.listener("apid", s.chooseGate), s.listener("trustd", s.chooseTrustd)}
+	return []reconcile.Controller{s.listener("apid", s.chooseGateway), s.listener("trustd", s.chooseTrustd)}
 }
 
-// service is one way of serving a port.
+// service is one mode of serving a port, such as maintenance mode or mutual TLS.
 type service struct {
 	mode  string
 	serve func(ctx context.Context, listening func()) error
 }
 
-// listener runs whichever service is chosen; nil means that none is wanted.
+// listener returns a controller that serves whatever choose returns. For nil it closes the port.
 func (s *Server) listener(id string, choose func(resources.Reader) (*service, error)) reconcile.Controller {
 	var status resources.ServiceStatus
 	return reconcile.Controller{
@@ -66,9 +66,10 @@ func (s *Server) listener(id string, choose func(resources.Reader) (*service, er
 
 var errNoCertificate = reconcile.Waiting("this node's API certificate")
 
-func (s *Server) chooseGate(r resources.Reader) (*service, error) {
+func (s *Server) chooseGateway(r resources.Reader) (*service, error) {
 	switch configured := resources.Model.Get(r) != nil; {
-	// A client takes maintenance mode for the end of a reset.
+	// Stay closed while a reset is under way, because a client takes maintenance mode to mean that
+	// it has finished.
 	case !configured && (len(s.node.MaintenanceFrom) == 0 || resources.Intent.Get(r) != nil):
 		return nil, nil
 	case !configured:
@@ -77,9 +78,9 @@ func (s *Server) chooseGate(r resources.Reader) (*service, error) {
 		return nil, errNoCertificate
 	default:
 		return &service{mode: "with mutual TLS", serve: func(ctx context.Context, listening func()) error {
-			gate := s.newGate(s.serverTLS(tls.RequireAndVerifyClientCert), s.authenticate)
-			etcdpeer.Register(gate, s.etcdAnnounced)
-			return serve(ctx, gate, s.address, nil, listening)
+			gateway := s.newGateway(s.serverTLS(tls.RequireAndVerifyClientCert), s.authenticate)
+			etcdpeer.Register(gateway, s.etcdAnnounced)
+			return serve(ctx, gateway, s.address, nil, listening)
 		}}, nil
 	}
 }
@@ -125,16 +126,16 @@ func (s *Server) serveMaintenance(ctx context.Context, listening func()) error {
 	if err != nil {
 		return err
 	}
-	gate := s.newGate(&tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair}}, s.admitStranger)
-	return serve(ctx, gate, s.address, s.node.MaintenanceFrom, func() {
+	gateway := s.newGateway(&tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair}}, s.admitAnonymous)
+	return serve(ctx, gateway, s.address, s.node.MaintenanceFrom, func() {
 		s.node.Log.Info("ready for 'talosctl apply-config --insecure'",
 			zap.Stringers("from", s.node.MaintenanceFrom), zap.Stringer("cert-fingerprint", talosx509.SPKIFingerprint(pair.Leaf)))
 		listening()
 	})
 }
 
-// serve runs a server until the context ends. With sources, it hangs up on
-// clients from anywhere else.
+// serve runs a server until the context ends. If sources is not nil, it closes connections from any
+// other address.
 func serve(ctx context.Context, server *grpc.Server, address string, sources []netip.Prefix, listening func()) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {

@@ -23,7 +23,7 @@ var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 
 func TestMaintenanceModeIsOffUnlessAllowed(t *testing.T) {
 	n := newNode(t, "127.0.0.2", freePort(t), Node{})
-	chosen, err := n.server.chooseGate(n)
+	chosen, err := n.server.chooseGateway(n)
 	assert.NoError(t, err)
 	assert.Nil(t, chosen)
 }
@@ -50,22 +50,22 @@ func TestTheFirstConfigEndsMaintenanceMode(t *testing.T) {
 		return resources.ApplyResult{}, nil
 	}}).listen()
 	conn := n.dial(n.server.address, nil)
-	stranger := machine.NewMachineServiceClient(conn)
+	anonymous := machine.NewMachineServiceClient(conn)
 
-	// A stranger is a reader, whatever it claims, and its calls go nowhere else.
+	// An anonymous client is a reader whatever role it claims, and its calls are not forwarded.
 	model := resources.Model.Pointer()
 	_, err := drain(cosiapi.NewStateClient(conn).List(callContext(t, "talos-role", string(role.Admin)), &cosiapi.ListRequest{Namespace: model.Namespace(), Type: model.Type()}))
 	assertCode(t, codes.PermissionDenied, err)
-	_, err = stranger.ApplyConfiguration(callContext(t, "node", "127.0.0.3"), &machine.ApplyConfigurationRequest{Data: []byte("first"), Mode: machine.ApplyConfigurationRequest_AUTO})
+	_, err = anonymous.ApplyConfiguration(callContext(t, "node", "127.0.0.3"), &machine.ApplyConfigurationRequest{Data: []byte("first"), Mode: machine.ApplyConfigurationRequest_AUTO})
 	require.NoError(t, err)
 	assert.True(t, (<-requests).FirstOnly)
 
 	n.configure(machinetype.TypeWorker)
-	_, err = stranger.Version(callContext(t), &emptypb.Empty{})
+	_, err = anonymous.Version(callContext(t), &emptypb.Empty{})
 	assertCode(t, codes.Unavailable, err)
 
 	n.Eventually(func(c *assert.CollectT) {
-		_, err := n.as(role.Admin).ApplyConfiguration(callContext(t, strangerKey, "true"), &machine.ApplyConfigurationRequest{Data: []byte("second"), Mode: machine.ApplyConfigurationRequest_AUTO})
+		_, err := n.as(role.Admin).ApplyConfiguration(callContext(t, anonymousKey, "true"), &machine.ApplyConfigurationRequest{Data: []byte("second"), Mode: machine.ApplyConfigurationRequest_AUTO})
 		assert.NoError(c, err)
 	})
 	assert.False(t, (<-requests).FirstOnly)

@@ -49,11 +49,11 @@ func followerOf[T any](stream grpc.ServerStreamingClient[T], err error, has func
 	}, err
 }
 
-func TestStreamsThatAreNotReadHoldUpNothing(t *testing.T) {
+func TestStreamsThatAreNotReadBlockNothing(t *testing.T) {
 	const (
 		streams, reading = 200, 20
 		rounds, changes  = 8, 100
-		// Each stream that is not read is owed 8 MB or more in the end.
+		// By the end, 8 MB or more is pending on each stream that is not read.
 		changeSize, perStream = 10 << 10, 1 << 20
 	)
 	pod, runtimeClient := startRuntime(t)
@@ -73,7 +73,8 @@ func TestStreamsThatAreNotReadHoldUpNothing(t *testing.T) {
 	idle := runtime.NumGoroutine()
 	// The clients are in this process, and their own buffers must stay small.
 	conn := n.dial(n.server.address, clientCertificate(t, role.Reader), grpc.WithStaticStreamWindowSize(64<<10))
-	// Under the race detector the rounds take two minutes, which is all that a call gets.
+	// Under the race detector the rounds take two minutes, which would use up callContext's
+	// timeout.
 	ctx, hangUp := context.WithTimeout(t.Context(), 6*time.Minute)
 	defer hangUp()
 	var readers []follower

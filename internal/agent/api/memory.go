@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// fromProc reads one of the kernel's tables.
+// fromProc reads a file of /proc, and converts a failure to a gRPC status.
 func fromProc[T any](what string, read func(procfs.FS) (T, error)) (table T, err error) {
 	proc, err := procfs.NewDefaultFS()
 	if err == nil {

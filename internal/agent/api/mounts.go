@@ -13,9 +13,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// servedFileSystems begin the names of those that ask a server for their size,
-// and so can hang for good.
-var servedFileSystems = strings.Fields("nfs cifs smb ceph fuse autofs 9p afs lustre glusterfs virtiofs")
+// remoteFileSystems are name prefixes of the file systems on which statfs asks a server, and so can
+// hang forever.
+var remoteFileSystems = strings.Fields("nfs cifs smb ceph fuse autofs 9p afs lustre glusterfs virtiofs")
 
 func (machineService) Mounts(context.Context, *emptypb.Empty) (*machine.MountsResponse, error) {
 	mounts, err := mountinfo.GetMounts(nil)
@@ -35,15 +35,15 @@ func (machineService) Mounts(context.Context, *emptypb.Empty) (*machine.MountsRe
 	return &machine.MountsResponse{Messages: []*machine.Mounts{list}}, nil
 }
 
-// measurable leaves out the mounts whose paths lead to or through a served one.
+// measurable drops the mounts at or below a remote file system.
 func measurable(mounts []*mountinfo.Info) []*mountinfo.Info {
-	var served []string
+	var remote []string
 	for _, mount := range mounts {
-		if mount.Mountpoint != "/" && slices.ContainsFunc(servedFileSystems, func(prefix string) bool { return strings.HasPrefix(mount.FSType, prefix) }) {
-			served = append(served, mount.Mountpoint)
+		if mount.Mountpoint != "/" && slices.ContainsFunc(remoteFileSystems, func(prefix string) bool { return strings.HasPrefix(mount.FSType, prefix) }) {
+			remote = append(remote, mount.Mountpoint)
 		}
 	}
 	return slices.DeleteFunc(mounts, func(mount *mountinfo.Info) bool {
-		return slices.ContainsFunc(served, func(dir string) bool { return within(mount.Mountpoint, dir) })
+		return slices.ContainsFunc(remote, func(dir string) bool { return within(mount.Mountpoint, dir) })
 	})
 }

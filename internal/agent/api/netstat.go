@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Netstat has the host's TCP and UDP sockets. As on the host, only an
-// administrator learns whose they are.
+// Netstat lists the host's TCP and UDP sockets. As on the host, only an administrator sees their
+// processes.
 func (machineService) Netstat(ctx context.Context, request *machine.NetstatRequest) (*machine.NetstatResponse, error) {
 	wanted := request.GetL4Proto()
 	if request.GetNetns().GetAllnetns() || len(request.GetNetns().GetNetns()) > 0 {
@@ -72,8 +72,8 @@ func sockets[T procfs.NetTCP | procfs.NetUDP](protocol string, wanted bool, read
 	return records, err
 }
 
-// fileOwners maps what is open to a process that has it open. Processes come and
-// go meanwhile, so errors mean nothing.
+// fileOwners maps each open file or socket to a process that has it open. Errors are ignored,
+// because processes may exit meanwhile.
 func fileOwners() map[string]*machine.ConnectRecord_Process {
 	owners := map[string]*machine.ConnectRecord_Process{}
 	processes, _ := procfs.AllProcs()

@@ -21,8 +21,8 @@ import (
 
 const peerConnectTimeout = 5 * time.Second
 
-// A window is how much of a stream the gate holds for a client that does not
-// read. Left to itself, gRPC would raise each one to 16 MiB.
+// The flow control windows bound how much of a stream the gateway buffers for a client that does
+// not read. By default gRPC would grow each to 16 MiB.
 const (
 	localWindow = 64 << 10
 	// peerWindow carries 10 MB/s from a node that is 50 ms away.
@@ -30,7 +30,7 @@ const (
 	connectionWindow = 4 << 20
 )
 
-// forwarding are the options of a connection that carries undecoded calls.
+// forwarding returns the dial options of a connection that carries undecoded calls.
 func forwarding() []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(localWindow), grpc.WithStaticConnWindowSize(connectionWindow),
@@ -38,9 +38,8 @@ func forwarding() []grpc.DialOption {
 	}
 }
 
-// connectPeer opens a connection to another node for the length of one call.
-// That costs a handshake, and in return no call meets a stale certificate, a dead
-// connection, or a backoff left over from when the node was down.
+// connectPeer opens a connection to another node for one call. That costs a handshake, but no call
+// meets a stale certificate, a dead connection, or a backoff left over from when the node was down.
 func (s *Server) connectPeer(ctx context.Context, host string) (*grpc.ClientConn, error) {
 	certs := resources.APICerts.Get(s.view)
 	if certs == nil || certs.Client == nil {

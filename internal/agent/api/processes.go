@@ -9,11 +9,11 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// longestArguments keeps a host with long command lines within the size of a reply.
+// longestArguments truncates each command line, so that the list fits in one gRPC message.
 const longestArguments = 8 << 10
 
-// Processes gives command lines to administrators only: other people's programs
-// run here too, and some take a password as an argument.
+// Processes lists the host's processes. Only administrators see command lines, because other users'
+// programs run here too, and some take a password as an argument.
 func (machineService) Processes(ctx context.Context, _ *emptypb.Empty) (*machine.ProcessesResponse, error) {
 	all, err := fromProc("the processes", procfs.FS.AllProcs)
 	if err != nil {
@@ -21,7 +21,7 @@ func (machineService) Processes(ctx context.Context, _ *emptypb.Empty) (*machine
 	}
 	list, admin := &machine.Process{}, isAdmin(ctx)
 	for _, process := range all {
-		// One that has ended meanwhile is left out.
+		// A process that has exited meanwhile is left out.
 		if info, err := processInfo(process, admin); err == nil {
 			list.Processes = append(list.Processes, info)
 		}
@@ -39,10 +39,10 @@ func processInfo(process procfs.Proc, withArguments bool) (*machine.ProcessInfo,
 		VirtualMemory: uint64(stat.VirtualMemory()), ResidentMemory: uint64(stat.ResidentMemory()), Command: printable(stat.Comm),
 	}
 	if withArguments {
-		// A thread of the kernel has neither.
+		// A kernel thread has no executable and no command line.
 		executable, _ := process.Executable()
 		words, _ := process.CmdLine()
-		// The client crashes on arguments that are only blanks.
+		// talosctl crashes on arguments that are only white space.
 		arguments := strings.TrimSpace(strings.Join(words, " "))
 		info.Executable, info.Args = printable(executable), printable(arguments[:min(len(arguments), longestArguments)])
 	}

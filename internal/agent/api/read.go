@@ -24,29 +24,32 @@ import (
 
 const (
 	bootIDPath = "/proc/sys/kernel/random/boot_id"
-	// measuredSize is how much of a file is read to learn its size, which those
-	// in /proc and /sys do not tell beforehand.
+	// measuredSize is how much of a file is read to learn its size, because files in /proc and /sys
+	// do not report a true one.
 	measuredSize = 4 << 20
 )
 
 func (m machineService) Read(request *machine.ReadRequest, stream machine.MachineService_ReadServer) error {
 	path, out := filepath.Join("/", request.GetPath()), dataWriter(stream.Send)
-	// Clients see a reboot by this file, and "talosctl reboot" leaves the kernel running.
+	// Clients detect a reboot by this file. "talosctl reboot" leaves the kernel running, so serve
+	// the node's own boot ID.
 	if boot := resources.Boot.Get(m.view); path == bootIDPath && boot != nil {
 		_, err := fmt.Fprintln(out, boot.ID)
 		return err
 	}
-	if err := m.tree(stream.Context()).reach(path); err != nil {
+	if err := m.tree(stream.Context()).checkAccess(path); err != nil {
 		return fileError(err)
 	}
 	return fileError(withFile(stream.Context(), path, func(file io.Reader) error {
-		// Bare, the file would choose the size of the pieces.
+		// Hide the file's WriteTo method, which would ignore this buffer and choose its own chunk
+		// size.
 		_, err := io.CopyBuffer(out, struct{ io.Reader }{file}, make([]byte, logfile.ChunkSize))
 		return err
 	}))
 }
 
-// withFile opens only regular files: to open a device can set off a watchdog.
+// withFile opens a file for use. It refuses all but regular files, because opening a device can
+// have effects, such as arming a watchdog.
 func withFile(ctx context.Context, path string, use func(io.Reader) error) error {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -60,12 +63,12 @@ func withFile(ctx context.Context, path string, use func(io.Reader) error) error
 		return err
 	}
 	defer file.Close()
-	// Some of the kernel's files have no end.
+	// Some kernel files block forever, so close the file when the call ends.
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
 	return use(file)
 }
 
-// Copy sends all that it can read, and then fails if it left anything out.
+// Copy sends an archive of every file that it can read, and then fails if it skipped any.
 func (m machineService) Copy(request *machine.CopyRequest, stream machine.MachineService_CopyServer) error {
 	out := bufio.NewWriterSize(dataWriter(stream.Send), logfile.ChunkSize)
 	compressed := gzip.NewWriter(out)
@@ -94,14 +97,15 @@ func (m machineService) Copy(request *machine.CopyRequest, stream machine.Machin
 	return status.Errorf(codes.DataLoss, "the copy lacks %d of the files; the first: %s", skipped, errorText(first))
 }
 
-// unreadable is a failure that has left the archive whole.
+// unreadable is the error for a file that was skipped with the archive still valid.
 type unreadable struct{ error }
 
 func addToArchive(ctx context.Context, archive *tar.Writer, e entry) error {
 	if e.err != nil {
 		return unreadable{e.err}
 	}
-	// The client makes the top folder itself, and would turn a device into a file.
+	// Skip the top folder, which the client creates itself, and special files, which it would
+	// extract as regular ones.
 	mode := e.info.Mode()
 	if e.relative == "." || mode.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 		return nil
@@ -138,7 +142,7 @@ func addToArchive(ctx context.Context, archive *tar.Writer, e entry) error {
 	case err == nil || begun:
 		return err
 	case mode&0o444 == 0 && errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EINVAL):
-		// The kernel has files that are only for writing.
+		// Some kernel files are write-only; skipping them is no error.
 		return nil
 	default:
 		return unreadable{err}

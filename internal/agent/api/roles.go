@@ -23,8 +23,9 @@ import (
 const (
 	machinePrefix = "/machine.MachineService/"
 	statePrefix   = "/cosi.resource.State/"
-	// strangerKey marks a call that came in maintenance mode. Only the gate sets it.
-	strangerKey = "thole-stranger"
+	// anonymousKey is the metadata key that marks a call made in maintenance mode. Only the gateway
+	// sets it.
+	anonymousKey = "thole-anonymous"
 )
 
 // alsoAllowed lists, by method, who may call it besides an administrator.
@@ -48,24 +49,24 @@ var alsoAllowed = func() map[string][]role.Role {
 	return allowed
 }()
 
-// openInMaintenance are the methods of a node that has no config.
+// openInMaintenance are the methods that may be called in maintenance mode.
 var openInMaintenance = []string{
 	machinePrefix + "ApplyConfiguration", machinePrefix + "Version", "/storage.StorageService/Disks",
 	statePrefix + "Get", statePrefix + "List", statePrefix + "Watch",
 }
 
-// caller is who makes a call.
+// caller is what the gateway knows of a call's client.
 type caller struct {
 	roles role.Set
-	// stranger has shown no credentials.
-	stranger bool
-	sender   resources.Sender
+	// anonymous is set in maintenance mode, where a client has no credentials.
+	anonymous bool
+	sender    resources.Sender
 	// earlierHops are the values of hopsKey that a forwarding node has sent.
 	earlierHops []string
 }
 
-// authenticate admits a caller by its certificate. The certificate is checked at
-// each call, as a connection can outlive both it and its CA.
+// authenticate checks a caller's certificate, and that its roles allow the method. The certificate
+// is checked at each call, because a connection can outlive both it and its CA.
 func (s *Server) authenticate(ctx context.Context, method string) (caller, error) {
 	sender := peerOf(ctx)
 	chain := sender.Chain
@@ -94,25 +95,25 @@ func (s *Server) authenticate(ctx context.Context, method string) (caller, error
 	return caller{roles: roles, sender: sender, earlierHops: hops}, nil
 }
 
-// admitStranger admits a caller in maintenance mode.
-func (s *Server) admitStranger(ctx context.Context, method string) (caller, error) {
+// admitAnonymous authorises a call in maintenance mode.
+func (s *Server) admitAnonymous(ctx context.Context, method string) (caller, error) {
 	if resources.Model.Get(s.view) != nil {
 		return caller{}, status.Error(codes.Unavailable, resources.ErrConfigured.Error())
 	}
 	if !slices.Contains(openInMaintenance, method) {
 		return caller{}, status.Errorf(codes.Unimplemented, "%s is not available in maintenance mode; apply a config first", method)
 	}
-	return caller{roles: role.MakeSet(role.Reader), stranger: true, sender: peerOf(ctx)}, nil
+	return caller{roles: role.MakeSet(role.Reader), anonymous: true, sender: peerOf(ctx)}, nil
 }
 
-// rolesOf returns the roles that the gate found for a call to the local server.
+// rolesOf returns the caller's roles, which the gateway passes to the local server as metadata.
 func rolesOf(ctx context.Context) role.Set {
 	roles, _ := role.Parse(metadata.ValueFromIncomingContext(ctx, constants.APIAuthzRoleMetadataKey))
 	return roles
 }
 
-// guardResources makes the state read-only, and its secrets the administrators'.
-// Clients read PermissionDenied for an unknown type as "not on this node".
+// guardResources makes the state read-only, and limits sensitive resources to administrators. An
+// unknown type gets PermissionDenied, which clients read as "not on this node".
 func (s *Server) guardResources(ctx context.Context, access state.Access) error {
 	if !access.Verb.Readonly() {
 		return status.Error(codes.PermissionDenied, "resources are read-only; change the machine config")

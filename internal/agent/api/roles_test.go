@@ -31,10 +31,11 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// reachedCode is how a node without methods answers a call that passed its gate.
+// reachedCode is the answer of withoutMethods's server, and shows that a call passed the gateway.
 const reachedCode = codes.Aborted
 
-// withoutMethods lets a test call Reset and its like.
+// withoutMethods replaces the local server with a stub, so that a test can safely call methods such
+// as Reset.
 func (n *testNode) withoutMethods() *testNode {
 	pipe := bufconn.Listen(1 << 10)
 	local := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {

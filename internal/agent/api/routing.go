@@ -38,8 +38,9 @@ var routedServices = []string{
 	"machine.MachineService", "cluster.ClusterService", "inspect.InspectService", "storage.StorageService", "time.TimeService", "cosi.resource.State",
 }
 
-// describe returns nil for a method that is not of a routed service.
-func describe(method string) protoreflect.MethodDescriptor {
+// methodDescriptor returns a method's protobuf descriptor, or nil if no routed service has the
+// method.
+func methodDescriptor(method string) protoreflect.MethodDescriptor {
 	service, name, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/")
 	if !slices.Contains(routedServices, service) {
 		return nil
@@ -49,11 +50,14 @@ func describe(method string) protoreflect.MethodDescriptor {
 	return descriptor
 }
 
-func (s *Server) newGate(security *tls.Config, admit func(context.Context, string) (caller, error)) *grpc.Server {
+// newGateway returns the network-facing server, which authorises each call with admit and then
+// routes it.
+func (s *Server) newGateway(security *tls.Config, admit func(context.Context, string) (caller, error)) *grpc.Server {
 	director := func(ctx context.Context, method string) (proxy.Mode, []proxy.Backend, error) {
 		who, err := admit(ctx, method)
-		// Clients of any role fall back on an older method when they hear Unimplemented.
-		if describe(method) == nil && status.Code(err) != codes.Unauthenticated {
+		// Answer Unimplemented for an unknown method whatever the role, because clients then fall
+		// back on an older method.
+		if methodDescriptor(method) == nil && status.Code(err) != codes.Unauthenticated {
 			err = status.Errorf(codes.Unimplemented, "this node has no method %s", method)
 		}
 		if err != nil {
@@ -69,7 +73,7 @@ func (s *Server) newGate(security *tls.Config, admit func(context.Context, strin
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.ForceServerCodecV2(proxy.Codec()),
 		grpc.UnknownServiceHandler(proxy.TransparentHandler(director,
-			proxy.WithStreamedDetector(func(method string) bool { return describe(method).IsStreamingServer() }))),
+			proxy.WithStreamedDetector(func(method string) bool { return methodDescriptor(method).IsStreamingServer() }))),
 	)...)
 }
 
@@ -78,7 +82,7 @@ func (s *Server) route(ctx context.Context, method string, who caller) (proxy.Mo
 	incoming, _ := metadata.FromIncomingContext(ctx)
 	one, many := incoming.Get("node"), incoming.Get("nodes")
 	switch {
-	case who.stranger || len(incoming.Get(forwardedKey)) > 0 || len(one)+len(many) == 0:
+	case who.anonymous || len(incoming.Get(forwardedKey)) > 0 || len(one)+len(many) == 0:
 		return proxy.One2One, []proxy.Backend{target{server: s, caller: who, local: true}}, nil
 	case len(many) > 0 && strings.HasPrefix(method, statePrefix):
 		return proxy.One2One, nil, status.Error(codes.InvalidArgument, "resources are read from one node at a time; use 'node', not 'nodes'")
@@ -108,7 +112,7 @@ func (s *Server) targets(names []string, who caller) ([]proxy.Backend, error) {
 		} else if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(host, "."))) > 0 {
 			return nil, status.Errorf(codes.InvalidArgument, "invalid target %q: give an IP address or a DNS name, with no port", name)
 		}
-		// A worker behind NAT knows its outer address only from the config.
+		// A worker behind NAT knows its public address only from the config's certSANs.
 		local := slices.Contains(own, host) || node.ControlPlane == nil && slices.Contains(node.Machine.CertSANs, host)
 		if !local && node.ControlPlane == nil {
 			return nil, status.Errorf(codes.PermissionDenied, "a worker cannot forward a call to %s; use a control plane as the endpoint", name)
@@ -122,21 +126,22 @@ func (s *Server) targets(names []string, who caller) ([]proxy.Backend, error) {
 type target struct {
 	server *Server
 	caller caller
-	// name is as the client spelled it, which is how it looks for the answer.
+	// name is the target as the client spelled it, which is how the client matches the reply.
 	name, host string
 	local      bool
 }
 
 func (t target) String() string { return t.name }
 
-// GetConnection passes on none of the client's metadata, only what the gate found.
+// GetConnection returns the connection to the target. It forwards none of the client's metadata,
+// only what the gateway has verified.
 func (t target) GetConnection(ctx context.Context, method string) (context.Context, *grpc.ClientConn, error) {
 	outgoing := metadata.MD{constants.APIAuthzRoleMetadataKey: t.caller.roles.Strings()}
-	if t.caller.stranger {
-		outgoing.Set(strangerKey, "true")
+	if t.caller.anonymous {
+		outgoing.Set(anonymousKey, "true")
 	}
 	if method == machinePrefix+"ApplyConfiguration" {
-		// The target must not take a config that locks out those who sent it.
+		// Pass on who sent the config, so that the target can refuse one that would lock them out.
 		outgoing.Set(hopsKey, slices.Concat(t.caller.earlierHops, []string{encodeHop(t.caller.sender)})...)
 	}
 	if t.local {

@@ -14,18 +14,18 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// hopsKey has a value for each connection that a call has come over, the client's
-// first. Only a gate sets it, and believes it only from a node that forwards.
+// hopsKey is the metadata key with one value for each connection that a call has come over, the
+// client's first. Only a gateway sets it, and trusts it only from a node that forwards calls.
 const hopsKey = "thole-hops-bin"
 
-// hop is the far end of one such connection.
+// hop is the client end of one connection that a call has come over.
 type hop struct {
 	Address netip.Addr `json:"address"`
 	// Chain is its certificates in DER, one after the other.
 	Chain []byte `json:"chain"`
 }
 
-// peerOf returns the far end of the connection that a call to the gate came over.
+// peerOf returns the address and certificates of the gateway's direct client.
 func peerOf(ctx context.Context) resources.Sender {
 	var sender resources.Sender
 	if client, ok := peer.FromContext(ctx); ok {
@@ -48,7 +48,8 @@ func encodeHop(sender resources.Sender) string {
 	return string(text)
 }
 
-// sendersOf returns what the gates found of a call to the local server.
+// sendersOf decodes hopsKey in the local server: the client, and then any node that forwarded the
+// call.
 func sendersOf(ctx context.Context) ([]resources.Sender, error) {
 	var senders []resources.Sender
 	for _, text := range metadata.ValueFromIncomingContext(ctx, hopsKey) {

@@ -13,8 +13,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// criService is Talos's name for the containerd that runs pods. It has a second
-// one for its own services; here one is both.
+// criService is Talos's name for the containerd that runs pods. Talos has a second containerd for
+// its own services; Thole reports its only one under both names.
 const criService = "cri"
 
 func (m machineService) ServiceList(context.Context, *emptypb.Empty) (*machine.ServiceListResponse, error) {

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// etcdMemberDir tells Cluster API, by existing, that a node is bootstrapped.
+	// etcdMemberDir is the folder whose existence tells Cluster API that a node is bootstrapped.
 	etcdMemberDir = paths.EtcdData + "/member"
 
-	othersCross fs.FileMode = 0o001
-	othersList  fs.FileMode = 0o005
+	othersTraverse fs.FileMode = 0o001
+	othersList     fs.FileMode = 0o005
 )
 
 // tree is the host's files as one caller may see them.
 type tree struct {
-	// public shows only what any account on the host could list. The host is
-	// shared, and the names of other people's files are not a reader's business.
+	// public limits the tree to what any account on the host could list. The host may have other
+	// users, whose file names only an administrator may see.
 	public bool
 	// hidden is a folder that appears not to exist.
 	hidden string
@@ -44,7 +44,7 @@ func (s *Server) tree(ctx context.Context) tree {
 
 func isAdmin(ctx context.Context) bool { return rolesOf(ctx).Includes(role.Admin) }
 
-// entry is a file that a walk came by.
+// entry is a file that a walk visits.
 type entry struct {
 	path string
 	// relative is "." for the folder that is walked, and the base name for a lone file.
@@ -61,7 +61,7 @@ type entry struct {
 // A folder comes before its contents, and only the root is followed if it is a link.
 func (t tree) walk(ctx context.Context, root string, depth int, visit func(entry) error) error {
 	root = filepath.Join("/", root)
-	if err := t.reach(root); err != nil {
+	if err := t.checkAccess(root); err != nil {
 		return fileError(err)
 	}
 	info, err := os.Stat(root)
@@ -100,7 +100,8 @@ func (t tree) descend(ctx context.Context, e entry, depth int, visit func(entry)
 		if next.path == t.hidden || errors.Is(next.err, fs.ErrNotExist) {
 			continue
 		}
-		// The links of a process are open to all by their mode, but not in fact.
+		// A process's symlinks in /proc have mode 0777, but the kernel lets only its owner read
+		// them.
 		if private := t.public && within(next.path, "/proc"); child.Type() == fs.ModeSymlink && !private {
 			next.link, _ = os.Readlink(next.path)
 		}
@@ -111,9 +112,9 @@ func (t tree) descend(ctx context.Context, e entry, depth int, visit func(entry)
 	return nil
 }
 
-// reach checks the way to a path. It stops at the first step that is closed, so
-// that the answer does not tell what lies beyond.
-func (t tree) reach(path string) error {
+// checkAccess checks that the caller may traverse each component of a path. It stops at the first
+// that is denied, so that the error does not reveal what lies beyond.
+func (t tree) checkAccess(path string) error {
 	if t.hidden != "" && within(path, t.hidden) {
 		return &fs.PathError{Op: "stat", Path: path, Err: syscall.ENOENT}
 	}
@@ -128,7 +129,7 @@ func (t tree) reach(path string) error {
 			return err
 		case info.Mode().Type() == fs.ModeSymlink:
 			return status.Errorf(codes.PermissionDenied, "not authorized: %s is a link, which is followed for %s only; name its target", at, role.Admin)
-		case info.IsDir() && info.Mode()&othersCross == 0:
+		case info.IsDir() && info.Mode()&othersTraverse == 0:
 			return notPublic(at)
 		}
 	}
@@ -141,7 +142,7 @@ func notPublic(dir string) error {
 	return status.Errorf(codes.PermissionDenied, "not authorized: %s is not open to every account on the host, so it is for %s only", dir, role.Admin)
 }
 
-// fileError gives an error of the file system its status code.
+// fileError converts a file system error to a gRPC status.
 func fileError(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
@@ -153,6 +154,6 @@ func fileError(err error) error {
 	}
 }
 
-// printable makes text from the host fit for protobuf, which refuses a whole
-// message for one byte that is not UTF-8.
+// printable replaces invalid UTF-8 in text from the host, because protobuf refuses a whole message
+// for one such byte.
 func printable(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

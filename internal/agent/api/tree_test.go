@@ -76,7 +76,7 @@ func TestList(t *testing.T) {
 func TestAReaderSeesWhatAnyAccountCould(t *testing.T) {
 	root, reader := sampleTree(t), startControlPlane(t, Node{}).as(role.Operator)
 	assert.Equal(t, ". file link open open/deep open/deep/big private!", names(t, reader, &machine.ListRequest{Root: root, Recurse: true}))
-	// What is missing behind a closed door looks like what is there.
+	// Inside a folder that is not public, a missing path gets the same error as an existing one.
 	for _, path := range []string{"/private", "/private/inner", "/private/missing", "/link", "/link/inner", "/open/../private"} {
 		_, err := drain(reader.List(callContext(t), &machine.ListRequest{Root: root + path}))
 		assertCode(t, codes.PermissionDenied, err, path)
@@ -176,7 +176,7 @@ func TestCopy(t *testing.T) {
 	assert.Equal(t, map[string]int64{
 		"file": 4, "link private": 0, "open": 0, "open/deep": 0, "open/deep/big": measuredSize + 5, "private": 0, "private/inner": 0,
 	}, sizes(root))
-	// The kernel says that this one is empty.
+	// stat reports a size of zero for this file.
 	assert.Equal(t, map[string]int64{"ostype": int64(len("Linux\n"))}, sizes("/proc/sys/kernel/ostype"))
 	_, err := download(admin.Copy(callContext(t), &machine.CopyRequest{RootPath: root + "/missing"}))
 	assertCode(t, codes.NotFound, err)

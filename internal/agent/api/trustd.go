@@ -19,14 +19,15 @@ import (
 
 const maxCSRSize = 64 << 10
 
-// trustd signs workers' server certificates.
+// trustd signs the API server certificates of workers, which have no CA key. A worker authenticates
+// with the config's machine.token.
 type trustd struct {
 	security.UnimplementedSecurityServiceServer
 	*Server
 }
 
-// Certificate takes only names from the request. The result has no roles and is
-// no good for a client, so the machine token grants no access to the API.
+// Certificate signs a request, and copies only its names. The certificate has no roles and is not
+// valid for a client, so the machine token grants no access to the API.
 func (t trustd) Certificate(ctx context.Context, request *security.CertificateRequest) (*security.CertificateResponse, error) {
 	node := resources.ControlPlane(t.view)
 	if node == nil {

@@ -22,7 +22,7 @@ func (t tree) usage(ctx context.Context, root string, request *machine.DiskUsage
 		entry
 		size int64
 	}
-	// open are the entries from the root down to where the walk is.
+	// open are the entries from the root down to the walk's current position.
 	var open []sum
 	closeTo := func(depth int) error {
 		for len(open) > depth {
@@ -43,7 +43,7 @@ func (t tree) usage(ctx context.Context, root string, request *machine.DiskUsage
 	err := t.walk(ctx, root, 0, func(e entry) error {
 		err := closeTo(e.depth)
 		open = append(open, sum{entry: e})
-		// What is in /proc takes no room, whatever size it claims.
+		// Files in /proc use no disk space, whatever size they report.
 		if e.info != nil && !within(e.path, "/proc") {
 			open[len(open)-1].size = e.info.Size()
 		}
