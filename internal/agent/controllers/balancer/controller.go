@@ -1,7 +1,8 @@
-// Package balancer decides how KubePrism runs, and tells it which API servers there are.
+// Package balancer runs and configures KubePrism, Talos's name for the load balancer on each node's
+// loopback through which local clients reach any API server.
 //
-// Only the port is part of the process's spec. All else goes over its control socket, so
-// that neither a new agent nor a new upstream restarts it.
+// Only the port is part of the process's spec. Everything else is sent over its control socket, so
+// that neither an agent restart nor a new upstream restarts it.
 package balancer
 
 import (
@@ -33,22 +34,22 @@ var (
 	serviceStatus = resources.ServiceStatuses.ID(render.KubePrismService)
 )
 
-// Run is the process that the service starts.
+// Run is the main function of the KubePrism process.
 func Run(ctx context.Context, address string) error {
 	return kubeprism.Run(ctx, address, string(control))
 }
 
-// Probe passes if the process listens.
+// Probe passes if KubePrism answers on its control socket.
 func Probe(ctx context.Context) error { return control.Ping(ctx) }
 
-// BeforeStart provides the program, which is the agent's own.
+// BeforeStart puts the agent's own binary at the path from which KubePrism is started.
 func BeforeStart(spec resources.ServiceSpec) error { return kubeprism.PlaceProgram(spec.Program) }
 
 func listenAddress(node *render.Node) string {
 	return net.JoinHostPort(loopback, strconv.Itoa(int(node.KubePrismPort)))
 }
 
-// Service wants the process for as long as the config has KubePrism on.
+// Service publishes KubePrism's service spec, which asks for it to run while the config enables it.
 func Service() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "kubeprism-spec",
@@ -63,7 +64,8 @@ func Service() reconcile.Controller {
 			}
 			serviceSpec.Put(p, resources.ServiceSpec{
 				Want: resources.Run, Program: program, Args: []string{render.KubePrismService, listenAddress(node)},
-				// The heap is mostly what the program's packages allocate at start, and never garbage.
+				// Most of the heap is allocated by package initialisers and stays live, so the
+				// default GOGC would double it for nothing.
 				Env: []string{"GOGC=25"},
 			})
 			return nil
@@ -87,7 +89,7 @@ func Upstreams() reconcile.Controller {
 			resources.KubePrismConfig.Put(p, k8s.KubePrismConfigSpec{Host: loopback, Port: int(node.KubePrismPort), Endpoints: endpoints(wanted.Upstreams)})
 
 			var status kubeprism.Status
-			// The service says why a process does not answer.
+			// An unhealthy process is reported by its supervisor, and needs no second error here.
 			if serviceStatus.Get(p).IsHealthy() {
 				var err error
 				status, err = control.Configure(ctx, wanted)
@@ -109,8 +111,9 @@ func settings(r resources.Reader, node *render.Node) kubeprism.Settings {
 	wanted := kubeprism.Settings{
 		Upstreams: upstreams(node, announced, resources.ControlPlaneMembers.List(r)),
 		Partial:   announced == nil,
-		// A kubelet calls the API before it starts a static pod. To hold that call would
-		// hold up the very server that it is waiting for.
+		// KubePrism normally keeps a connection waiting until an API server is up. But the kubelet
+		// calls the API before it starts a static pod, so on a control plane that would delay the
+		// very server that the call is waiting for.
 		Refuse: node.ControlPlane != nil && (local == nil || !local.Starting),
 	}
 	if request := resources.PauseRequested.Get(r); request != nil {

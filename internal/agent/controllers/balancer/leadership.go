@@ -20,18 +20,19 @@ import (
 
 const (
 	handoverLimit = 5 * time.Second
-	// pauseLead lets the request for a pause reach every node, and the last writes reach etcd.
+	// pauseLead is the time for a pause request to reach every node, and for writes in flight to
+	// reach etcd.
 	pauseLead = kubeprism.RequestedPause / 3
 )
 
-// HandOverEtcdLeadership makes another member the leader, if this node's is, while every
-// KubePrism holds its requests.
+// HandOverEtcdLeadership moves etcd's leadership to another member, if the local one leads. Every
+// node's KubePrism pauses API requests meanwhile.
 //
-// A stopping etcd hands over by itself. But etcd 3.5 and 3.6 drop a write that is proposed
-// during a handover, and its client gets a timeout seven seconds later.
+// A stopping etcd transfers its leadership by itself. But etcd 3.5 and 3.6 drop a write that is
+// proposed during the transfer, and its client gets a timeout seven seconds later.
 func HandOverEtcdLeadership(r resources.Reader) error {
 	node, membership, access := resources.ControlPlane(r), resources.EtcdMembership.Get(r), resources.KubeAccess.Get(r)
-	// With fewer members, the stop of one costs the quorum whoever leads.
+	// With fewer than three members, stopping one loses the quorum whoever leads.
 	if node == nil || access == nil || membership == nil || !membership.Voting || len(membership.Peers) < 2 {
 		return nil
 	}
@@ -46,7 +47,7 @@ func HandOverEtcdLeadership(r resources.Reader) error {
 		for _, host := range membership.Peers {
 			if peer, err := etcdclient.StatusOf(ctx, ca, host); err == nil && !peer.IsLearner && peer.Leader == own.Leader {
 				if err := requestPause(ctx, *access); err != nil {
-					return fmt.Errorf("ask KubePrism to hold requests: %w", err)
+					return fmt.Errorf("ask KubePrism to pause requests: %w", err)
 				}
 				_, err := local.MoveLeader(ctx, peer.Header.MemberId)
 				return err
@@ -56,7 +57,8 @@ func HandOverEtcdLeadership(r resources.Reader) error {
 	})
 }
 
-// requestPause returns once the pause should have begun.
+// requestPause asks every KubePrism to pause, through an annotation on the EndpointSlice that all
+// nodes watch. It returns once the pause should have begun.
 func requestPause(ctx context.Context, access resources.Access) error {
 	client, err := kube.Client(access)
 	if err != nil {

@@ -14,9 +14,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// upstreams lists each API server once, with the shortest route that is known to it.
+// upstreams lists each API server once, by its most direct known route. announced has the addresses
+// in the EndpointSlice of the "kubernetes" Service, and may be nil.
 func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resources.Item[cluster.MemberSpec]) []kubeprism.Upstream {
-	// A host announces one of its addresses, and serves on all.
+	// An API server announces one of its host's addresses, but serves on all of them.
 	anyAnnounced := func(host ...netip.Addr) bool {
 		return announced != nil && slices.ContainsFunc(host, func(addr netip.Addr) bool { return slices.Contains(announced.Addresses, addr) })
 	}
@@ -36,8 +37,8 @@ func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 	discovered := map[netip.Addr]bool{}
 	for _, member := range members {
 		port := node.Cluster.LocalAPIServerPort
-		if told := member.Spec.ControlPlane; told != nil && told.APIServerPort != 0 {
-			port = uint16(told.APIServerPort)
+		if advertised := member.Spec.ControlPlane; advertised != nil && advertised.APIServerPort != 0 {
+			port = uint16(advertised.APIServerPort)
 		}
 		for _, addr := range member.Spec.Addresses {
 			discovered[addr] = true
@@ -46,7 +47,8 @@ func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 	}
 	if announced != nil {
 		for _, addr := range announced.Addresses {
-			// Kubernetes has one port for all API servers, so it can only be a guess.
+			// The EndpointSlice has one port for all API servers, so assume that this one uses the
+			// same port as this node.
 			if !discovered[addr] {
 				add(addr.String(), node.Cluster.LocalAPIServerPort, kubeprism.Direct, true)
 			}
@@ -56,11 +58,11 @@ func upstreams(node *render.Node, announced *k8s.EndpointSpec, members []resourc
 	return all
 }
 
-// endpoints returns upstreams as Talos's resource has them.
+// endpoints converts upstreams to the form of Talos's KubePrismConfig resource.
 func endpoints(upstreams []kubeprism.Upstream) []k8s.KubePrismEndpoint {
 	var all []k8s.KubePrismEndpoint
 	for _, one := range upstreams {
-		// Each address was joined from a host and a port.
+		// Parsing cannot fail: each address was built from a host and a port.
 		host, text, _ := net.SplitHostPort(one.Address)
 		port, _ := strconv.ParseUint(text, 10, 16)
 		all = append(all, k8s.KubePrismEndpoint{Host: host, Port: uint32(port)})
