@@ -1,8 +1,9 @@
-// Package checkup runs the probes of "thole doctor" on the node's own host.
+// Package checkup runs the checks of "thole doctor" on the node's own host, and reports damaged
+// state files.
 //
-// Every finding is logged. Only errors become Diagnostics, as one of those fails
-// the cluster's health checks, which swap or a full-looking disk must not do.
-// Nothing waits for a checkup.
+// Every finding is logged. Only errors become Diagnostics, because any Diagnostic fails the
+// cluster's health checks, and a warning about swap or disk space must not. No other controller
+// waits for these checks.
 package checkup
 
 import (
@@ -18,11 +19,11 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// recheckPeriod is how long a Diagnostic outlasts its remedy.
+// recheckPeriod is how soon a Diagnostic clears after its cause is fixed.
 const recheckPeriod = 15 * time.Second
 
-// Controller examines the host at start, when the config changes, and for as
-// long as there is an error. It fills in the subject's config.
+// Controller examines the host at start, when the config changes, and periodically while there is
+// an error. It sets subject.Model itself.
 func Controller(subject doctor.Subject) reconcile.Controller {
 	var logged map[string]doctor.Severity
 	return reconcile.Controller{

@@ -12,16 +12,17 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-const ledgerLoss = "The node restores it from its mirror. If that was missing too, a reset or uninstall leaves the earlier changes to the host in place."
+const ledgerRemedy = "The node restores it from its mirror. If that was missing too, a reset or uninstall leaves the earlier changes to the host in place."
 
-// losses say what to do about the state files whose content the node cannot always derive.
-var losses = map[string]string{
+// lossRemedies has the advice for each state file that the node cannot always rebuild.
+var lossRemedies = map[string]string{
 	"config.yaml":      "If 'talosctl get machineconfig' does not show this node's config, apply it again.",
 	"staged.json":      "The config that was staged for the next boot is lost; stage it again.",
-	"kept-ledger.json": ledgerLoss, "kept-ledger-firewall.json": ledgerLoss, "kept-ledger-installation.json": ledgerLoss,
+	"kept-ledger.json": ledgerRemedy, "kept-ledger-firewall.json": ledgerRemedy, "kept-ledger-installation.json": ledgerRemedy,
 }
 
-// DamagedState publishes a Diagnostic for each state file that has been set aside.
+// DamagedState publishes a Diagnostic for each state file that the store has found damaged and
+// renamed.
 func DamagedState(disk *store.Store) reconcile.Controller {
 	var logged []string
 	return reconcile.Controller{
@@ -45,7 +46,7 @@ func DamagedState(disk *store.Store) reconcile.Controller {
 }
 
 func describeDamage(name, path string) runtime.DiagnosticSpec {
-	remedy, lost := losses[name]
+	remedy, lost := lossRemedies[name]
 	if !lost {
 		remedy = "The node rebuilds this file by itself; 'talosctl get waits' says if it cannot."
 	}
