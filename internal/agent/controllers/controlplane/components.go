@@ -1,9 +1,10 @@
-// Package controlplane turns the config into the three pods of the control plane.
+// Package controlplane renders the static pods of the API server, the controller manager and the
+// scheduler (the components), and watches their health.
 //
-// One controller takes a component through both steps of rendering, so the
-// version that it stamps on the pod is that of the Config resource it came from.
-// A pod is published only after its files are on disk. When that fails, the last
-// pod that did not stays.
+// Rendering has two steps: the config becomes Talos's Config resources, and those become a pod. One
+// controller does both for a component, so the version that it annotates the pod with is always
+// that of the Config resource that the pod came from. A pod is published only after its files are
+// on disk. If they cannot be written, the previous pod stays published.
 package controlplane
 
 import (
@@ -32,11 +33,12 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// component is what differs between the three controllers.
+// component is the controller of one of the three pods.
 type component struct {
 	name    string
 	configs []resources.Ref
-	// render puts the Config resources, and returns nil for a disabled component.
+	// render writes the component's Config resources and returns its pod and files, or nil if it is
+	// disabled.
 	render func(*reconcile.Pass, *render.Node) (*render.Component, config.Findings)
 
 	runtime *cri.Client
@@ -111,8 +113,8 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 		rendered, findings = c.render(p, node)
 	}
 	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
-	if c.early.goesOn(p, rendered != nil && server != nil && !server.HasServed) {
-		// To write the files would be to wait for the hold.
+	if c.early.stillBlocked(p, rendered != nil && server != nil && !server.HasServed) {
+		// Return before writeFiles, which would block on the kubeconfig's file lease.
 		return reconcile.Waiting("the API server")
 	}
 	if rendered == nil {
@@ -152,7 +154,7 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 	case c.hasRun():
 		pod = c.history.last
 	case server.HasServed:
-		// The pod runs although there is no record of it. To publish none would stop it.
+		// The pod is running although none is stored. Publishing no pod would stop it.
 		return err
 	}
 	c.publish(p, pod)
@@ -161,10 +163,13 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 
 func (c *component) hasRun() bool { return c.history.last != nil }
 
-// specAnnotation differs between pods that would run differently, so that a sandbox shows which one it belongs to.
+// specAnnotation has a hash of the pod, so that a running sandbox shows which version of the pod it
+// belongs to.
 const specAnnotation = "thole.dev/spec-hash"
 
-// choose returns the rendered pod, or the one to which the first release rolled back, with the current secrets.
+// choose returns the pod to run. That is the rendered one, unless Thole's first release rolled this
+// component back and its stored pod is still in use; that pod then gets the current secrets
+// version.
 func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod) (*corev1.Pod, error) {
 	legacy, err := rollout.LegacySpec[corev1.Pod](p, c.disk, c.name)
 	if legacy != nil {
@@ -176,10 +181,11 @@ func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod) (*corev1.Pod
 	return rendered, err
 }
 
-// remove stops the pod itself, as a kubelet that has just restarted stops none
-// until it reaches an API server, and this may have been the last.
+// remove stops a disabled component's pod and deletes its files. It does not leave the stop to the
+// kubelet: after a restart, a kubelet stops no pod until it reaches an API server, and this pod may
+// have been the last one.
 func (c *component) remove(p *reconcile.Pass) error {
-	// Without a config, a reset has stopped all pods.
+	// With no config the node is being reset, and the reset has stopped all pods.
 	if c.hasRun() && resources.Model.Get(p) != nil {
 		stopped, err := p.Go(reconcile.Task{Name: "stop", Work: func(ctx context.Context, _ func()) error {
 			return c.runtime.StopPods(ctx, render.ComponentSelector(c.name), stopGrace, false)
@@ -193,9 +199,9 @@ func (c *component) remove(p *reconcile.Pass) error {
 
 const stopGrace = 10 * time.Second
 
-// startCondition holds a pod back while it could only crash, because the kubelet
-// would then wait ten seconds or more before it tried again. Neither condition
-// is lost again when etcd or the API server is merely down.
+// startCondition returns a Waiting error while the pod could only crash, because after a crash the
+// kubelet backs off for ten seconds or more. Once met, the conditions stay met even if etcd or the
+// API server goes down.
 func (c *component) startCondition(membership resources.Membership, server resources.APIServerHealth) error {
 	switch {
 	case !membership.Voting:
@@ -233,7 +239,8 @@ func mounted(pod *corev1.Pod) []string {
 	return dirs
 }
 
-// publish settles the pod, or its absence, before it says that it has.
+// publish writes or removes the pod, and only then marks the component as decided, so that the
+// static pod server never sees the mark with a stale pod.
 func (c *component) publish(p *reconcile.Pass, pod *corev1.Pod) {
 	if output := resources.StaticPods.ID(c.name); pod != nil {
 		output.Put(p, k8s.StaticPodSpec{Pod: render.ToObject(pod)})

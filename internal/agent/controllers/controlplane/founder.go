@@ -16,21 +16,23 @@ import (
 )
 
 const (
-	// founderLimit ends the wait, as this node may have come to replace a broken server.
+	// founderLimit bounds the wait for another API server, because this node may be replacing a
+	// broken one.
 	founderLimit = 20 * time.Second
 	founderPoll  = 100 * time.Millisecond
-	// allocatorsMade passes once a server has stored the first records of Service
-	// addresses and node ports. One that loses the race for those may exit a minute later.
+	// allocatorsMade is a readiness check that passes once an API server has stored the first
+	// allocation records for Service addresses and node ports. A server that loses the race to
+	// create them may exit a minute later.
 	allocatorsMade = "/readyz/poststarthook/start-service-ip-repair-controllers"
 )
 
-// hasJoined tells a member that came to others from the one that founded the cluster.
+// hasJoined reports whether the member joined an existing cluster, as opposed to bootstrapping it.
 func hasJoined(membership resources.Membership) bool {
 	return membership.Origin != nil && membership.Origin.Token == "" && len(membership.Peers) > 0
 }
 
-// awaitFounder holds a joining node's first API server until another is far enough
-// along for the two not to get in each other's way.
+// awaitFounder delays a joining node's first API server until another API server has passed
+// allocatorsMade, so that the two do not race.
 func awaitFounder(p *reconcile.Pass, node *render.Node, membership resources.Membership) error {
 	access := resources.KubeAccess.Get(p)
 	if access == nil {
@@ -50,7 +52,8 @@ func awaitFounder(p *reconcile.Pass, node *render.Node, membership resources.Mem
 	return reconcile.Until(over, err, "another control plane's API server to start")
 }
 
-// awaitAny asks all at once, as a server that is starting takes a connection and says nothing.
+// awaitAny returns when one of the URLs passes, or after founderLimit. It polls them in parallel,
+// because a starting server accepts a connection and then does not answer.
 func awaitAny(ctx context.Context, urls []string, security *tls.Config) {
 	ctx, end := context.WithTimeout(ctx, founderLimit)
 	defer end()

@@ -11,27 +11,29 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// headStartLimit is within the 45 s after which Linux usually ends a hold.
+// headStartLimit is below the 45 s after which Linux by default breaks a file lease.
 const headStartLimit = 35 * time.Second
 
-// headStart lets the controller manager or the scheduler start while the API server
-// makes its roles, which leaves the processor idle. Either would exit if it asked for
-// anything that early, so it is held where it opens its kubeconfig.
+// headStart starts the controller manager or the scheduler while the API server is still creating
+// its RBAC roles and the CPU is idle. Either would exit if it sent a request that early, so a file
+// lease blocks it when it opens its kubeconfig.
 //
-// It is tried once. If it cannot be had, or runs out, the pod waits for the server.
+// It is tried once. If the lease cannot be taken or runs out, the pod waits for the API server as
+// usual.
 type headStart struct {
-	// ends is zero until it has been tried, and release nil unless it is under way.
+	// ends is zero until begin is called. release is nil unless the lease is in place.
 	ends    time.Time
 	release func() error
 }
 
-// wantsHeadStart is for a new cluster, in which all else waits for these two. A joiner's
-// would only stand by, and after a boot the node's other pods need the processor more.
+// wantsHeadStart is true only in a new cluster, where everything else waits for these two
+// components. On a joining node they would not be the leaders, and after a reboot other pods need
+// the CPU more.
 func (c *component) wantsHeadStart(membership resources.Membership, server resources.APIServerHealth) bool {
 	return c.name != k8s.APIServerID && membership.Voting && server.Answers && !server.HasServed && !c.hasRun() && !hasJoined(membership)
 }
 
-// begin reports whether the component is now held.
+// begin takes the file lease, and reports whether it succeeded.
 func (h *headStart) begin(p *reconcile.Pass, kubeconfig string, limit time.Duration) bool {
 	if !h.ends.IsZero() {
 		return false
@@ -47,8 +49,9 @@ func (h *headStart) begin(p *reconcile.Pass, kubeconfig string, limit time.Durat
 	return true
 }
 
-// goesOn reports whether the component is still held, and otherwise lets it go.
-func (h *headStart) goesOn(p *reconcile.Pass, needed bool) bool {
+// stillBlocked reports whether the lease remains in place. It releases one that has run out or is
+// no longer needed.
+func (h *headStart) stillBlocked(p *reconcile.Pass, needed bool) bool {
 	if h.release == nil {
 		return false
 	}

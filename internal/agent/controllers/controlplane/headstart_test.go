@@ -24,8 +24,8 @@ func startEarly(t *testing.T, kubeconfig string, limit time.Duration) *reconcile
 	env.Start(reconcile.Controller{
 		Name: "early", Inputs: []resources.Ref{resources.APIServerStatus}, Outputs: []resources.Ref{resources.PodDecided(k8s.SchedulerID)},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
-			if early.goesOn(p, !resources.APIServerStatus.Get(p).HasServed) || early.begin(p, kubeconfig, limit) {
-				return reconcile.Waiting("the hold")
+			if early.stillBlocked(p, !resources.APIServerStatus.Get(p).HasServed) || early.begin(p, kubeconfig, limit) {
+				return reconcile.Waiting("the file lease")
 			}
 			resources.PodDecided(k8s.SchedulerID).Put(p, resources.Milestone{})
 			return nil
@@ -54,7 +54,7 @@ func TestHeadStart(t *testing.T) {
 	t.Run("lasts until the server is ready", func(t *testing.T) {
 		kubeconfig := newKubeconfig(t)
 		env := startEarly(t, kubeconfig, time.Hour)
-		env.Eventually(func(t *assert.CollectT) { assert.Equal(t, "waiting for the hold", env.Wait("early").Reason) })
+		env.Eventually(func(t *assert.CollectT) { assert.Equal(t, "waiting for the file lease", env.Wait("early").Reason) })
 		require.ErrorIs(t, open(kubeconfig), syscall.EWOULDBLOCK)
 
 		resources.APIServerStatus.Put(env, resources.APIServerHealth{Ready: true, HasServed: true})
@@ -66,7 +66,7 @@ func TestHeadStart(t *testing.T) {
 		awaitEnd(startEarly(t, kubeconfig, 10*time.Millisecond))
 		assert.NoError(t, open(kubeconfig))
 	})
-	t.Run("is no fault if it cannot be had", func(t *testing.T) {
+	t.Run("is skipped without error if the lease cannot be taken", func(t *testing.T) {
 		env := startEarly(t, filepath.Join(t.TempDir(), "missing"), time.Hour)
 		awaitEnd(env)
 		assert.Zero(t, env.Wait("early"))

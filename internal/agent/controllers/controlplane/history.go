@@ -7,8 +7,8 @@ import (
 	"github.com/tholepin/thole/internal/host/store"
 )
 
-// history remembers the pod that a component last published, across restarts of the agent.
-// That pod stays published for as long as the files of the next cannot be written.
+// history stores the pod that a component last published, across restarts of the agent. That pod
+// stays published while the files of the next one cannot be written.
 type history struct {
 	disk  *store.Store
 	entry store.Entry[corev1.Pod]

@@ -20,15 +20,16 @@ import (
 
 const (
 	leaseTimeout = 2 * time.Second
-	// Leases are looked at often for a while after a pod has changed, and seldom otherwise.
-	alertTime, alertPeriod, calmPeriod = time.Minute, 500 * time.Millisecond, 10 * time.Second
-	// missedRenewals is the time in which a leader that is alive renews its lease twice.
+	// Leases are polled every fastPeriod for fastWindow after a pod changes, and otherwise every
+	// slowPeriod.
+	fastWindow, fastPeriod, slowPeriod = time.Minute, 500 * time.Millisecond, 10 * time.Second
+	// missedRenewals is the time in which a live leader renews its lease twice.
 	missedRenewals = 5 * time.Second
 )
 
-// Leases frees a leader lease whose holder ran on this node and has ended. The controller
-// manager keeps its lease when it is stopped, and neither component gives one up when it
-// crashes, so without this the next leader would sit out the whole lease.
+// Leases frees a leader lease whose holder ran on this node and has exited. The controller manager
+// keeps its lease when it is stopped, and neither it nor the scheduler gives one up in a crash, so
+// the next leader would otherwise wait for the lease to expire.
 func Leases(containers *cri.Client) reconcile.Controller {
 	var (
 		seen  string
@@ -49,8 +50,8 @@ func Leases(containers *cri.Client) reconcile.Controller {
 			if state != seen {
 				seen, since = state, time.Now()
 			}
-			if p.After(calmPeriod); time.Since(since) < alertTime {
-				p.After(alertPeriod)
+			if p.After(slowPeriod); time.Since(since) < fastWindow {
+				p.After(fastPeriod)
 			}
 
 			local := *access
@@ -80,13 +81,13 @@ func freeLease(ctx context.Context, client kubernetes.Interface, containers *cri
 	if err != nil {
 		return false, err
 	}
-	// A lease names its holder by a host name, which another control plane may have too.
-	// That one's leader would be renewing it.
-	silentSince := time.Now()
+	// A lease names its holder only by host name, which another control plane may share. A leader
+	// there would keep renewing, so wait for missed renewals unless this node is alone.
+	renewedBefore := time.Now()
 	if !sole {
-		silentSince = silentSince.Add(-missedRenewals)
+		renewedBefore = renewedBefore.Add(-missedRenewals)
 	}
-	if hostname, _ := os.Hostname(); !heldBefore(lease.Spec, hostname, silentSince) {
+	if hostname, _ := os.Hostname(); !heldBefore(lease.Spec, hostname, renewedBefore) {
 		return false, nil
 	}
 	run, err := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+nodeName)
@@ -101,7 +102,8 @@ func freeLease(ctx context.Context, client kubernetes.Interface, containers *cri
 	return true, nil
 }
 
-// heldBefore reports whether a process of the host has a lease, and has not renewed it since a time.
+// heldBefore reports whether a process on the named host holds the lease, and last renewed it
+// before since.
 func heldBefore(lease coordinationv1.LeaseSpec, hostname string, since time.Time) bool {
 	return kube.LeaseHost(lease) == hostname && hostname != "" && lease.RenewTime != nil && lease.RenewTime.Time.Before(since)
 }

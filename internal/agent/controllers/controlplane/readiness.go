@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	readyPeriod = 5 * time.Second
-	servedMark  = paths.Boot + "/api-server-has-served"
+	readyPeriod  = 5 * time.Second
+	servedMarker = paths.Boot + "/api-server-has-served"
 )
 
 // Readiness watches the node's own API server.
@@ -41,12 +41,13 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node, access := resources.ControlPlane(p), resources.KubeAccess.Get(p)
 			if node == nil {
-				return files.Remove(servedMark)
+				return files.Remove(servedMarker)
 			}
-			health := resources.APIServerHealth{HasServed: files.Exists(servedMark)}
+			health := resources.APIServerHealth{HasServed: files.Exists(servedMarker)}
 			previous := resources.APIServerStatus.Get(p)
 			if previous == nil {
-				// The pods wait for this, and a first check can take long.
+				// Publish a status at once: the pods' controllers wait for one, and the first check
+				// can be slow.
 				resources.APIServerStatus.Put(p, health)
 			}
 
@@ -57,7 +58,7 @@ func Readiness(containers *cri.Client) reconcile.Controller {
 					poll.Reset()
 					p.After(readyPeriod)
 					health.HasServed, health.Since = true, time.Now()
-					p.Unfinished(files.Write(servedMark, nil, files.Private))
+					p.Unfinished(files.Write(servedMarker, nil, files.Private))
 				} else {
 					p.After(poll.Next())
 					p.Unfinished(notReady(err))
@@ -78,8 +79,8 @@ func isRunning(ctx context.Context, containers *cri.Client, node *render.Node) b
 	return err == nil && run.Running
 }
 
-// readyCheck asks an API server whether it is ready. It keeps its connection, as a
-// handshake costs both ends more than the question does.
+// readyCheck polls an API server's /readyz. It reuses its connection, because a TLS handshake costs
+// both ends more than the request.
 type readyCheck struct {
 	access   resources.Access
 	endpoint *probe.Endpoint
@@ -110,7 +111,7 @@ func notReady(cause error) error {
 	return reconcile.Waiting("the API server to be ready (%v)", cause)
 }
 
-// Crashes says why a pod of the control plane is down.
+// Crashes publishes a Diagnostic with the cause when a control plane pod has crashed.
 func Crashes(containers *cri.Client) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "control-plane-crashes",
@@ -122,14 +123,14 @@ func Crashes(containers *cri.Client) reconcile.Controller {
 				return nil
 			}
 			p.After(2 * readyPeriod)
-			// While the API server is down, the other two only follow it.
+			// While the API server is down, a crash of the other two is only a consequence.
 			suspects := node.EnabledComponents()[1:]
 			if !server.Ready {
 				suspects = []string{k8s.APIServerID}
 				p.After(time.Second)
 			}
 			for _, name := range suspects {
-				run, _ := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+node.Name()) // containerd has a Wait of its own.
+				run, _ := containers.Latest(ctx, metav1.NamespaceSystem, name+"-"+node.Name()) // containerd's supervisor reports its failures.
 				if run.Crash == nil || run.Running || resources.StaticPods.ID(name).Get(p) == nil {
 					continue
 				}

@@ -21,9 +21,9 @@ import (
 
 const restoreTimeout = 5 * time.Second
 
-// RestoreFromPods derives lost state from the control plane's running pods, which
-// would otherwise restart: the versions that are stamped on them, and whether the
-// API server has served since the boot. It must come before the state is loaded.
+// RestoreFromPods rebuilds lost state from the running control plane pods, which would otherwise be
+// restarted: the config versions in their annotations, and whether the API server has been ready
+// since the boot. Call it before the state is loaded.
 func RestoreFromPods(ctx context.Context, disk *store.Store, containers *cri.Client) error {
 	if !files.Exists(paths.ContainerdSocket) {
 		return nil
@@ -43,9 +43,10 @@ func RestoreFromPods(ctx context.Context, disk *store.Store, containers *cri.Cli
 
 func restoreComponent(ctx context.Context, disk *store.Store, containers *cri.Client, name string, empty resource.Resource) error {
 	stored, err := disk.Resource(empty.Metadata().Type())
-	// The other two pods run only once the API server has served.
-	markLost := name != k8s.APIServerID && !files.Exists(servedMark)
-	if err != nil || stored != nil && !markLost || !files.Exists(render.ComponentDir(name)) {
+	// The other two pods start only after the API server has been ready, so either one proves that
+	// it was.
+	markerLost := name != k8s.APIServerID && !files.Exists(servedMarker)
+	if err != nil || stored != nil && !markerLost || !files.Exists(render.ComponentDir(name)) {
 		return err
 	}
 	pods, err := containers.Pods(ctx, render.ComponentSelector(name))
@@ -53,8 +54,8 @@ func restoreComponent(ctx context.Context, disk *store.Store, containers *cri.Cl
 	if !running {
 		return err
 	}
-	if markLost {
-		err = files.Write(servedMark, nil, files.Private)
+	if markerLost {
+		err = files.Write(servedMarker, nil, files.Private)
 	}
 	if stored == nil {
 		// Each component's controller has the component's name.
@@ -63,11 +64,12 @@ func restoreComponent(ctx context.Context, disk *store.Store, containers *cri.Cl
 	return err
 }
 
-// stampedVersion returns the version on the live pod that the static pod server gave the kubelet.
+// stampedVersion returns the config version of the running pod that came from the static pod
+// server.
 func stampedVersion(pods []cri.Pod) (version uint64, running bool) {
 	for _, pod := range pods {
 		version, err := strconv.ParseUint(pod.Annotations[constants.AnnotationStaticPodConfigVersion], 10, 64)
-		// Any pod can have the component's labels, but the kubelet sets the source.
+		// Any pod can have the component's labels, but only the kubelet sets the source annotation.
 		if err == nil && version > 0 && pod.State == runtime.PodSandboxState_SANDBOX_READY && pod.Annotations["kubernetes.io/config.source"] == "http" {
 			return version, true
 		}
