@@ -17,11 +17,13 @@ import (
 
 const (
 	adminEntry = "kubernetes-admin.pem"
-	// kubeletRecheck is ample: the kubelet renews with a tenth of the life left.
+	// kubeletRecheck is how often a worker rereads the kubelet's certificate. The kubelet renews it
+	// with a tenth of its lifetime left, so this is ample.
 	kubeletRecheck = 30 * time.Second
 )
 
-// Kubernetes provides the agent's access to the Kubernetes API.
+// Kubernetes publishes the agent's credentials for the Kubernetes API: an admin certificate on a
+// control plane, and the kubelet's certificate on a worker.
 func Kubernetes(disk *store.Store, now func() time.Time) reconcile.Controller {
 	var poll reconcile.Poller
 	return reconcile.Controller{
@@ -40,7 +42,7 @@ func Kubernetes(disk *store.Store, now func() time.Time) reconcile.Controller {
 			}
 
 			if node.ControlPlane != nil {
-				admin, err := keep(p, disk, adminEntry, pki.Certificate{CA: node.Cluster.CA, Request: pki.Request{
+				admin, err := ensureCertificate(p, disk, adminEntry, pki.Certificate{CA: node.Cluster.CA, Request: pki.Request{
 					CommonName: "thole:admin", Organizations: []string{constants.KubernetesAdminCertOrganization}, Client: true, Lifetime: pki.Year,
 				}}, now())
 				if admin != nil {
@@ -49,7 +51,7 @@ func Kubernetes(disk *store.Store, now func() time.Time) reconcile.Controller {
 				return err
 			}
 
-			// A file that is missing fails the check like one that is stale.
+			// A missing file fails the verification below, like an expired one.
 			kubelet, _ := os.ReadFile(paths.KubeletClientCert)
 			if _, err := pki.Verify(kubelet, cas, now()); err != nil {
 				p.After(poll.Next())

@@ -28,14 +28,14 @@ func TestTheAgentRenewsItsOwnCertificates(t *testing.T) {
 	now := func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
 
 	var env *reconciletest.Env
-	type held struct{ server, client, kubernetes string }
-	valid := func() (h held) {
+	type certificates struct{ server, client, kubernetes string }
+	valid := func() (h certificates) {
 		env.Eventually(func(t *assert.CollectT) {
 			api, kube := resources.APICerts.Get(env), resources.KubeAccess.Get(env)
 			require.NotNil(t, api)
 			require.NotNil(t, kube)
-			h = held{string(api.Server.Crt) + string(api.Server.Key), string(api.Client.Crt) + string(api.Client.Key), kube.Certificate}
-			// Each has nearly half its life before it.
+			h = certificates{string(api.Server.Crt) + string(api.Server.Key), string(api.Client.Crt) + string(api.Client.Key), kube.Certificate}
+			// Each certificate has nearly half its lifetime left.
 			for certificate, life := range map[string]time.Duration{h.server: pki.Day, h.client: pki.Day, h.kubernetes: pki.Year} {
 				_, err := pki.Verify([]byte(certificate), append(pki.Bundle(api.AcceptedCAs), kube.CAs...), now().Add(life/2-time.Hour))
 				require.NoError(t, err)
@@ -44,7 +44,7 @@ func TestTheAgentRenewsItsOwnCertificates(t *testing.T) {
 		return h
 	}
 	stop := func() {}
-	restartAt := func(moved time.Duration) held {
+	restartAt := func(moved time.Duration) certificates {
 		stop()
 		ahead.Store(int64(moved))
 		env = reconciletest.New(t)
@@ -56,7 +56,7 @@ func TestTheAgentRenewsItsOwnCertificates(t *testing.T) {
 	first := restartAt(0)
 	assert.True(t, first == restartAt(11*time.Hour), "a restart issues nothing")
 
-	// Nothing but the controller's own timer brings this renewal.
+	// Only the controller's own timer can trigger this renewal.
 	leaf, err := pki.ParseCertificate([]byte(first.server))
 	require.NoError(t, err)
 	restartAt(time.Until(leaf.NotBefore.Add(leaf.NotAfter.Sub(leaf.NotBefore)/2)) - 300*time.Millisecond)
@@ -69,8 +69,8 @@ func TestTheAgentRenewsItsOwnCertificates(t *testing.T) {
 	assert.True(t, restartAt(2*pki.Year).kubernetes != first.kubernetes)
 }
 
-// A pod or service restarts when its spec changes, and specs hold a hash of
-// their files. The programs reload certificates by themselves.
+// A pod or service restarts when its spec changes, and a spec includes a hash of its files. A
+// renewal must not change it, since the programs reload their certificates by themselves.
 func TestRenewalChangesOnlyCertificatesOfTheControlPlane(t *testing.T) {
 	root, node := t.TempDir(), testconfig.Node(t, machine.TypeControlPlane)
 	runAt := func(now time.Time) (specs []any, certificates map[string]string) {

@@ -1,8 +1,9 @@
-// Package credentials keeps the agent's own certificates: those of the Talos
-// API, and those with which it reaches Kubernetes.
+// Package credentials issues and renews the agent's own certificates: those of the Talos API, and
+// the one with which it reaches Kubernetes.
 //
-// They are stored, so that a restart issues nothing and a worker can serve its
-// API while the control planes are down, and renewed at half their life.
+// A worker has no CA key, so it gets its API certificate from trustd, Talos's signing service on
+// each control plane. Certificates are renewed at half their lifetime. They are stored, so that a
+// restart issues nothing and a worker can serve its API while the control planes are down.
 package credentials
 
 import (
@@ -29,8 +30,8 @@ const (
 	clientEntry = "api-client.pem"
 )
 
-// Talos keeps the certificates of the Talos API. A control plane issues its own,
-// and a worker asks a control plane's trustd.
+// Talos publishes the certificates of the Talos API. A control plane issues its own, and a worker
+// asks a control plane's trustd.
 func Talos(disk *store.Store, now func() time.Time) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "api-certificates",
@@ -51,8 +52,8 @@ func Talos(disk *store.Store, now func() time.Time) reconcile.Controller {
 }
 
 func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request pki.Request, now time.Time) error {
-	server, err1 := keep(p, disk, serverEntry, pki.Certificate{CA: node.Machine.CA, Request: request}, now)
-	client, err2 := keep(p, disk, clientEntry, pki.Certificate{CA: node.Machine.CA, Request: pki.Request{
+	server, err1 := ensureCertificate(p, disk, serverEntry, pki.Certificate{CA: node.Machine.CA, Request: request}, now)
+	client, err2 := ensureCertificate(p, disk, clientEntry, pki.Certificate{CA: node.Machine.CA, Request: pki.Request{
 		CommonName: node.FQDN(), Organizations: []string{string(role.Impersonator)}, Client: true, Lifetime: pki.Day,
 	}}, now)
 	if server != nil && client != nil {
@@ -61,10 +62,11 @@ func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request p
 	return errors.Join(err1, err2)
 }
 
-// keep may return a certificate with an error: one that cannot be stored still
-// works, and a node with a full disk needs its API most.
-func keep(p *reconcile.Pass, disk *store.Store, entry string, certificate pki.Certificate, now time.Time) ([]byte, error) {
-	_, _ = read(disk, entry) // This only reports damage: Keep replaces what it cannot use.
+// ensureCertificate returns the stored certificate, issuing or renewing it if due, and schedules a
+// pass for its renewal. It may return both a certificate and an error: one that could not be stored
+// still works, and a node with a full disk needs its API most.
+func ensureCertificate(p *reconcile.Pass, disk *store.Store, entry string, certificate pki.Certificate, now time.Time) ([]byte, error) {
+	_, _ = read(disk, entry) // Called only to report a damaged file, which Keep then replaces.
 	certificate.Path = disk.Path(entry)
 	text, due, err := certificate.Keep(files.Private, now)
 	if err == nil {
@@ -83,7 +85,7 @@ func read(disk *store.Store, entry string) ([]byte, error) {
 
 // IssuedName returns the node's name in its stored API certificate, or "" if there is none.
 func IssuedName(disk *store.Store) string {
-	text, _ := disk.Read(serverEntry) // What cannot be read does not parse.
+	text, _ := disk.Read(serverEntry) // An unreadable file fails to parse below.
 	certificate, err := pki.ParseCertificate(text)
 	if err != nil {
 		return ""
@@ -92,30 +94,31 @@ func IssuedName(disk *store.Store) string {
 }
 
 func askTrustd(p *reconcile.Pass, disk *store.Store, node *render.Node, request pki.Request, now time.Time) error {
-	kept, err := read(disk, serverEntry)
+	stored, err := read(disk, serverEntry)
 	if err != nil {
 		return err
 	}
 	accepted := pki.Bundle(node.Machine.AcceptedCAs)
-	if _, err := pki.Verify(kept, accepted, now); err == nil {
-		resources.APICerts.Put(p, secrets.APICertsSpec{AcceptedCAs: node.Machine.AcceptedCAs, Server: pki.Split(kept)})
+	if _, err := pki.Verify(stored, accepted, now); err == nil {
+		resources.APICerts.Put(p, secrets.APICertsSpec{AcceptedCAs: node.Machine.AcceptedCAs, Server: pki.Split(stored)})
 	}
 
-	// While a CA is being rotated, the one that issues comes first.
+	// During a CA rotation several CAs are accepted. Renew unless the certificate is from the one
+	// that now issues.
 	issuers := node.Machine.AcceptedCAs
 	if node.Machine.CA != nil {
 		issuers = []*x509.PEMEncodedCertificate{{Crt: node.Machine.CA.Crt}}
 	}
-	if due := pki.RenewAt(kept, request, pki.Bundle(issuers), now); due.After(now) {
+	if due := pki.RenewAt(stored, request, pki.Bundle(issuers), now); due.After(now) {
 		p.At(time.Now().Add(due.Sub(now)))
 		return nil
 	}
 
-	client := trustd{Hosts: resources.ControlPlaneHosts(p), Token: node.Machine.Token, Accepted: accepted, Issuers: pki.Bundle(issuers), Request: request}
+	client := trustdClient{Hosts: resources.ControlPlaneHosts(p), Token: node.Machine.Token, Accepted: accepted, Issuers: pki.Bundle(issuers), Request: request}
 	if len(client.Hosts) == 0 {
 		return reconcile.Waiting("the address of a control plane")
 	}
-	_, err = p.Go(reconcile.Task{Name: "trustd", Key: []any{client, kept}, Work: func(ctx context.Context, _ func()) error {
+	_, err = p.Go(reconcile.Task{Name: "trustd", Key: []any{client, stored}, Work: func(ctx context.Context, _ func()) error {
 		issued, err := client.certificate(ctx)
 		if err != nil {
 			return fmt.Errorf("get this worker's API certificate: %w", err)

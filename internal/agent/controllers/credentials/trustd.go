@@ -21,8 +21,8 @@ import (
 
 const trustdTimeout = 5 * time.Second
 
-// trustd is a worker's request to the control planes.
-type trustd struct {
+// trustdClient requests a worker's API certificate from the control planes.
+type trustdClient struct {
 	Hosts             []string
 	Token             string
 	Accepted, Issuers []byte
@@ -30,7 +30,7 @@ type trustd struct {
 }
 
 // certificate returns a certificate and its key from the first host that gives one.
-func (t trustd) certificate(ctx context.Context) ([]byte, error) {
+func (t trustdClient) certificate(ctx context.Context) ([]byte, error) {
 	issuer, err := pki.ParseCertificate(t.Issuers)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func (t trustd) certificate(ctx context.Context) ([]byte, error) {
 	return nil, errors.Join(errs...)
 }
 
-func (t trustd) ask(ctx context.Context, host string, csr []byte) ([]byte, error) {
+func (t trustdClient) ask(ctx context.Context, host string, csr []byte) ([]byte, error) {
 	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(host, strconv.Itoa(constants.TrustdPort)), grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(grpccredentials.NewTLS(&tls.Config{RootCAs: pki.Pool(t.Accepted), MinVersion: tls.VersionTLS13})))
 	if err != nil {
