@@ -36,7 +36,8 @@ var (
 	validID        = regexp.MustCompile(`^[0-9A-Za-z_-]{1,128}$`)
 )
 
-// annotate returns an affiliate's annotations. An empty one is not to be set.
+// annotate returns the Node annotations that describe an affiliate. An empty value means that the
+// annotation must be absent.
 func annotate(a cluster.AffiliateSpec) map[string]string {
 	annotations := map[string]string{
 		idKey:        a.NodeID,
@@ -77,8 +78,9 @@ func difference(have, want map[string]string) map[string]*string {
 	return patch
 }
 
-// relevant is all that affiliateOf reads of a Node.
-func relevant(node kube.Node) any {
+// relevantFields returns the fields of a Node that affiliateOf reads, so that other changes trigger
+// no pass.
+func relevantFields(node kube.Node) any {
 	var values [len(annotationKeys)]string
 	for i, key := range annotationKeys {
 		values[i] = node.Annotations[key]
@@ -95,24 +97,24 @@ func machineType(node kube.Node) machine.Type {
 	return machine.TypeWorker
 }
 
-// affiliateOf reads a Node, and says which items it dropped. The affiliate has no
-// ID if the Node is not in the registry.
+// affiliateOf parses a Node's annotations, and describes the malformed items that it dropped. The
+// affiliate has no ID if the Node has no valid ID annotation.
 func affiliateOf(node kube.Node) (cluster.AffiliateSpec, []string) {
 	r := &annotationReader{annotations: node.Annotations}
-	id := one(r, idKey, "a node ID", func(text string) (string, bool) { return text, validID.MatchString(text) })
+	id := readOne(r, idKey, "a node ID", func(text string) (string, bool) { return text, validID.MatchString(text) })
 	if id == "" {
 		return cluster.AffiliateSpec{}, r.problems
 	}
 	a := cluster.AffiliateSpec{
 		NodeID: id, Nodename: node.Name, Hostname: node.Hostname, OperatingSystem: node.OS, MachineType: machineType(node),
-		Addresses:    list(r, addressesKey, "an IP address", parseAddr),
-		ControlPlane: one(r, portKey, "a port", parsePort),
+		Addresses:    readList(r, addressesKey, "an IP address", parseAddr),
+		ControlPlane: readOne(r, portKey, "a port", parsePort),
 		KubeSpan: cluster.KubeSpanAffiliateSpec{
-			PublicKey:                 one(r, publicKeyKey, "a WireGuard key", parseKey),
-			Address:                   one(r, meshIPKey, "an IP address", parseAddr),
-			AdditionalAddresses:       list(r, prefixesKey, "a subnet", parsePrefix),
-			Endpoints:                 list(r, endpointsKey, "an address and port", parseEndpoint),
-			ExcludeAdvertisedNetworks: list(r, excludedKey, "a subnet", parsePrefix),
+			PublicKey:                 readOne(r, publicKeyKey, "a WireGuard key", parseKey),
+			Address:                   readOne(r, meshIPKey, "an IP address", parseAddr),
+			AdditionalAddresses:       readList(r, prefixesKey, "a subnet", parsePrefix),
+			Endpoints:                 readList(r, endpointsKey, "an address and port", parseEndpoint),
+			ExcludeAdvertisedNetworks: readList(r, excludedKey, "a subnet", parsePrefix),
 		},
 	}
 	return a, r.problems
@@ -127,7 +129,7 @@ func (r *annotationReader) drop(key, text, what string) {
 	r.problems = append(r.problems, fmt.Sprintf("%s: %.64q is not %s", key, text, what))
 }
 
-func one[T any](r *annotationReader, key, what string, parse func(string) (T, bool)) (none T) {
+func readOne[T any](r *annotationReader, key, what string, parse func(string) (T, bool)) (none T) {
 	text := r.annotations[key]
 	if text == "" {
 		return none
@@ -140,7 +142,7 @@ func one[T any](r *annotationReader, key, what string, parse func(string) (T, bo
 	return value
 }
 
-func list[T any](r *annotationReader, key, what string, parse func(string) (T, bool)) (values []T) {
+func readList[T any](r *annotationReader, key, what string, parse func(string) (T, bool)) (values []T) {
 	if r.annotations[key] == "" {
 		return nil
 	}

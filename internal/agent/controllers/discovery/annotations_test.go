@@ -67,7 +67,7 @@ func TestAnnotationsAreLossless(t *testing.T) {
 	})
 }
 
-func TestAnyAnnotationTextIsSurvived(t *testing.T) {
+func TestAnyAnnotationTextIsTolerated(t *testing.T) {
 	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[0-9a-f.:,/%\[\] =]{0,60}`), rapid.Map(rapid.SliceOf(anyPrefix), join), rapid.Map(rapid.SliceOf(anyAddr), join))
 	rapid.Check(t, func(t *rapid.T) {
 		node := kube.Node{Annotations: rapid.MapOf(rapid.SampledFrom(annotationKeys[:]), text).Draw(t, "annotations")}

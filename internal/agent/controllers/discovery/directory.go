@@ -15,7 +15,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// source is where a record comes from. A registry's is the prefix of its raw affiliates.
+// source is where a record comes from. For a registry it is also the ID prefix of its
+// RawAffiliates.
 type source string
 
 const (
@@ -24,7 +25,7 @@ const (
 	fromService    source = "service"
 )
 
-// origin names a record. The key is a Node's name, or the ID at the service.
+// origin identifies a record. Key is a Node's name, or a node ID at the discovery service.
 type origin struct {
 	Source source `json:"source"`
 	Key    string `json:"key"`
@@ -36,7 +37,8 @@ type record struct {
 	arrival   uint64
 }
 
-// directory holds the records, and writes the resources that their changes touch.
+// directory indexes the records of all sources, and rewrites only the resources that a change
+// affects.
 type directory struct {
 	records  map[origin]*record
 	arrivals uint64
@@ -93,7 +95,7 @@ func without[T comparable](index map[string][]T, key string, item T) {
 	}
 }
 
-// keys returns those of one source's records.
+// keys returns the keys of one source's records.
 func (d *directory) keys(from source) map[string]bool {
 	keys := map[string]bool{}
 	for at := range d.records {
@@ -110,8 +112,8 @@ func (d *directory) remote() []*record {
 	return slices.DeleteFunc(all, func(r *record) bool { return r.Source == fromSelf })
 }
 
-// first returns the record that speaks for an ID in one source. It is the oldest,
-// so that a Node cannot take over another by copying its ID.
+// first returns the record that counts for a node ID in one source. That is the oldest, so that a
+// Node cannot take over another by copying its ID.
 func (d *directory) first(id string, from source) *record {
 	if i := slices.IndexFunc(d.byID[id], func(r *record) bool { return r.Source == from }); i >= 0 {
 		return d.byID[id][i]
@@ -119,7 +121,8 @@ func (d *directory) first(id string, from source) *record {
 	return nil
 }
 
-// merged returns an affiliate, or nil. Nobody else has a say in the local one.
+// merged combines the records of a node ID, or returns nil if there are none. For this node, the
+// registries' records are ignored.
 func (d *directory) merged(id string) *cluster.AffiliateSpec {
 	if local := d.first(id, fromSelf); local != nil {
 		return &local.Affiliate
@@ -150,7 +153,8 @@ func (d *directory) publish(w resources.Writer) {
 			d.byName[a.Nodename], d.nameOf[id] = append(d.byName[a.Nodename], id), a.Nodename
 		}
 	}
-	// Clearing would keep the table of the largest burst, and ranging would walk it.
+	// Allocate a new map: a cleared one keeps the size of the largest burst, and every later range
+	// would pay for it.
 	d.dirty = map[string]bool{}
 
 	controlPlanesChanged := false
@@ -203,8 +207,9 @@ func (d *directory) publishAffiliate(w resources.Writer, id string) *cluster.Aff
 	return a
 }
 
-// publishMember gives a name to this node, else to the one that Kubernetes knows
-// by it, else to the newest: a reinstalled host leaves a record at the service.
+// publishMember decides which affiliate is the Member with a name: this node, else the one in the
+// Kubernetes registry, else the newest, because a reinstalled host leaves its old record at the
+// discovery service.
 func (d *directory) publishMember(w resources.Writer, name string) *cluster.MemberSpec {
 	ids, diagnostic := d.byName[name], resources.Diagnostics.ID("node-name-taken-"+name)
 	if len(ids) == 0 {
@@ -227,28 +232,28 @@ func (d *directory) publishMember(w resources.Writer, name string) *cluster.Memb
 	}
 	resources.Members.ID(name).Put(w, member)
 
-	if rivals := d.rivals(*a, ids); len(rivals) > 0 {
-		diagnostic.Put(w, runtime.DiagnosticSpec{Message: fmt.Sprintf("another host is also called %s; give one of the two another name", name), Details: rivals})
+	if nameConflicts := d.nameConflicts(*a, ids); len(nameConflicts) > 0 {
+		diagnostic.Put(w, runtime.DiagnosticSpec{Message: fmt.Sprintf("another host is also called %s; give one of the two another name", name), Details: nameConflicts})
 	} else {
 		diagnostic.Remove(w)
 	}
 	return &member
 }
 
-// rivals describes the other hosts that use this node's name. A record with one
-// of its addresses is taken for an earlier installation on this host.
-func (d *directory) rivals(a cluster.AffiliateSpec, ids []string) (rivals []string) {
+// nameConflicts describes the other hosts that use this node's name. A record that shares one of
+// this node's addresses is assumed to be an earlier installation on the same host.
+func (d *directory) nameConflicts(a cluster.AffiliateSpec, ids []string) (nameConflicts []string) {
 	if d.first(a.NodeID, fromSelf) == nil {
 		return nil
 	}
 	for _, id := range ids {
 		other := d.merged(id)
 		if id != a.NodeID && !slices.ContainsFunc(other.Addresses, func(addr netip.Addr) bool { return slices.Contains(a.Addresses, addr) }) {
-			rivals = append(rivals, fmt.Sprintf("node ID %s, at %v", id, other.Addresses))
+			nameConflicts = append(nameConflicts, fmt.Sprintf("node ID %s, at %v", id, other.Addresses))
 		}
 	}
-	slices.Sort(rivals)
-	return rivals
+	slices.Sort(nameConflicts)
+	return nameConflicts
 }
 
 func (d *directory) publishControlPlanes(w resources.Writer) {

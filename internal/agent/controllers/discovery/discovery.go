@@ -1,11 +1,14 @@
-// Package discovery tells the cluster about this node, and finds the others.
+// Package discovery announces this node to the cluster, and finds the other nodes.
 //
-// Each registry yields records. Records with one node ID merge into an
-// Affiliate, and each Affiliate with a name is a Member. A record is dropped only
-// on its registry's word: while a registry is unreachable, and after a restart,
-// the last known ones stand. A change costs the same in a cluster of any size,
-// which is why registries hand their changes to one controller directly, where
-// Talos has it list the state.
+// It uses Talos's terms. A registry is a place where nodes announce themselves: the annotations of
+// Kubernetes Nodes, or an external discovery service. An Affiliate is what all registries say about
+// one node ID, and a Member is an Affiliate that has a node name. KubeSpan, the WireGuard mesh,
+// takes its peers from them.
+//
+// A record is dropped only when its registry reports it gone. While a registry is unreachable, and
+// after a restart, the last known records are used. One change costs the same in a cluster of any
+// size, because the registries pass their changes directly to one controller; in Talos that
+// controller lists the whole state.
 package discovery
 
 import (
@@ -16,7 +19,8 @@ import (
 	"github.com/tholepin/thole/internal/kube"
 )
 
-// Controllers returns all of discovery, for a host that runs the named system.
+// Controllers returns the package's controllers. operatingSystem is the name that the node
+// announces for its OS.
 func Controllers(disk *store.Store, nodes *kube.Nodes, operatingSystem string, now func() time.Time) []reconcile.Controller {
 	fromService := &inbox{}
 	return []reconcile.Controller{

@@ -196,7 +196,7 @@ func TestAChangeWritesTheSameAtAnySize(t *testing.T) {
 	assert.Equal(t, writes(50), writes(5000))
 }
 
-// lenient removes as a pass does: what is not there is no error.
+// lenient ignores the removal of a missing resource, as reconcile.Pass does.
 type lenient struct{ *reconciletest.Env }
 
 func (l lenient) Remove(ptr resource.Pointer) {

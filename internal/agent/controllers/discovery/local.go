@@ -20,7 +20,8 @@ import (
 
 const (
 	identityEntry store.Mirrored[nodeID] = "node-id"
-	// podSubnetsEntry lets a restarted node announce them before Kubernetes answers.
+	// podSubnetsEntry stores the node's pod subnets, so that it can announce them after a restart
+	// before Kubernetes answers.
 	podSubnetsEntry store.Entry[[]netip.Prefix] = "pod-subnets"
 )
 
@@ -58,8 +59,8 @@ func identityController(disk *store.Store) reconcile.Controller {
 	}
 }
 
-// localController works out what this node says about itself. It says nothing
-// until it knows all of it: half an announcement would take down the mesh.
+// localController publishes this node's own affiliate. It publishes nothing until every part is
+// known, because peers would drop a node that announced itself without its KubeSpan key.
 func localController(disk *store.Store, operatingSystem string) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "local-affiliate",
@@ -117,7 +118,7 @@ func localAffiliate(node render.Node, id, operatingSystem string) cluster.Affili
 	return local
 }
 
-// addresses start with the kubelet's, because clients dial the first.
+// addresses returns the node's addresses with the kubelet's first, because clients dial the first.
 func addresses(node render.Node) []netip.Addr { return union(node.NodeIPs(), node.Addresses()) }
 
 func localMesh(node render.Node, identity kubespan.IdentitySpec, public netip.Addr) cluster.KubeSpanAffiliateSpec {
@@ -135,7 +136,7 @@ func localMesh(node render.Node, identity kubespan.IdentitySpec, public netip.Ad
 	}
 }
 
-// union keeps the first of each item, in order.
+// union concatenates lists and drops repeated items.
 func union[T comparable](lists ...[]T) []T {
 	var all []T
 	for _, item := range slices.Concat(lists...) {

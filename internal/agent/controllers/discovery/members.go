@@ -19,11 +19,11 @@ import (
 
 const (
 	membersEntry store.Entry[storedMembers] = "members"
-	// saveGap, for each record, spaces the saves so that their cost for a change
-	// does not grow with the cluster.
+	// saveGap, times the number of records, is the least time between two saves. That keeps the
+	// average cost of saving from growing with the cluster.
 	saveGap = 20 * time.Millisecond
-	// serviceGrace is how long a record outlives a snapshot that lacks it. A
-	// service that has restarted knows only the nodes that have reconnected.
+	// serviceGrace is how long a record is kept after the discovery service's full list omits it. A
+	// service that has restarted knows only the nodes that have reconnected so far.
 	serviceGrace = 2 * time.Minute
 )
 
@@ -32,7 +32,7 @@ type storedMembers struct {
 	Records   []*record `json:"records"`
 }
 
-// members turns what the registries say into Affiliates and Members.
+// members turns the registries' records into Affiliates and Members.
 type members struct {
 	disk    *store.Store
 	nodes   *kube.Nodes
@@ -45,25 +45,27 @@ type members struct {
 	saved     uint64
 	savedAt   time.Time
 
-	pulling pulling
-	// unlisted are the Nodes that have a record, and have not been listed yet.
+	pullSettings pullSettings
+	// unlisted names the Nodes that were missing while the list of Nodes was incomplete. They are
+	// checked again once it is complete.
 	unlisted  map[string]bool
 	malformed map[string]bool
-	// unconfirmed are the records that the service's snapshot lacked.
+	// unconfirmed has the IDs that the service's last full list omitted. Their records are dropped
+	// at confirmBy.
 	unconfirmed map[string]bool
 	confirmBy   time.Time
 	useService  bool
 }
 
-// pulling is what every Node must be read again for, when it changes.
-type pulling struct {
+// pullSettings say how the Kubernetes registry is read. When they change, every Node is read again.
+type pullSettings struct {
 	on   bool
 	self string
 }
 
 func membersController(disk *store.Store, nodes *kube.Nodes, inbox *inbox, now func() time.Time) reconcile.Controller {
 	m := &members{
-		disk: disk, nodes: nodes, changes: nodes.Subscribe(relevant), inbox: inbox, now: now,
+		disk: disk, nodes: nodes, changes: nodes.Subscribe(relevantFields), inbox: inbox, now: now,
 		directory: newDirectory(), unlisted: map[string]bool{}, malformed: map[string]bool{},
 	}
 	return reconcile.Controller{
@@ -81,17 +83,17 @@ func (m *members) reconcile(_ context.Context, p *reconcile.Pass) error {
 	node, local := resources.Node(p), resources.LocalAffiliate.Get(p)
 	var (
 		settings config.Discovery
-		pull     pulling
+		pull     pullSettings
 	)
 	if node != nil {
-		settings, pull = node.Discovery, pulling{on: node.Discovery.Kubernetes, self: node.Name()}
+		settings, pull = node.Discovery, pullSettings{on: node.Discovery.Kubernetes, self: node.Name()}
 	}
 	if settings.Enabled && local == nil {
 		return reconcile.Waiting("the local affiliate")
 	}
 
 	if settings.Enabled && !m.loaded {
-		// The registries will tell again what a damaged file held.
+		// A damaged file is no reason to stop: the registries will send the records again.
 		if err := m.load(node.Cluster.ID); err != nil {
 			p.Log.Warn("starting without the last known members", zap.Error(err))
 		}
@@ -117,8 +119,9 @@ func (m *members) reconcile(_ context.Context, p *reconcile.Pass) error {
 }
 
 func (m *members) load(clusterID string) error {
-	// The next steps then drop the records of a registry that is off.
-	m.loaded, m.pulling, m.useService = true, pulling{}, true
+	// Reset the settings, so that readNodes and readService drop the loaded records of a disabled
+	// registry.
+	m.loaded, m.pullSettings, m.useService = true, pullSettings{}, true
 	stored, err := membersEntry.Load(m.disk)
 	if stored == nil || stored.ClusterID != clusterID {
 		return err
@@ -146,11 +149,11 @@ func (m *members) save(p *reconcile.Pass, clusterID string) error {
 	return nil
 }
 
-// readNodes is the pull of the Kubernetes registry.
-func (m *members) readNodes(p *reconcile.Pass, pull pulling) {
+// readNodes updates the records of the Kubernetes registry from the Nodes that have changed.
+func (m *members) readNodes(p *reconcile.Pass, pull pullSettings) {
 	names := m.changes.Take(p.Wake)
-	if pull != m.pulling {
-		m.pulling = pull
+	if pull != m.pullSettings {
+		m.pullSettings = pull
 		maps.Copy(names, m.directory.keys(fromKubernetes))
 		maps.Copy(names, m.malformed)
 		for _, node := range m.nodes.All() {
@@ -218,7 +221,8 @@ func (m *members) apply(update discovery.Update, selfID string) {
 		m.unconfirmed, m.confirmBy = m.directory.keys(fromService), m.now().Add(serviceGrace)
 	}
 	for _, id := range update.Deleted {
-		// Of an unconfirmed record, only the endpoints that others saw may be back yet.
+		// Ignore the deletion of an unconfirmed record: a restarted service may so far have only
+		// the endpoints that other nodes reported for it.
 		if !m.unconfirmed[id] {
 			m.directory.delete(origin{fromService, id})
 		}

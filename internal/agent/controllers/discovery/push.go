@@ -21,19 +21,20 @@ import (
 
 const (
 	patchTimeout = 10 * time.Second
-	// reclaimGap keeps two hosts of one name from overwriting each other in a loop.
+	// reclaimGap is the least time between overwrites of another host's ID, so that two hosts with
+	// one name do not overwrite each other in a tight loop.
 	reclaimGap = time.Minute
 )
 
-// pusher keeps the local affiliate in the annotations of this node's Node.
+// pusher writes the local affiliate to the annotations of this node's Node.
 type pusher struct {
 	nodes   *kube.Nodes
 	changes *kube.Subscription[kube.Node]
 	now     func() time.Time
 
-	// held is the Node on which this node's ID was last seen.
-	held      types.UID
-	reclaimed time.Time
+	// claimedNode is the UID of the Node on which this node's ID was last seen.
+	claimedNode types.UID
+	reclaimed   time.Time
 }
 
 func pushController(nodes *kube.Nodes, now func() time.Time) reconcile.Controller {
@@ -52,7 +53,7 @@ func (u *pusher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	if node == nil || access == nil {
 		return nil
 	}
-	// The wait for the Node is that of the controller which watches it.
+	// A missing Node is reported by the controller that watches Nodes.
 	own, exists := u.nodes.Get(node.Name())
 	if !exists {
 		return nil
@@ -65,12 +66,12 @@ func (u *pusher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 			return reconcile.Waiting("the local affiliate")
 		}
 		want = annotate(local.Affiliate)
-		if pause := u.pause(own, want[idKey]); pause > 0 {
+		if reclaimDelay := u.reclaimDelay(own, want[idKey]); reclaimDelay > 0 {
 			resources.Diagnostics.ID("node-shared").Put(p, runtime.DiagnosticSpec{
 				Message: fmt.Sprintf("another host keeps announcing itself as Node %s; give one of the two another name", own.Name),
 				Details: []string{fmt.Sprintf("its addresses are %.256q", own.Annotations[addressesKey])},
 			})
-			p.After(pause)
+			p.After(reclaimDelay)
 			return nil
 		}
 	}
@@ -84,26 +85,26 @@ func (u *pusher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	return nil
 }
 
-// pause returns how long to leave another host's ID on the Node. One that was
-// there first is that of an earlier installation, and is replaced at once.
-func (u *pusher) pause(own kube.Node, id string) time.Duration {
+// reclaimDelay returns how long to wait before overwriting another ID on the Node. An ID that was
+// there before this node's is from an earlier installation, and is overwritten at once.
+func (u *pusher) reclaimDelay(own kube.Node, id string) time.Duration {
 	switch seen := own.Annotations[idKey]; {
 	case seen == id:
-		u.held = own.UID
-	case seen != "" && u.held == own.UID:
+		u.claimedNode = own.UID
+	case seen != "" && u.claimedNode == own.UID:
 		if left := u.reclaimed.Add(reclaimGap).Sub(u.now()); left > 0 {
 			return left
 		}
-		u.held, u.reclaimed = "", u.now()
+		u.claimedNode, u.reclaimed = "", u.now()
 	}
 	return 0
 }
 
-// patchAnnotations uses a connection of its own. A change of the mesh may have
-// cut the shared one, and this very patch may be what mends the mesh.
+// patchAnnotations uses a new connection. A KubeSpan change may have broken the shared one, and
+// this patch may be what repairs the mesh.
 func patchAnnotations(ctx context.Context, access resources.Access, name string, annotations map[string]*string) error {
 	config := kube.Config(access)
-	// client-go shares no connection of a config that has a proxy function.
+	// Setting a proxy function keeps client-go from reusing a cached transport.
 	config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	connection, err := rest.HTTPClientFor(config)
 	if err != nil {

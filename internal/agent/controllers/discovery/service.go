@@ -22,7 +22,7 @@ const (
 	longestRetry    = 30 * time.Second
 )
 
-// inbox carries the service's updates to the members controller.
+// inbox queues the discovery service's updates for the members controller.
 type inbox struct {
 	mu      sync.Mutex
 	updates []discovery.Update
@@ -46,25 +46,25 @@ func (i *inbox) take(wake func()) []discovery.Update {
 	return updates
 }
 
-// session is this node's presence at one service, across connections.
+// session is this node's registration at one discovery service. It outlasts reconnects.
 type session struct {
-	service discovery.Service
-	id      string
-	found   *inbox
-	log     *zap.Logger
-	changed chan struct{}
+	service      discovery.Service
+	id           string
+	updatesInbox *inbox
+	log          *zap.Logger
+	changed      chan struct{}
 
-	mu        sync.Mutex
-	local     cluster.AffiliateSpec
-	harvested map[string]netip.AddrPort
-	public    netip.Addr
-	// leaving tells a change of the config from a stop of the agent, after which
-	// the node's peers must go on knowing it.
+	mu            sync.Mutex
+	local         cluster.AffiliateSpec
+	peerEndpoints map[string]netip.AddrPort
+	public        netip.Addr
+	// leaving makes run withdraw the node's record when it ends. A config change sets it. A stop of
+	// the agent does not, because peers must keep knowing the node.
 	leaving bool
 }
 
 // serviceController keeps a session with the service that the config names.
-func serviceController(found *inbox) reconcile.Controller {
+func serviceController(updatesInbox *inbox) reconcile.Controller {
 	var current *session
 	return reconcile.Controller{
 		Name:    "discovery-service",
@@ -82,19 +82,21 @@ func serviceController(found *inbox) reconcile.Controller {
 			}
 			service := discovery.Service{URL: model.Discovery.Service, ClusterID: model.Cluster.ID, Secret: model.Cluster.Secret, TrustedRoots: model.TrustedRoots}
 			if id := local.Affiliate.NodeID; current == nil || current.id != id || !reflect.DeepEqual(current.service, service) {
-				// New roots alone are no reason to drop out of the others' lists.
+				// If only the trusted roots or the secret changed, keep the record, so that peers
+				// do not drop this node.
 				if current != nil && (current.id != id || current.service.URL != service.URL || current.service.ClusterID != service.ClusterID) {
 					current.leave()
 				}
-				current = &session{service: service, id: id, found: found, log: p.Log, changed: make(chan struct{}, 1)}
+				current = &session{service: service, id: id, updatesInbox: updatesInbox, log: p.Log, changed: make(chan struct{}, 1)}
 			}
 
-			harvested := map[string]netip.AddrPort{}
+			peerEndpoints := map[string]netip.AddrPort{}
 			for _, item := range resources.PeerEndpoints.List(p) {
-				harvested[item.Spec.AffiliateID] = item.Spec.Endpoint
+				peerEndpoints[item.Spec.AffiliateID] = item.Spec.Endpoint
 			}
-			current.set(local.Affiliate, harvested)
-			// A connection does not survive its address, and the public one may have changed too.
+			current.set(local.Affiliate, peerEndpoints)
+			// Reconnect when an address changes: the connection may have used it, and the public
+			// address may have changed too.
 			key := []any{service, current.id, local.Affiliate.Addresses}
 			watching, err := p.Go(reconcile.Task{Name: "session", Key: key, Work: current.run, Retry: reconcile.Backoff{Longest: longestRetry}})
 			p.Unfinished(reconcile.Until(watching, err, fmt.Sprintf("the members that %s knows", service.URL)))
@@ -106,10 +108,10 @@ func serviceController(found *inbox) reconcile.Controller {
 	}
 }
 
-func (s *session) set(local cluster.AffiliateSpec, harvested map[string]netip.AddrPort) {
+func (s *session) set(local cluster.AffiliateSpec, peerEndpoints map[string]netip.AddrPort) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.local, s.harvested = local, harvested
+	s.local, s.peerEndpoints = local, peerEndpoints
 	select {
 	case s.changed <- struct{}{}:
 	default:
@@ -130,7 +132,8 @@ func (s *session) leave() {
 	}
 }
 
-// run lasts for one connection.
+// run connects to the service, then announces this node and watches the others until the connection
+// ends.
 func (s *session) run(ctx context.Context, working func()) error {
 	client, err := s.service.Connect(ctx)
 	if err != nil {
@@ -141,8 +144,8 @@ func (s *session) run(ctx context.Context, working func()) error {
 	s.public = client.PublicAddress
 	s.mu.Unlock()
 
-	// A service that refuses the record must not count as working, or it would be
-	// tried again with no backoff.
+	// Announce before calling working: otherwise a service that refuses the record would be retried
+	// with no backoff.
 	sent, err := s.announce(ctx, client, announced{})
 	if err == nil {
 		group, ctx := errgroup.WithContext(ctx)
@@ -152,7 +155,7 @@ func (s *session) run(ctx context.Context, working func()) error {
 				for _, err := range update.Unreadable {
 					s.log.Warn(err.Error())
 				}
-				s.found.put(update)
+				s.updatesInbox.put(update)
 				working()
 			})
 		}))
@@ -172,10 +175,10 @@ func (s *session) run(ctx context.Context, working func()) error {
 	return err
 }
 
-// announced is what the service has been told.
+// announced is what was last sent to the service.
 type announced struct {
-	local     cluster.AffiliateSpec
-	harvested map[string]netip.AddrPort
+	local         cluster.AffiliateSpec
+	peerEndpoints map[string]netip.AddrPort
 }
 
 func (s *session) keepAnnouncing(ctx context.Context, client *discovery.Client, sent announced) (err error) {
@@ -197,15 +200,15 @@ func (s *session) keepAnnouncing(ctx context.Context, client *discovery.Client, 
 // announce sends what differs from before.
 func (s *session) announce(ctx context.Context, client *discovery.Client, before announced) (announced, error) {
 	s.mu.Lock()
-	next := announced{s.local, s.harvested}
+	next := announced{s.local, s.peerEndpoints}
 	s.mu.Unlock()
 	if !reflect.DeepEqual(before.local, next.local) {
 		if err := client.Announce(ctx, next.local); err != nil {
 			return before, fmt.Errorf("announce this node: %w", err)
 		}
 	}
-	for id, endpoint := range next.harvested {
-		if before.harvested[id] == endpoint {
+	for id, endpoint := range next.peerEndpoints {
+		if before.peerEndpoints[id] == endpoint {
 			continue
 		}
 		if err := client.AnnounceEndpoint(ctx, id, endpoint); err != nil {
