@@ -1,5 +1,8 @@
-// Package endpoints finds the addresses of the control planes, for the node's
-// API balancer, for trustd and for joining etcd.
+// Package endpoints publishes the addresses of the control planes, from the config and from
+// Kubernetes. They are used by KubePrism (the node's load balancer for the Kubernetes API), by
+// workers to reach trustd (Talos's certificate signing service), and to join etcd.
+//
+// When a lookup or a watch fails, the last known addresses stay published.
 package endpoints
 
 import (
@@ -55,12 +58,13 @@ func FromConfig() reconcile.Controller {
 	}
 }
 
-// FromKubernetes publishes the addresses at which API servers announce themselves, and a
-// control plane's request for a pause.
+// FromKubernetes watches the EndpointSlice of the "kubernetes" Service. It publishes the API
+// servers' addresses, and any request in its annotations that KubePrism pause while etcd changes
+// its leader.
 func FromKubernetes() reconcile.Controller {
 	output := resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
 	servers := kube.NewMirror(readSlice)
-	changes := servers.Subscribe(func(slice announcement) any { return slice })
+	changes := servers.Subscribe(func(slice sliceSummary) any { return slice })
 	return reconcile.Controller{
 		Name:    "api-server-endpoints",
 		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
@@ -97,13 +101,13 @@ func FromKubernetes() reconcile.Controller {
 	}
 }
 
-// announcement is what a node needs of the EndpointSlice of the API servers.
-type announcement struct {
+// sliceSummary is what a node needs of the API servers' EndpointSlice.
+type sliceSummary struct {
 	Addresses []netip.Addr
 	Pause     string
 }
 
-func readSlice(slice *discoveryv1.EndpointSlice) announcement {
+func readSlice(slice *discoveryv1.EndpointSlice) sliceSummary {
 	var addrs []netip.Addr
 	for _, endpoint := range slice.Endpoints {
 		for _, text := range endpoint.Addresses {
@@ -112,7 +116,7 @@ func readSlice(slice *discoveryv1.EndpointSlice) announcement {
 			}
 		}
 	}
-	return announcement{Addresses: addrs, Pause: slice.Annotations[resources.PauseAnnotation]}
+	return sliceSummary{Addresses: addrs, Pause: slice.Annotations[resources.PauseAnnotation]}
 }
 
 func sorted(addrs []netip.Addr) []netip.Addr {
