@@ -18,8 +18,8 @@ import (
 
 const uploadEntry = "etcd-upload"
 
-// Bootstrap records that this control plane founds the cluster, unless it or a
-// control plane that it knows of has etcd already.
+// Bootstrap records that this control plane founds the cluster. It fails if this node, or a control
+// plane that it knows of, already has etcd.
 func (m *Membership) Bootstrap(ctx context.Context, r resources.Reader) error {
 	self, current, err := m.candidate(r)
 	if err != nil {
@@ -32,7 +32,7 @@ func (m *Membership) Bootstrap(ctx context.Context, r resources.Reader) error {
 	return m.election.run(ctx, self.Peers, self.ask(r, m.election.id), refuseMembers, func() error { return m.apply(event) })
 }
 
-// candidate returns this node, if it has what a cluster's first member needs.
+// candidate returns this node as a member, or an error if it cannot be a cluster's first member.
 func (m *Membership) candidate(r resources.Reader) (member, record, error) {
 	self, current, err := m.self(r)
 	if err == nil && len(self.PeerURLs) == 0 {
@@ -49,7 +49,7 @@ func (m member) newCluster() *render.EtcdOrigin {
 	return origin
 }
 
-// Receive keeps a snapshot for Recover. One that breaks off is not kept.
+// Receive stores an uploaded snapshot for Recover. An interrupted upload is discarded.
 func (m *Membership) Receive(snapshot io.Reader) error {
 	m.recovery.Lock()
 	defer m.recovery.Unlock()
@@ -59,8 +59,8 @@ func (m *Membership) Receive(snapshot io.Reader) error {
 	return files.WriteFrom(m.store.Path(uploadEntry), snapshot, files.Private)
 }
 
-// Recover records that this control plane founds a cluster from the snapshot that
-// it has received. It may be the last member of one that has lost its quorum.
+// Recover records that this control plane founds a new cluster from the snapshot that Receive
+// stored. The node may be the last member of a cluster that has lost its quorum.
 func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash bool) error {
 	m.recovery.Lock()
 	defer m.recovery.Unlock()
@@ -90,7 +90,8 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 	if err := m.data.Stage(upload, skipHash, etcddata.Founder{Name: self.Name, Token: event.origin.Token, PeerURLs: self.PeerURLs}); err != nil {
 		return err
 	}
-	// A large snapshot takes long enough for a cluster to have come back.
+	// Check again: restoring a large snapshot takes long enough for the old cluster to have come
+	// back.
 	if err := ifAlone(func() error { return m.apply(event) }); err != nil {
 		return errors.Join(err, m.data.Unstage())
 	}

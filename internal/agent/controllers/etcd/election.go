@@ -25,23 +25,23 @@ import (
 
 const (
 	electionLimit = 30 * time.Second
-	// leastBackoff is added to the time that a round took, to bound the random pause after a tie.
+	// leastBackoff is added to the duration of a round to give the range of the random pause after
+	// a tie.
 	leastBackoff = 50 * time.Millisecond
 )
 
-var errRival = errors.New("another control plane is being bootstrapped at the same time")
+var errOtherCandidate = errors.New("another control plane is being bootstrapped at the same time")
 
-// election decides which of several control planes that are bootstrapped at once
-// founds the cluster.
+// election decides which control plane founds the cluster when several are bootstrapped at once.
 //
-// A node becomes a candidate, and only then announces itself to every control plane that
-// it knows of, that has announced itself, or that an answer names. So of two candidates
-// that reach each other or a common third node, at least one sees the other. That one
-// withdraws, and tries again after a random pause.
+// A node first marks itself a candidate. It then announces itself to every control plane that it
+// knows of, that has announced itself to it, or that an answer names. So of two candidates that
+// reach each other or a common third node, at least one sees the other. That one withdraws, and
+// tries again after a random pause.
 type election struct {
-	// id tells this agent's announcements from those of others.
+	// id lets this agent recognise its own announcement when it reaches itself by another name.
 	id string
-	// running is held for the length of run.
+	// running allows one call of run at a time.
 	running sync.Mutex
 
 	mu        sync.Mutex
@@ -58,19 +58,20 @@ type peerState struct {
 	serving bool
 }
 
-// run calls found, unless another control plane runs etcd, is refused by the given rule, or wins.
-func (e *election) run(ctx context.Context, peers []string, ask func(context.Context, string) peerState, refuse func(string, etcdpeer.Answer) error, found func() error) error {
+// run runs the election, and calls onWin if this node wins. It fails if another control plane runs
+// etcd, or if refuse returns an error for its answer.
+func (e *election) run(ctx context.Context, peers []string, ask func(context.Context, string) peerState, refuse func(string, etcdpeer.Answer) error, onWin func() error) error {
 	e.running.Lock()
 	defer e.running.Unlock()
 	for limit := time.Now().Add(electionLimit); ; {
 		began := time.Now()
 		e.setCandidate(true)
-		err := canvass(ctx, union(peers, e.announcedHosts()), ask, refuse)
+		err := queryPeers(ctx, union(peers, e.announcedHosts()), ask, refuse)
 		if err == nil {
-			err = found()
+			err = onWin()
 		}
 		e.setCandidate(false)
-		if !errors.Is(err, errRival) || time.Now().After(limit) {
+		if !errors.Is(err, errOtherCandidate) || time.Now().After(limit) {
 			return err
 		}
 		if err := reconcile.Pause(ctx, mathrand.N(4*(time.Since(began)+leastBackoff))); err != nil {
@@ -79,13 +80,14 @@ func (e *election) run(ctx context.Context, peers []string, ask func(context.Con
 	}
 }
 
-// canvass asks the hosts, and then those that their answers name.
-func canvass(ctx context.Context, hosts []string, ask func(context.Context, string) peerState, refuse func(string, etcdpeer.Answer) error) error {
+// queryPeers asks the hosts for their state, and then the hosts that their answers name. It returns
+// nil if none prevents this node from founding a cluster.
+func queryPeers(ctx context.Context, hosts []string, ask func(context.Context, string) peerState, refuse func(string, etcdpeer.Answer) error) error {
 	var (
-		asked []string
-		rival error
+		asked    []string
+		conflict error
 	)
-	for len(hosts) > 0 && rival == nil {
+	for len(hosts) > 0 && conflict == nil {
 		states := make([]peerState, len(hosts))
 		var group sync.WaitGroup
 		for i, host := range hosts {
@@ -102,18 +104,19 @@ func canvass(ctx context.Context, hosts []string, ask func(context.Context, stri
 				return err
 			}
 			if state.Candidate {
-				rival = fmt.Errorf("%w, on %s; bootstrap only one", errRival, hosts[i])
+				conflict = fmt.Errorf("%w, on %s; bootstrap only one", errOtherCandidate, hosts[i])
 			}
 			named = union(named, state.Peers)
 		}
 		asked = append(asked, hosts...)
 		hosts = slices.DeleteFunc(named, func(host string) bool { return slices.Contains(asked, host) })
 	}
-	// A question that was cut short says nothing about a host.
-	return errors.Join(ctx.Err(), rival)
+	// A cancelled query looks like a host that is down, so a cancellation must be an error.
+	return errors.Join(ctx.Err(), conflict)
 }
 
-// refuseFounders is the rule for a recovery, which replaces a cluster whose members are down.
+// refuseFounders is the rule for a recovery: only another founder prevents it, since it replaces a
+// cluster whose members are down.
 func refuseFounders(host string, answer etcdpeer.Answer) error {
 	if answer.Founder {
 		return fmt.Errorf("%w: etcd is starting on %s", resources.ErrBootstrapped, host)
@@ -121,7 +124,7 @@ func refuseFounders(host string, answer etcdpeer.Answer) error {
 	return nil
 }
 
-// refuseMembers is the rule for a bootstrap.
+// refuseMembers is the rule for a bootstrap: any other member prevents it.
 func refuseMembers(host string, answer etcdpeer.Answer) error {
 	if answer.Member && !answer.Founder {
 		return fmt.Errorf("%w: %s is a member of etcd", resources.ErrBootstrapped, host)
@@ -135,8 +138,8 @@ func (e *election) setCandidate(candidate bool) {
 	e.candidate = candidate
 }
 
-// note remembers the hosts of an announcement, and reports whether this node is a candidate.
-func (e *election) note(hosts []string) (candidate bool) {
+// recordHosts remembers the hosts of an announcement, and reports whether this node is a candidate.
+func (e *election) recordHosts(hosts []string) (candidate bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.announced = union(e.announced, hosts)
@@ -149,14 +152,16 @@ func (e *election) announcedHosts() []string {
 	return e.announced
 }
 
-// Announced takes note of another control plane, and returns this one's state.
+// Announced handles another control plane's announcement: it records that node's hosts, and returns
+// this node's state.
 func (m *Membership) Announced(r resources.Reader, announcement etcdpeer.Announcement) (etcdpeer.Answer, error) {
 	if announcement.Agent == m.election.id || resources.ControlPlane(r) == nil {
 		return etcdpeer.Answer{}, nil
 	}
-	// A candidate that wins writes its record before it ends its candidacy, so the record is read second.
-	candidate := m.election.note(announcement.Hosts)
-	// The stored hosts only outlast a restart of the agent. A full disk must not hide the answer.
+	// Read the candidacy before the record. A winner writes its record before it ends its
+	// candidacy, so in this order at least one of the two shows it.
+	candidate := m.election.recordHosts(announcement.Hosts)
+	// Storing the hosts matters only after an agent restart, so answer even if the disk is full.
 	_ = m.apply(peersAnnounced{announcement.Hosts})
 	m.mu.Lock()
 	m.wake()
@@ -175,12 +180,14 @@ func (m member) ask(r resources.Reader, agent string) func(context.Context, stri
 		own = append(own, node.Names()...)
 	}
 	return func(ctx context.Context, host string) (state peerState) {
-		// Answers name this node too, and during a recovery its old etcd may still listen.
+		// Skip this node. Answers name it too, and during a recovery its old etcd may still be
+		// listening.
 		if slices.Contains(own, host) {
 			return state
 		}
 		var group sync.WaitGroup
-		// A host that does not answer cannot take part. If it founds a cluster too, watch reports the split.
+		// A host that does not answer is left out of the election. If it founds a cluster too,
+		// watch reports the split.
 		group.Go(func() { state.Answer, _ = m.announce(ctx, certs, agent, host) })
 		state.serving = len(etcdclient.Serving(ctx, m.CA, []string{host})) > 0
 		group.Wait()

@@ -67,7 +67,7 @@ func TestOneOfSeveralBootstrapsWins(t *testing.T) {
 	}
 }
 
-func TestWhoStandsInTheWayOfAFounder(t *testing.T) {
+func TestWhichPeersPreventBootstrapOrRecovery(t *testing.T) {
 	for name, test := range map[string]struct {
 		peer               peerState
 		bootstrap, recover bool
@@ -78,11 +78,11 @@ func TestWhoStandsInTheWayOfAFounder(t *testing.T) {
 		"an older agent's etcd": {peerState{serving: true}, false, false},
 	} {
 		ask := func(context.Context, string) peerState { return test.peer }
-		assert.Equal(t, test.bootstrap, !errors.Is(canvass(t.Context(), []string{"b"}, ask, refuseMembers), resources.ErrBootstrapped), name)
-		assert.Equal(t, test.recover, !errors.Is(canvass(t.Context(), []string{"b"}, ask, refuseFounders), resources.ErrBootstrapped), name)
+		assert.Equal(t, test.bootstrap, !errors.Is(queryPeers(t.Context(), []string{"b"}, ask, refuseMembers), resources.ErrBootstrapped), name)
+		assert.Equal(t, test.recover, !errors.Is(queryPeers(t.Context(), []string{"b"}, ask, refuseFounders), resources.ErrBootstrapped), name)
 	}
 
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	require.ErrorIs(t, canvass(ended, []string{"b"}, func(context.Context, string) peerState { return peerState{} }, refuseMembers), context.Canceled)
+	require.ErrorIs(t, queryPeers(ended, []string{"b"}, func(context.Context, string) peerState { return peerState{} }, refuseMembers), context.Canceled)
 }

@@ -17,121 +17,124 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// blockedError is a join that only a person, or a node's return, can free.
+// blockedError means that a join cannot proceed until an operator acts or a node comes back.
 type blockedError struct {
 	reason, remedy string
-	// namesake is the ID of the member that has this node's name, if that is the reason.
-	namesake string
+	// sameNameID is the ID of the member that has this node's name, if that is the reason.
+	sameNameID string
 }
 
 func (e blockedError) Error() string { return e.reason + "; " + e.remedy }
 
-func removeCommand(roster etcdclient.Roster, other *etcdserverpb.Member) string {
-	return fmt.Sprintf("'talosctl -n %s etcd remove-member %s'", roster.Host, idOf(other))
+func removeCommand(memberList etcdclient.Roster, other *etcdserverpb.Member) string {
+	return fmt.Sprintf("'talosctl -n %s etcd remove-member %s'", memberList.Host, idOf(other))
 }
 
-// join adds this node as a learner. It can be repeated after a crash at any point.
-// A member whose ID is namesake is never taken for this node's former self.
-func (m member) join(ctx context.Context, namesake string) (joined, error) {
-	roster, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
+// join adds this node to the cluster as a learner. It can be repeated after a crash at any point.
+// sameNameID is a member with this node's name that was seen alive earlier; it is never replaced.
+func (m member) join(ctx context.Context, sameNameID string) (joined, error) {
+	memberList, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
 	if errors.Is(err, etcdclient.ErrNoQuorum) {
 		err = blockedError{reason: err.Error(), remedy: "bring its other members back, or recover with 'talosctl bootstrap --recover-from'"}
 	}
 	if err != nil {
 		return joined{}, err
 	}
-	if !slices.ContainsFunc(roster.Members, m.isUnstartedSelf) {
-		former, err := m.formerSelves(roster, namesake, func(other *etcdserverpb.Member) (bool, error) { return m.isAlive(ctx, roster, other) })
-		// A probe that was cut short says nothing about a host.
+	if !slices.ContainsFunc(memberList.Members, m.isUnstartedSelf) {
+		replaced, err := m.replacedMembers(memberList, sameNameID, func(other *etcdserverpb.Member) (bool, error) { return m.isAlive(ctx, memberList, other) })
+		// A cancelled probe looks like a dead host, so check the context before removing any
+		// member.
 		if err := cmp.Or(ctx.Err(), err); err != nil {
 			return joined{}, err
 		}
-		if roster.Members, err = m.add(ctx, roster, former); err != nil {
+		if memberList.Members, err = m.add(ctx, memberList, replaced); err != nil {
 			return joined{}, err
 		}
 	}
-	m.ID = idOf(roster.Members[slices.IndexFunc(roster.Members, m.isUnstartedSelf)])
+	m.ID = idOf(memberList.Members[slices.IndexFunc(memberList.Members, m.isUnstartedSelf)])
 	return joined{
-		origin: m.originAmong(roster.Members), id: m.ID, cluster: talosetcd.FormatMemberID(roster.Cluster), peers: m.otherHosts(roster.Members),
+		origin: m.originAmong(memberList.Members), id: m.ID, cluster: talosetcd.FormatMemberID(memberList.Cluster), peers: m.otherHosts(memberList.Members),
 	}, nil
 }
 
-// isUnstartedSelf relies on a member having no name until it first starts.
+// isUnstartedSelf reports whether other is the entry that an earlier attempt added for this node. A
+// member has no name until it first starts.
 func (m member) isUnstartedSelf(other *etcdserverpb.Member) bool {
 	return other.Name == "" && m.sharesURL(other)
 }
 
-// formerSelves returns the members that this node replaces: one at its address,
-// and one of its name that has shown no sign of life.
-func (m member) formerSelves(roster etcdclient.Roster, namesake string, isAlive func(*etcdserverpb.Member) (bool, error)) ([]*etcdserverpb.Member, error) {
-	var former []*etcdserverpb.Member
-	for _, other := range roster.Members {
+// replacedMembers returns the stale members that this node replaces: one with its peer URL, and one
+// with its name that is not alive.
+func (m member) replacedMembers(memberList etcdclient.Roster, sameNameID string, isAlive func(*etcdserverpb.Member) (bool, error)) ([]*etcdserverpb.Member, error) {
+	var replaced []*etcdserverpb.Member
+	for _, other := range memberList.Members {
 		if m.sharesURL(other) {
-			former = append(former, other)
+			replaced = append(replaced, other)
 			continue
 		}
 		if other.Name != m.Name {
 			continue
 		}
 		blocked := blockedError{
-			reason: "the member " + describe(other) + " has this node's name", namesake: idOf(other),
-			remedy: "reset this node and give it another host name or, if that member is gone for good, run " + removeCommand(roster, other),
+			reason: "the member " + describe(other) + " has this node's name", sameNameID: idOf(other),
+			remedy: "reset this node and give it another host name or, if that member is gone for good, run " + removeCommand(memberList, other),
 		}
-		if idOf(other) == namesake {
+		if idOf(other) == sameNameID {
 			return nil, blocked
 		}
 		switch alive, err := isAlive(other); {
 		case err != nil:
-			blocked.reason, blocked.namesake = fmt.Sprintf("%s, and may be alive (%v)", blocked.reason, err), ""
+			blocked.reason, blocked.sameNameID = fmt.Sprintf("%s, and may be alive (%v)", blocked.reason, err), ""
 			return nil, blocked
 		case alive:
 			return nil, blocked
 		}
-		former = append(former, other)
+		replaced = append(replaced, other)
 	}
-	return former, nil
+	return replaced, nil
 }
 
-// isAlive reports whether another member's host answers this node, or the cluster
-// hears that member: a firewall may hide it from this node alone.
-func (m member) isAlive(ctx context.Context, roster etcdclient.Roster, other *etcdserverpb.Member) (bool, error) {
+// isAlive reports whether another member's host answers this node, or the leader is in contact with
+// that member. The second check covers a firewall that hides it from this node alone.
+func (m member) isAlive(ctx context.Context, memberList etcdclient.Roster, other *etcdserverpb.Member) (bool, error) {
 	if etcdclient.Alive(ctx, hostsOf(other)) {
 		return true, nil
 	}
-	// A read through the quorum needs a live leader, so the one that is named after it is no dead one.
-	if _, err := etcdclient.Agreed(ctx, m.CA, []string{roster.Host}); err != nil {
+	// A quorum read needs a live leader, so the leader that the status names right after it is
+	// alive.
+	if _, err := etcdclient.Agreed(ctx, m.CA, []string{memberList.Host}); err != nil {
 		return false, err
 	}
-	status, err := etcdclient.StatusOf(ctx, m.CA, roster.Host)
+	status, err := etcdclient.StatusOf(ctx, m.CA, memberList.Host)
 	if err != nil || status.Leader == other.ID {
 		return err == nil, err
 	}
 	err = errors.New("etcd has no leader")
-	for _, leader := range roster.Members {
+	for _, leader := range memberList.Members {
 		if leader.ID != status.Leader {
 			continue
 		}
 		for _, host := range hostsOf(leader) {
-			var heard bool
-			if heard, err = etcdclient.LeaderHears(ctx, m.CA, host, other.ID); err == nil {
-				return heard, nil
+			var connected bool
+			if connected, err = etcdclient.LeaderHears(ctx, m.CA, host, other.ID); err == nil {
+				return connected, nil
 			}
 		}
 	}
 	return false, err
 }
 
-// add returns the members, now with this node.
-func (m member) add(ctx context.Context, roster etcdclient.Roster, former []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
-	rest := slices.DeleteFunc(slices.Clone(roster.Members), func(other *etcdserverpb.Member) bool { return slices.Contains(former, other) })
-	silent := m.silent(ctx, rest)
-	err = etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
-		for _, other := range former {
+// add removes the replaced members, adds this node as a learner, and returns the new member list.
+func (m member) add(ctx context.Context, memberList etcdclient.Roster, replaced []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
+	rest := slices.DeleteFunc(slices.Clone(memberList.Members), func(other *etcdserverpb.Member) bool { return slices.Contains(replaced, other) })
+	unreachable := m.unreachable(ctx, rest)
+	err = etcdclient.With(ctx, m.CA, memberList.Host, func(ctx context.Context, client *clientv3.Client) error {
+		for _, other := range replaced {
 			if _, err := client.MemberRemove(ctx, other.ID); err != nil {
 				return fmt.Errorf("remove the former member %s: %w", describe(other), err)
 			}
 		}
-		if !hasRoom(rest, silent) {
+		if !hasRoom(rest, unreachable) {
 			return rpctypes.ErrUnhealthy
 		}
 		added, err := client.MemberAddAsLearner(ctx, m.PeerURLs)
@@ -143,23 +146,24 @@ func (m member) add(ctx context.Context, roster etcdclient.Roster, former []*etc
 	if !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrTooManyLearners) {
 		return members, err
 	}
-	if len(silent) > 0 {
+	if len(unreachable) > 0 {
 		return nil, blockedError{
-			reason: "etcd takes no new member while " + describe(silent[0]) + " does not answer",
-			remedy: "if that node is gone for good, run " + removeCommand(roster, silent[0]),
+			reason: "etcd takes no new member while " + describe(unreachable[0]) + " does not answer",
+			remedy: "if that node is gone for good, run " + removeCommand(memberList, unreachable[0]),
 		}
 	}
 	return nil, reconcile.Waiting("etcd to be ready for another member")
 }
 
-// hasRoom reports whether a cluster can take a member. etcd has the same rule about
-// the quorum, but for some seconds after a power cut it counts the dead as present.
-func hasRoom(members, silent []*etcdserverpb.Member) bool {
-	// A learner may not have told its name yet, and that could be this node's.
+// hasRoom reports whether the cluster can add a member and keep its quorum. etcd applies the same
+// rule, but for some seconds after a member loses power it still counts that member as present.
+func hasRoom(members, unreachable []*etcdserverpb.Member) bool {
+	// Wait for any learner: it may not have published its name yet, and the name could be this
+	// node's.
 	if slices.ContainsFunc(members, (*etcdserverpb.Member).GetIsLearner) {
 		return false
 	}
-	return len(silent) == 0 || len(members)-len(silent) > (len(members)+1)/2
+	return len(unreachable) == 0 || len(members)-len(unreachable) > (len(members)+1)/2
 }
 
 func (m member) originAmong(members []*etcdserverpb.Member) *render.EtcdOrigin {
@@ -177,12 +181,12 @@ func (m member) originAmong(members []*etcdserverpb.Member) *render.EtcdOrigin {
 	return origin
 }
 
-// settle gets the running member its vote, and makes the cluster follow a
-// change of its address. It returns the member's word on who it is.
-func (m member) settle(ctx context.Context) (*etcdserverpb.ResponseHeader, error) {
+// promote promotes the local member if it is a learner, and otherwise updates its peer URLs if they
+// have changed. It returns a response header, which has the member's ID and its cluster's.
+func (m member) promote(ctx context.Context) (*etcdserverpb.ResponseHeader, error) {
 	var status *etcdserverpb.StatusResponse
 	err := etcdclient.With(ctx, m.CA, etcdclient.Local, func(ctx context.Context, client *clientv3.Client) (err error) {
-		// A learner answers nothing else.
+		// Status is the only request that a learner answers.
 		if status, err = etcdclient.Status(ctx, client); err != nil || status.IsLearner {
 			return err
 		}
@@ -191,11 +195,11 @@ func (m member) settle(ctx context.Context) (*etcdserverpb.ResponseHeader, error
 	if err != nil || !status.IsLearner {
 		return status.GetHeader(), err
 	}
-	roster, err := m.rosterFrom(ctx, m.Peers)
+	memberList, err := m.memberListFrom(ctx, m.Peers)
 	if err != nil {
 		return nil, err
 	}
-	return status.Header, etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
+	return status.Header, etcdclient.With(ctx, m.CA, memberList.Host, func(ctx context.Context, client *clientv3.Client) error {
 		if _, err := client.MemberPromote(ctx, status.Header.MemberId); !errors.Is(err, rpctypes.ErrMemberNotLearner) {
 			return err
 		}

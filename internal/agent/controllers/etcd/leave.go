@@ -24,20 +24,20 @@ func (m *Membership) CanLeave(ctx context.Context, r resources.Reader) error {
 	if err != nil || !current.isMember() {
 		return err
 	}
-	roster, err := self.roster(ctx)
+	memberList, err := self.memberList(ctx)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(roster.Members, self.is)
+	i := slices.IndexFunc(memberList.Members, self.is)
 	if i < 0 {
 		return nil
 	}
-	return checkRemoval(roster.Members[i], roster.Members, self.silent(ctx, roster.Members))
+	return checkRemoval(memberList.Members[i], memberList.Members, self.unreachable(ctx, memberList.Members))
 }
 
-// Leave records that this node leaves etcd, if CanLeave lets it, and returns when
-// etcd has stopped and its data is set aside. If the context ends first, the node
-// still leaves. It stays out until its next boot, or until it has been a worker.
+// Leave records that this node leaves etcd, if CanLeave allows it, and returns when etcd has
+// stopped and its data is set aside. If the context ends first, the node still leaves. It does not
+// rejoin until its next boot, or until it has been a worker.
 func (m *Membership) Leave(ctx context.Context, r resources.Reader) error {
 	if resources.ControlPlane(r) == nil {
 		return nil
@@ -67,7 +67,8 @@ func (m *Membership) Leave(ctx context.Context, r resources.Reader) error {
 	return cmp.Or(m.refusal, fmt.Errorf("the membership changed to %s before the node had left; try again", current.Phase))
 }
 
-// leave has the member removed, and drops the request if that has come to cost the quorum.
+// leave removes the local member from the cluster. It drops the request if the removal would by now
+// cost the quorum.
 func (m *Membership) leave(p *reconcile.Pass, self member, current record) error {
 	m.mu.Lock()
 	request := m.leaveRequests
@@ -92,21 +93,22 @@ func (m *Membership) leave(p *reconcile.Pass, self member, current record) error
 }
 
 func (m *Membership) removeSelf(ctx context.Context, self member, current record) error {
-	roster, err := self.roster(ctx)
-	i := slices.IndexFunc(roster.Members, self.is)
+	memberList, err := self.memberList(ctx)
+	i := slices.IndexFunc(memberList.Members, self.is)
 	if i < 0 {
 		return err
 	}
-	// Once it is removed, only the others can tell this node so.
-	if err := m.apply(listed{of: current.Origin, peers: self.otherHosts(roster.Members)}); err != nil {
+	// Store the peers first: once this member is removed, only they can confirm it.
+	if err := m.apply(listed{of: current.Origin, peers: self.otherHosts(memberList.Members)}); err != nil {
 		return err
 	}
-	// If this fails, the others hold an election instead.
+	// If the leadership transfer fails, the other members elect a leader instead.
 	_, _ = self.forfeit(ctx)
-	return self.remove(ctx, roster.Members, roster.Members[i])
+	return self.remove(ctx, memberList.Members, memberList.Members[i])
 }
 
-// stayOut tells the record once etcd has stopped.
+// stayOut handles the phases in which etcd must not run. It waits for etcd to stop, and then
+// applies the stopped event.
 func (m *Membership) stayOut(p *reconcile.Pass) error {
 	spec, status := serviceSpec.Get(p), serviceStatus.Get(p)
 	if spec == nil || spec.Want != resources.Stopped || status == nil || status.State != resources.Finished {
@@ -119,8 +121,8 @@ func (m *Membership) stayOut(p *reconcile.Pass) error {
 	return cmp.Or(m.apply(event), reconcile.Waiting("a reboot or reset, as this node has left etcd"))
 }
 
-// asWorker ends a membership that the node has left, so that it joins anew if it
-// becomes a control plane again.
+// asWorker clears the record of a node that has left etcd and become a worker, so that it joins
+// afresh if it becomes a control plane again.
 func (m *Membership) asWorker(p *reconcile.Pass) error {
 	current, err := m.current()
 	// A worker may share its host with another etcd.
@@ -130,7 +132,7 @@ func (m *Membership) asWorker(p *reconcile.Pass) error {
 	if err != nil || !current.isOut() {
 		return err
 	}
-	// A worker's etcd has no status that could say that it has stopped.
+	// A worker publishes no status for etcd, so look for the process itself.
 	if current.HasData {
 		if flags, err := m.runningFlags(); err != nil || flags != nil {
 			p.After(stopPoll)

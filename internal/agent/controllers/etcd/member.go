@@ -16,9 +16,9 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// member is this node as etcd should know it, and whom it can ask.
+// member is this node's identity in etcd, and the hosts of the other control planes.
 type member struct {
-	// ID and Cluster are empty until etcd has told them.
+	// ID and Cluster are empty until etcd has reported them.
 	ID       string
 	Cluster  string
 	Name     string
@@ -47,18 +47,19 @@ func union(lists ...[]string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }
 
-// roster asks the local member and all others that it knows of.
-func (m member) roster(ctx context.Context) (etcdclient.Roster, error) {
-	return m.rosterFrom(ctx, append([]string{etcdclient.Local}, m.Peers...))
+// memberList reads the cluster's members through the local member or any known peer.
+func (m member) memberList(ctx context.Context) (etcdclient.Roster, error) {
+	return m.memberListFrom(ctx, append([]string{etcdclient.Local}, m.Peers...))
 }
 
-// rosterFrom ignores hosts that are in another cluster than this member.
-func (m member) rosterFrom(ctx context.Context, hosts []string) (etcdclient.Roster, error) {
+// memberListFrom reads the cluster's members through the given hosts, ignoring those in another
+// cluster.
+func (m member) memberListFrom(ctx context.Context, hosts []string) (etcdclient.Roster, error) {
 	cluster, _ := talosetcd.ParseMemberID(m.Cluster) // An unknown cluster is 0, which matches any.
 	return etcdclient.AgreedIn(ctx, m.CA, cluster, hosts)
 }
 
-// hosts returns where the other members reach this one.
+// hosts returns the hosts in this member's peer URLs.
 func (m member) hosts() []string { return hostsOf(&etcdserverpb.Member{PeerURLs: m.PeerURLs}) }
 
 func (m member) is(other *etcdserverpb.Member) bool {
@@ -69,7 +70,7 @@ func (m member) sharesURL(other *etcdserverpb.Member) bool {
 	return slices.ContainsFunc(other.PeerURLs, func(url string) bool { return slices.Contains(m.PeerURLs, url) })
 }
 
-// otherHosts returns where the other members are.
+// otherHosts returns the hosts in the other members' peer URLs.
 func (m member) otherHosts(members []*etcdserverpb.Member) []string {
 	var hosts []string
 	for _, other := range members {
@@ -92,7 +93,7 @@ func hostsOf(other *etcdserverpb.Member) []string {
 
 func idOf(other *etcdserverpb.Member) string { return talosetcd.FormatMemberID(other.ID) }
 
-// describe names a member for people. One that has never started has no name.
+// describe names a member in a message. One that has never started has only an ID.
 func describe(other *etcdserverpb.Member) string {
 	name := other.Name
 	if name == "" {

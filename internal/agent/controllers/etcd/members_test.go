@@ -24,33 +24,33 @@ func voters(count int) (members []*etcdserverpb.Member) {
 
 func peerURLs(host int) []string { return []string{fmt.Sprintf("https://192.0.2.%d:2380", host)} }
 
-func TestOnlyAnAnnouncedLearnerCanBeHurried(t *testing.T) {
+func TestLearnerStage(t *testing.T) {
 	members := voters(3)
 	own := members[2]
 	self := member{ID: idOf(own), PeerURLs: own.PeerURLs}
 	members[0].ClientURLs = []string{"https://192.0.2.1:2379"}
 
-	assert.Equal(t, unlistedOrVoting, self.arrivalAmong(nil))
-	assert.Equal(t, unannounced, self.arrivalAmong(members), "its flags give it a name from the start")
+	assert.Equal(t, unlistedOrVoting, self.stageAmong(nil))
+	assert.Equal(t, unpublished, self.stageAmong(members), "its flags give it a name from the start")
 	own.IsLearner = true
-	assert.Equal(t, unannounced, self.arrivalAmong(members), "it may be loading a large snapshot")
+	assert.Equal(t, unpublished, self.stageAmong(members), "it may be loading a large snapshot")
 	own.ClientURLs = []string{"https://192.0.2.3:2379"}
-	assert.Equal(t, announcedLearner, self.arrivalAmong(members))
+	assert.Equal(t, publishedLearner, self.stageAmong(members))
 	own.IsLearner = false
-	assert.Equal(t, unlistedOrVoting, self.arrivalAmong(members))
+	assert.Equal(t, unlistedOrVoting, self.stageAmong(members))
 }
 
 func TestCheckRemoval(t *testing.T) {
-	// The first member leaves, and the last ones are silent.
+	// The first member leaves, and the last ones are unreachable.
 	for _, test := range []struct {
-		members, silent int
-		want            error
+		members, unreachable int
+		want                 error
 	}{
 		{1, 0, resources.ErrSoleMember}, {2, 0, nil}, {2, 1, errCostsQuorum}, {3, 0, nil}, {3, 1, errCostsQuorum},
 		{4, 1, nil}, {5, 1, nil}, {5, 2, errCostsQuorum},
 	} {
 		members := voters(test.members)
-		assert.ErrorIs(t, checkRemoval(members[0], members, members[test.members-test.silent:]), test.want, "%+v", test)
+		assert.ErrorIs(t, checkRemoval(members[0], members, members[test.members-test.unreachable:]), test.want, "%+v", test)
 	}
 
 	members := voters(3)
@@ -70,63 +70,63 @@ func TestHasRoom(t *testing.T) {
 	assert.False(t, hasRoom(members, nil))
 }
 
-func TestFormerSelves(t *testing.T) {
-	roster := etcdclient.Roster{Members: voters(3), Host: "192.0.2.1"}
-	second := roster.Members[1]
+func TestReplacedMembers(t *testing.T) {
+	memberList := etcdclient.Roster{Members: voters(3), Host: "192.0.2.1"}
+	second := memberList.Members[1]
 	for name, test := range map[string]struct {
-		self     member
-		alive    bool
-		namesake string
-		want     []*etcdserverpb.Member
-		blocked  bool
+		self       member
+		alive      bool
+		sameNameID string
+		want       []*etcdserverpb.Member
+		blocked    bool
 	}{
 		"a new node":                      {self: member{Name: "n9", PeerURLs: peerURLs(9)}},
-		"the same address":                {self: member{Name: "n9", PeerURLs: peerURLs(2)}, alive: true, want: roster.Members[1:2]},
-		"the name of a dead node":         {self: member{Name: "n2", PeerURLs: peerURLs(9)}, want: roster.Members[1:2]},
+		"the same address":                {self: member{Name: "n9", PeerURLs: peerURLs(2)}, alive: true, want: memberList.Members[1:2]},
+		"the name of a dead node":         {self: member{Name: "n2", PeerURLs: peerURLs(9)}, want: memberList.Members[1:2]},
 		"the name of a live node":         {self: member{Name: "n2", PeerURLs: peerURLs(9)}, alive: true, blocked: true},
-		"the name of a node that reboots": {self: member{Name: "n2", PeerURLs: peerURLs(9)}, namesake: idOf(second), blocked: true},
+		"the name of a node that reboots": {self: member{Name: "n2", PeerURLs: peerURLs(9)}, sameNameID: idOf(second), blocked: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			former, err := test.self.formerSelves(roster, test.namesake, func(*etcdserverpb.Member) (bool, error) { return test.alive, nil })
-			assert.Equal(t, test.want, former)
+			replaced, err := test.self.replacedMembers(memberList, test.sameNameID, func(*etcdserverpb.Member) (bool, error) { return test.alive, nil })
+			assert.Equal(t, test.want, replaced)
 			blocked, isBlocked := errors.AsType[blockedError](err)
 			if require.Equal(t, test.blocked, isBlocked); isBlocked {
-				assert.Equal(t, idOf(second), blocked.namesake)
+				assert.Equal(t, idOf(second), blocked.sameNameID)
 				assert.Contains(t, blocked.remedy, "talosctl -n 192.0.2.1 etcd remove-member "+idOf(second))
 			}
 		})
 	}
 }
 
-func TestANamesakeThatMayBeAliveIsNotReplaced(t *testing.T) {
+func TestAMemberOfTheSameNameThatMayBeAliveIsNotReplaced(t *testing.T) {
 	self := member{Name: "n2", PeerURLs: peerURLs(9)}
-	former, err := self.formerSelves(etcdclient.Roster{Members: voters(3)}, "", func(*etcdserverpb.Member) (bool, error) { return false, errors.New("no metrics") })
-	assert.Empty(t, former)
+	replaced, err := self.replacedMembers(etcdclient.Roster{Members: voters(3)}, "", func(*etcdserverpb.Member) (bool, error) { return false, errors.New("no metrics") })
+	assert.Empty(t, replaced)
 	blocked, _ := errors.AsType[blockedError](err)
 	assert.Contains(t, blocked.reason, "may be alive (no metrics)")
-	assert.Empty(t, blocked.namesake, "it has not been seen alive, and is asked about again")
+	assert.Empty(t, blocked.sameNameID, "it has not been seen alive, and is asked about again")
 }
 
-func TestStandingIn(t *testing.T) {
+func TestEventFrom(t *testing.T) {
 	members, origin := voters(3), &render.EtcdOrigin{}
 	self := member{ID: idOf(members[2]), Name: "n3", PeerURLs: peerURLs(3)}
-	assert.Equal(t, listed{of: origin, peers: []string{"192.0.2.1", "192.0.2.2"}}, self.standingIn(etcdclient.Roster{Members: members}, origin))
+	assert.Equal(t, listed{of: origin, peers: []string{"192.0.2.1", "192.0.2.2"}}, self.eventFrom(etcdclient.Roster{Members: members}, origin))
 
 	// Another member at its address is not this one.
-	assert.IsType(t, unlisted{}, self.standingIn(etcdclient.Roster{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}}, origin))
+	assert.IsType(t, unlisted{}, self.eventFrom(etcdclient.Roster{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}}, origin))
 
 	members[2].Name, members[2].IsLearner = "", true
 	assert.Equal(t, []string{"n2=https://192.0.2.2:2380", "n3=https://192.0.2.3:2380"},
-		self.standingIn(etcdclient.Roster{Members: members[1:]}, origin).(listed).firstStart.Peers)
+		self.eventFrom(etcdclient.Roster{Members: members[1:]}, origin).(listed).firstStart.Peers)
 }
 
 func TestCountQuorum(t *testing.T) {
 	members := voters(4)
 	assert.Nil(t, countQuorum(members[:1], []bool{true}, "h"))
 	assert.Nil(t, countQuorum(members[:3], []bool{true, true, false}, "h"))
-	assert.Equal(t, &lostQuorum{voters: 4, answering: 2, silent: "n3 (192.0.2.3) and n4 (192.0.2.4)", host: "h"},
+	assert.Equal(t, &lostQuorum{voters: 4, answering: 2, unreachable: "n3 (192.0.2.3) and n4 (192.0.2.4)", host: "h"},
 		countQuorum(members, []bool{true, true, false, false}, "h"))
 	members[3].IsLearner = true
-	assert.Equal(t, &lostQuorum{voters: 3, answering: 1, silent: "n2 (192.0.2.2) and n3 (192.0.2.3)", host: "h"},
+	assert.Equal(t, &lostQuorum{voters: 3, answering: 1, unreachable: "n2 (192.0.2.2) and n3 (192.0.2.3)", host: "h"},
 		countQuorum(members, []bool{true, false, false, true}, "h"), "a learner has no vote")
 }

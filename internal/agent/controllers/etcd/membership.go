@@ -4,150 +4,176 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"reflect"
+	"sync"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/machine"
-	talosetcd "github.com/siderolabs/talos/pkg/machinery/resources/etcd"
-
-	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/host/etcdclient"
+	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/etcddata"
+	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
-	"github.com/tholepin/thole/internal/resources"
 )
 
-// standingAfter is how long a join must be blocked, or the quorum lost, to be a
-// Diagnostic. Members that are just starting cause both for a moment.
-const standingAfter = 5 * time.Second
+// Membership is the only writer of the stored record of this node's etcd membership.
+type Membership struct {
+	store        *store.Store
+	data         etcddata.Dir
+	runningFlags func() ([]string, error)
+	snapshots    *snapshotStore
+	election     *election
+	// recovery is locked while a snapshot is received or restored.
+	recovery sync.Mutex
 
-// joinRetry stays brief, as each join waits for the one before it.
-var joinRetry = reconcile.Backoff{First: 100 * time.Millisecond, Longest: 400 * time.Millisecond}
+	mu   sync.Mutex
+	wake func()
+	// changed is closed, and replaced, when the record changes.
+	changed chan struct{}
+	// leaveRequests counts the requests to leave, and refusal is why the last one was dropped.
+	leaveRequests int
+	refusal       error
+	faults        faults
+	// restarted is the ID of the learner for which restartStalledLearner has requested a restart.
+	restarted string
+}
 
-// Controller carries out what the record says: it joins a running cluster, sees
-// the member through to a vote, and takes it out again.
-func (m *Membership) Controller() reconcile.Controller {
-	return reconcile.Controller{
-		Name:      "etcd-membership",
-		Service:   render.EtcdService,
-		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, resources.APICerts, program, serviceSpec, serviceStatus),
-		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.EtcdLearnerRestart, resources.Diagnostics},
-		Reconcile: m.reconcile,
+// NewMembership returns a Membership whose record is in the given store.
+func NewMembership(state *store.Store) *Membership {
+	return &Membership{
+		store: state, data: etcddata.Dir{Path: paths.EtcdData, Owner: render.EtcdUID}, runningFlags: runningFlags,
+		snapshots: newSnapshotStore(SnapshotDir), election: newElection(), wake: func() {}, changed: make(chan struct{}),
 	}
 }
 
-func (m *Membership) reconcile(ctx context.Context, p *reconcile.Pass) error {
+// current returns the record, after updating it to match etcd's data folder.
+func (m *Membership) current() (record, error) {
 	m.mu.Lock()
-	m.wake = p.Wake
-	m.mu.Unlock()
+	defer m.mu.Unlock()
+	return m.load()
+}
 
-	node := resources.ControlPlane(p)
-	if node == nil {
-		// With no config at all, the node's type is not known.
-		if resources.Model.Get(p) != nil {
-			p.Unfinished(m.asWorker(p))
+// apply changes the record by an event.
+func (m *Membership) apply(e event) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before, err := m.load()
+	if err == nil {
+		_, err = step(m, before, e)
+	}
+	return err
+}
+
+func (m *Membership) load() (record, error) {
+	before := noRecord
+	stored, err := membershipEntry.Load(m.store)
+	if err != nil {
+		return before, err
+	}
+	if stored != nil {
+		before = stored.record()
+	}
+	var seen dataSeen
+	if seen.contents, err = m.data.Inspect(); err != nil {
+		return before, err
+	}
+	if before.Origin == nil && seen.contents == etcddata.OwnData {
+		flags, err := m.runningFlags()
+		if err != nil {
+			return before, err
 		}
+		seen.origin = originIn(flags)
+	}
+	return step(m, before, seen)
+}
+
+// disk is what step changes. Tests replace it with a simulation.
+type disk interface {
+	perform(effect) error
+	save(record) error
+}
+
+// step carries out one transition, and returns the record that is then stored.
+func step(d disk, before record, e event) (record, error) {
+	after, first, err := transition(before, e)
+	if err == nil && first != keepData {
+		err = d.perform(first)
+	}
+	if err == nil && !reflect.DeepEqual(after, before) {
+		err = d.save(after)
+	}
+	if err != nil {
+		return before, err
+	}
+	return after, nil
+}
+
+func (m *Membership) perform(e effect) error {
+	switch e {
+	case setDataAside:
+		return m.data.SetAside()
+	case installRestored:
+		return m.data.Install()
+	case clearData:
+		return errors.Join(m.data.SetAside(), m.data.Unstage(), m.store.Remove(uploadEntry))
+	default:
 		return nil
 	}
-	self, current, err := m.self(p)
+}
+
+func (m *Membership) save(r record) (err error) {
+	if reflect.DeepEqual(r, noRecord) {
+		err = membershipEntry.Remove(m.store)
+	} else {
+		err = membershipEntry.Save(m.store, storedRecord(r.resource()))
+	}
 	if err != nil {
 		return err
 	}
-	resources.EtcdMembership.Put(p, current.resource())
-	if current.ID != "" && current.isMember() {
-		resources.EtcdMember.Put(p, talosetcd.MemberSpec{MemberID: current.ID})
-	}
-	if !current.isMember() {
-		m.report(faults{})
-	}
-	if current.Phase == resources.EtcdRemoved {
-		diagnose(p, "etcd-removed", "this node has been removed from etcd", "reset it, or reboot it to join again")
-	}
-
-	switch status := serviceStatus.Get(p); {
-	case current.keepsEtcdStopped():
-		p.Unfinished(m.stayOut(p))
-	case current.isLeaving():
-		p.Unfinished(m.watch(p, self, current, status.IsHealthy()))
-		p.Unfinished(m.leave(p, self, current))
-	case resources.Intent.Get(p) != nil:
-		// A node that is going down must not add a learner that never starts.
-	case len(self.PeerURLs) == 0:
-		p.Unfinished(reconcile.Waiting("an address for etcd"))
-	case current.isMember():
-		p.Unfinished(m.watch(p, self, current, status.IsHealthy()))
-		if status != nil && status.State == resources.Running {
-			p.Unfinished(m.settle(p, self, current))
-		}
-	// A node that remembers peers has lost its data, and must not found a second cluster.
-	case node.Type == machine.TypeInit && len(current.Peers) == 0 && m.Bootstrap(ctx, p) == nil:
-	case program.Get(p) == nil:
-		// A learner that cannot start would block every other join.
-		p.Unfinished(reconcile.Waiting("the etcd program"))
-	default:
-		p.Unfinished(m.join(p, self, current))
-	}
+	close(m.changed)
+	m.changed = make(chan struct{})
+	m.wake()
 	return nil
 }
 
-// standingError is a join that has been blocked for some time.
-type standingError struct{ blockedError }
-
-func (m *Membership) join(p *reconcile.Pass, self member, current record) error {
-	freeAt := time.Now()
-	_, err := p.Go(reconcile.Task{Name: "join", Key: []any{self, current.Namesake}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		added, err := self.join(ctx, current.Namesake)
-		blocked, isBlocked := errors.AsType[blockedError](err)
-		switch {
-		case err == nil:
-			return m.apply(added)
-		case !isBlocked:
-			freeAt = time.Now()
-			return err
-		case blocked.namesake != "":
-			return errors.Join(standingError{blocked}, m.apply(namesakeSeen{blocked.namesake}))
-		case time.Since(freeAt) > standingAfter:
-			return standingError{blocked}
-		default:
-			return reconcile.Waiting("etcd to be ready for another member")
+// await returns once the record satisfies done.
+func (m *Membership) await(ctx context.Context, done func(record) bool) (record, error) {
+	for {
+		m.mu.Lock()
+		changed := m.changed
+		m.mu.Unlock()
+		current, err := m.current()
+		if err != nil || done(current) {
+			return current, err
 		}
-	}})
-	if blocked, ok := errors.AsType[standingError](err); ok {
-		diagnose(p, "etcd-join", "this node cannot join etcd: "+blocked.reason, blocked.remedy)
-	}
-	switch {
-	case err == nil, errors.Is(err, etcdclient.ErrNoAnswer):
-		return reconcile.Waiting("'talosctl bootstrap' on one control plane, or a running etcd to join")
-	case reconcile.IsWaiting(err):
-		return err
-	default:
-		return fmt.Errorf("join etcd: %w", err)
+		select {
+		case <-ctx.Done():
+			return current, ctx.Err()
+		case <-changed:
+		}
 	}
 }
 
-func (m *Membership) settle(p *reconcile.Pass, self member, current record) error {
-	learner := current.Phase == resources.EtcdLearner
-	done, err := p.Go(reconcile.Task{Name: "settle", Key: []any{self.PeerURLs, current.Origin, current.Peers, current.ID == ""}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		if learner {
-			if err := m.hurryLearner(ctx, self); err != nil {
-				return err
-			}
-		}
-		who, err := self.settle(ctx)
-		if err != nil {
-			return err
-		}
-		return m.apply(votes{of: current.Origin, id: talosetcd.FormatMemberID(who.MemberId), cluster: talosetcd.FormatMemberID(who.ClusterId)})
-	}})
-	if learner && current.ID != "" && m.restartedLearner() == current.ID {
-		resources.EtcdLearnerRestart.Put(p, resources.RestartRequest{ID: current.ID, Reason: "the new member has missed its own announcement"})
+// MayStart returns why etcd must not be started now, or nil. A founder that has just lost its data
+// would otherwise restart with its old flags and create a second cluster.
+func (m *Membership) MayStart() error {
+	current, err := m.current()
+	if err == nil && !current.isMember() {
+		err = fmt.Errorf("this node is not a member of etcd: its phase is %s", current.Phase)
 	}
-	switch {
-	case done:
-		return nil
-	case !learner:
-		return reconcile.Waiting("etcd to answer")
-	case err != nil:
-		return reconcile.Waiting("this etcd learner to be promoted (%v)", err)
-	default:
-		return reconcile.Waiting("this etcd learner to be promoted")
+	return err
+}
+
+// Conflict refuses a control plane's config on a host that has another etcd's data.
+func (m *Membership) Conflict(_ *render.Node, next render.Node, findings *config.Findings) {
+	if _, err := m.current(); next.ControlPlane != nil && errors.Is(err, errForeignData) {
+		findings.Refuse("machine.type", "%v", err)
 	}
+}
+
+// Forget sets the stopped member's data aside, and drops the record. A node that
+// is still configured as a control plane then joins again.
+func (m *Membership) Forget() error {
+	if err := m.apply(wiped{}); !errors.Is(err, errForeignData) {
+		return err
+	}
+	return nil
 }

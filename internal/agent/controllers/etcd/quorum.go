@@ -17,19 +17,20 @@ import (
 )
 
 const (
-	// steadyLimit covers the five seconds for which etcd distrusts a new connection.
-	steadyLimit = 8 * time.Second
-	steadyRetry = 250 * time.Millisecond
+	// removeLimit is how long a refused removal is retried. etcd counts a member as healthy only
+	// after it has been connected for five seconds.
+	removeLimit = 8 * time.Second
+	removeRetry = 250 * time.Millisecond
 )
 
 var errCostsQuorum = errors.New("etcd would lose its quorum")
 
 // checkRemoval refuses to remove a member if too few of the rest answer.
-func checkRemoval(leaving *etcdserverpb.Member, members, silent []*etcdserverpb.Member) error {
+func checkRemoval(leaving *etcdserverpb.Member, members, unreachable []*etcdserverpb.Member) error {
 	if leaving.IsLearner {
 		return nil
 	}
-	staying, missing := otherVoters(members, leaving.ID), otherVoters(silent, leaving.ID)
+	staying, missing := otherVoters(members, leaving.ID), otherVoters(unreachable, leaving.ID)
 	switch answering, needed := len(staying)-len(missing), len(staying)/2+1; {
 	case len(staying) == 0:
 		return resources.ErrSoleMember
@@ -45,9 +46,9 @@ func otherVoters(members []*etcdserverpb.Member, id uint64) []*etcdserverpb.Memb
 	return slices.DeleteFunc(slices.Clone(members), func(other *etcdserverpb.Member) bool { return other.IsLearner || other.ID == id })
 }
 
-// silent returns the members that do not answer, or that follow no leader.
-func (m member) silent(ctx context.Context, members []*etcdserverpb.Member) []*etcdserverpb.Member {
-	silent := slices.Clone(members)
+// unreachable returns the members that do not answer, or that have no leader.
+func (m member) unreachable(ctx context.Context, members []*etcdserverpb.Member) []*etcdserverpb.Member {
+	unreachable := slices.Clone(members)
 	var group sync.WaitGroup
 	for i, other := range members {
 		group.Go(func() {
@@ -55,33 +56,33 @@ func (m member) silent(ctx context.Context, members []*etcdserverpb.Member) []*e
 				status, err := etcdclient.StatusOf(ctx, m.CA, host)
 				return err == nil && status.Header.MemberId == other.ID && status.Leader != 0
 			}) {
-				silent[i] = nil
+				unreachable[i] = nil
 			}
 		})
 	}
 	group.Wait()
-	return slices.DeleteFunc(silent, func(other *etcdserverpb.Member) bool { return other == nil })
+	return slices.DeleteFunc(unreachable, func(other *etcdserverpb.Member) bool { return other == nil })
 }
 
 // remove removes a member, through one that stays, unless that costs the quorum.
 func (m member) remove(ctx context.Context, members []*etcdserverpb.Member, leaving *etcdserverpb.Member) error {
-	silent := m.silent(ctx, members)
+	unreachable := m.unreachable(ctx, members)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := checkRemoval(leaving, members, silent); err != nil {
+	if err := checkRemoval(leaving, members, unreachable); err != nil {
 		return err
 	}
 	var hosts []string
 	for _, other := range otherVoters(members, leaving.ID) {
 		hosts = append(hosts, hostsOf(other)...)
 	}
-	roster, err := m.rosterFrom(ctx, hosts)
+	memberList, err := m.memberListFrom(ctx, hosts)
 	if err != nil {
 		return err
 	}
-	return etcdclient.With(ctx, m.CA, roster.Host, func(ctx context.Context, client *clientv3.Client) error {
-		for limit := time.Now().Add(steadyLimit); ; time.Sleep(steadyRetry) {
+	return etcdclient.With(ctx, m.CA, memberList.Host, func(ctx context.Context, client *clientv3.Client) error {
+		for limit := time.Now().Add(removeLimit); ; time.Sleep(removeRetry) {
 			_, err := client.MemberRemove(ctx, leaving.ID)
 			if errors.Is(err, rpctypes.ErrMemberNotFound) {
 				return nil
@@ -99,18 +100,19 @@ func (m *Membership) RemoveMember(ctx context.Context, r resources.Reader, id ui
 	if err != nil {
 		return err
 	}
-	roster, err := self.roster(ctx)
+	memberList, err := self.memberList(ctx)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(roster.Members, func(other *etcdserverpb.Member) bool { return other.ID == id })
+	i := slices.IndexFunc(memberList.Members, func(other *etcdserverpb.Member) bool { return other.ID == id })
 	if i < 0 {
 		return resources.ErrNoMember
 	}
-	return self.remove(ctx, roster.Members, roster.Members[i])
+	return self.remove(ctx, memberList.Members, memberList.Members[i])
 }
 
-// ForfeitLeadership returns the name of the new leader, or "" if this node was not the leader.
+// ForfeitLeadership moves etcd's leadership to another member. It returns the new leader's name, or
+// "" if this node was not the leader.
 func (m *Membership) ForfeitLeadership(ctx context.Context, r resources.Reader) (string, error) {
 	self, _, err := m.self(r)
 	if err != nil {
@@ -133,8 +135,8 @@ func (m member) forfeit(ctx context.Context) (successor string, err error) {
 		if len(others) == 0 {
 			return resources.ErrSoleMember
 		}
-		silent := m.silent(ctx, others)
-		i := slices.IndexFunc(others, func(other *etcdserverpb.Member) bool { return !slices.Contains(silent, other) })
+		unreachable := m.unreachable(ctx, others)
+		i := slices.IndexFunc(others, func(other *etcdserverpb.Member) bool { return !slices.Contains(unreachable, other) })
 		if i < 0 {
 			return errors.New("no other member answers")
 		}

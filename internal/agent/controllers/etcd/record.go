@@ -8,15 +8,16 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// record is this node's place in etcd. resources.Membership describes its fields.
+// record is this node's etcd membership. resources.Membership describes its fields.
 type record struct {
 	Phase       resources.EtcdPhase
 	Origin      *render.EtcdOrigin
 	ID, Cluster string
 	HasData     bool
 	Peers       []string
-	Namesake    string
-	LeftIn      string
+	// SameNameID is resources.Membership's Namesake: a live member that has this node's name.
+	SameNameID string
+	LeftIn     string
 }
 
 var noRecord = record{Phase: resources.EtcdNone}
@@ -38,7 +39,7 @@ func (r record) keepsEtcdStopped() bool { return r.isOut() || r.Phase == resourc
 // resource returns the record as it is published and stored.
 func (r record) resource() resources.Membership {
 	return resources.Membership{
-		Phase: r.Phase, Origin: r.Origin, ID: r.ID, Cluster: r.Cluster, HasData: r.HasData, Peers: r.Peers, Namesake: r.Namesake, LeftIn: r.LeftIn,
+		Phase: r.Phase, Origin: r.Origin, ID: r.ID, Cluster: r.Cluster, HasData: r.HasData, Peers: r.Peers, Namesake: r.SameNameID, LeftIn: r.LeftIn,
 		Voting:     r.Phase == resources.EtcdFounding || r.Phase == resources.EtcdVoter || r.Phase == resources.EtcdLeaving,
 		Leaving:    r.isLeaving(),
 		Left:       r.keepsEtcdStopped(),
@@ -47,14 +48,14 @@ func (r record) resource() resources.Membership {
 	}
 }
 
-// storedRecord is a record on disk. It has the flags that earlier releases stored instead of
-// a phase, so each release reads the other's file.
+// storedRecord is a record on disk. Besides the phase it has the booleans that earlier releases
+// stored instead, so that either release can read the other's file.
 type storedRecord resources.Membership
 
 const membershipEntry store.Mirrored[storedRecord] = "etcd-membership"
 
 func (s storedRecord) record() record {
-	return record{Phase: s.phase(), Origin: s.Origin, ID: s.ID, Cluster: s.Cluster, HasData: s.HasData, Peers: s.Peers, Namesake: s.Namesake, LeftIn: s.LeftIn}
+	return record{Phase: s.phase(), Origin: s.Origin, ID: s.ID, Cluster: s.Cluster, HasData: s.HasData, Peers: s.Peers, SameNameID: s.Namesake, LeftIn: s.LeftIn}
 }
 
 func (s storedRecord) phase() resources.EtcdPhase {

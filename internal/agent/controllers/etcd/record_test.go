@@ -10,7 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// The files are as release 29930fd wrote them, but for white space.
+// The files are as release 29930fd wrote them, apart from white space.
 func TestARecordWithNoPhaseLoadsWhole(t *testing.T) {
 	const (
 		founder = `"origin": {"token": "T", "peers": ["a=https://192.0.2.1:2380"]}`

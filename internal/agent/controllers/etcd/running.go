@@ -27,8 +27,8 @@ func runningFlags() ([]string, error) {
 	return strings.Split(string(line), "\x00"), nil
 }
 
-// originIn returns the origin that renders to the given flags. A record that is rebuilt
-// with it does not restart etcd.
+// originIn parses the origin out of etcd's command line. A record that is rebuilt with it renders
+// the same flags, so etcd is not restarted.
 func originIn(flags []string) *render.EtcdOrigin {
 	values := map[string]string{}
 	for _, flag := range flags {

@@ -1,13 +1,15 @@
-// Package etcd makes a control plane a member of its cluster's etcd, and decides
-// how the member runs.
+// Package etcd makes a control plane a member of its cluster's etcd, and decides how the member
+// runs.
 //
-// A membership is a stored record in one of several phases. Only the pure function
-// transition says how it changes; the rest of the package observes and acts.
+// A node gets into a cluster by founding it, which only a bootstrap or recovery request does, or by
+// joining it as a learner (etcd's term for a member with no vote yet). Its origin says which, and
+// has the values of etcd's --initial-cluster flags. The origin and the current phase are stored in
+// a record. Only the pure function transition changes the record; the rest of the package observes
+// etcd and acts on it.
 //
-// etcd never starts without a record of how this node came into the cluster: by
-// founding it, which only a bootstrap request does, or by joining. So lost data
-// leads to a join and never to a second cluster. A lost record is rebuilt from the
-// data, and data is set aside only once the node is out of its cluster.
+// etcd never starts without a record, so lost data leads to a join and never to a second cluster. A
+// lost record is rebuilt from the data. Data is set aside (renamed, not deleted) only once the node
+// is out of its cluster.
 package etcd
 
 import (
@@ -31,7 +33,7 @@ var (
 	program       = resources.Programs.ID(render.EtcdService)
 )
 
-// Service decides how etcd runs, and keeps its certificates.
+// Service publishes etcd's service spec, and renews its certificates.
 func Service() reconcile.Controller {
 	return reconcile.Controller{
 		Name:      "etcd-spec",
@@ -60,7 +62,7 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 		return nil
 	}
 	if membership == nil || membership.Origin == nil {
-		// An earlier spec could found the cluster a second time.
+		// Remove any earlier spec: starting etcd with it could found the cluster a second time.
 		serviceSpec.Remove(p)
 		return reconcile.Waiting("this node to found or join etcd")
 	}
@@ -76,7 +78,8 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 	if err := findings.Err(); err != nil {
 		return err
 	}
-	// Flags of an earlier membership could found the cluster a second time.
+	// Tie the spec to this origin, so that it is never replaced by a stored spec of an earlier
+	// membership, whose flags could found the cluster a second time.
 	run, secrets := resources.RunService(binary.Path, fmt.Sprint(*membership.Origin), service)
 	due, err := secrets.Write(time.Now())
 	if err != nil {

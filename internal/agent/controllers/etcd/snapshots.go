@@ -86,8 +86,9 @@ func (m *Membership) Snapshots(every time.Duration, kept int) reconcile.Controll
 	}
 }
 
-// nextDue counts from the newest snapshot, so a restart neither delays nor repeats
-// one. A snapshot from the future was taken by a wrong clock, and does not count.
+// nextDue returns when the next scheduled snapshot is due. It counts from the newest snapshot, so
+// an agent restart neither delays nor repeats one. A snapshot dated in the future was taken with a
+// wrong clock, and is ignored.
 func nextDue(snapshots []resources.Snapshot, every time.Duration, now time.Time) time.Time {
 	var due time.Time
 	for _, snapshot := range snapshots {
@@ -109,8 +110,9 @@ func (m *Membership) onSchedule(p *reconcile.Pass, node *render.Node, due time.T
 	return err
 }
 
-// beforeUpgrade tries once. The new image may be the cure for an etcd that cannot
-// be saved, so a failure is logged and holds nothing back.
+// beforeUpgrade takes a snapshot when the image of etcd or the API server changes, and then
+// publishes EtcdSaved, which lets the new images start. It tries once and only logs a failure,
+// because the new image may be the fix for a broken etcd.
 func (m *Membership) beforeUpgrade(p *reconcile.Pass, node *render.Node, hasData bool) error {
 	wanted := resources.DataImages{Etcd: node.ControlPlane.Etcd.Image, APIServer: node.ControlPlane.APIServer.Image}
 	saved, loadErr := savedEntry.Load(m.store)

@@ -15,12 +15,12 @@ import (
 var errForeignData = fmt.Errorf("%[1]s holds etcd data that is not owned by user %[2]d, as whom Thole runs etcd; "+
 	"if it is this cluster's, run 'chown -R %[2]d:%[2]d %[1]s', and if it is another etcd's, give that etcd another folder", paths.EtcdData, render.EtcdUID)
 
-// event is a request or an observation that may change the record. An event with a field
-// "of" is about the membership that has this origin, and is ignored once that has ended.
+// event is a request or an observation that may change the record. An event with the field "of"
+// refers to the membership that has this origin, and is ignored once that membership has ended.
 type event interface{ isEvent() }
 
 type (
-	// dataSeen is what the data folder holds. It comes before every other event.
+	// dataSeen reports the contents of the data folder. It is applied before every other event.
 	dataSeen struct {
 		contents etcddata.Contents
 		// origin is the one that a running etcd was started with, if the record has none.
@@ -32,25 +32,25 @@ type (
 	restored struct{ origin *render.EtcdOrigin }
 	// peersAnnounced gives the hosts of another control plane.
 	peersAnnounced struct{ hosts []string }
-	// namesakeSeen gives the ID of a live member that has this node's name.
-	namesakeSeen struct{ id string }
+	// sameNameSeen gives the ID of a live member that has this node's name.
+	sameNameSeen struct{ id string }
 	// joined says that a cluster has added this node as a learner.
 	joined struct {
 		origin      *render.EtcdOrigin
 		id, cluster string
 		peers       []string
 	}
-	// votes says that the local member has answered, and has a vote.
-	votes struct {
+	// promoted says that the local member has answered, and is a voter.
+	promoted struct {
 		of          *render.EtcdOrigin
 		id, cluster string
 	}
-	// listed says that the cluster has this member, and the others at peers.
+	// listed says that the cluster's member list has this member. peers are the others' hosts.
 	listed struct {
 		of    *render.EtcdOrigin
 		peers []string
-		// firstStart is set while the member has never started. etcd's first start
-		// fails unless it is told the members as they are at that time.
+		// firstStart is an updated origin, set while the member has never started. etcd's first
+		// start fails unless --initial-cluster matches the current members.
 		firstStart *render.EtcdOrigin
 	}
 	// unlisted says that the cluster no longer has this member.
@@ -74,9 +74,9 @@ func (dataSeen) isEvent()       {}
 func (bootstrapped) isEvent()   {}
 func (restored) isEvent()       {}
 func (peersAnnounced) isEvent() {}
-func (namesakeSeen) isEvent()   {}
+func (sameNameSeen) isEvent()   {}
 func (joined) isEvent()         {}
-func (votes) isEvent()          {}
+func (promoted) isEvent()       {}
 func (listed) isEvent()         {}
 func (unlisted) isEvent()       {}
 func (leaveRequested) isEvent() {}
@@ -85,8 +85,8 @@ func (stopped) isEvent()        {}
 func (demoted) isEvent()        {}
 func (wiped) isEvent()          {}
 
-// effect is a change to the data folder. It is made before the new record is stored, and
-// can be repeated, so after a crash the old record leads to the same effect again.
+// effect is a change to the data folder. It is made before the new record is stored, and is
+// idempotent, so after a crash the old record leads to the same effect again.
 type effect int
 
 const (
@@ -97,8 +97,8 @@ const (
 	clearData
 )
 
-// transition returns the record after an event, and the effect that must come first.
-// An error refuses the event. An event that means nothing in a phase changes nothing.
+// transition returns the record after an event, and the effect to perform before storing it. An
+// error refuses the event. An event that does not apply to the current phase changes nothing.
 func transition(r record, e event) (record, effect, error) {
 	switch e := e.(type) {
 	case dataSeen:
@@ -126,21 +126,21 @@ func transition(r record, e event) (record, effect, error) {
 		if r.Phase == resources.EtcdNone {
 			r.Peers = union(r.Peers, e.hosts)
 		}
-	case namesakeSeen:
+	case sameNameSeen:
 		if r.Phase == resources.EtcdNone {
-			r.Namesake = e.id
+			r.SameNameID = e.id
 		}
 	default:
-		r = r.follow(e)
+		r = r.applyObservation(e)
 	}
 	return r, keepData, nil
 }
 
-// follow applies what etcd has said of the member.
-func (r record) follow(e event) record {
+// applyObservation applies an event that reports the member's state in the cluster.
+func (r record) applyObservation(e event) record {
 	isAbout := func(origin *render.EtcdOrigin) bool { return r.isMember() && reflect.DeepEqual(r.Origin, origin) }
 	switch e := e.(type) {
-	case votes:
+	case promoted:
 		if isAbout(e.of) {
 			r.Phase, r.ID, r.Cluster = r.ifLeaving(resources.EtcdLeaving, resources.EtcdVoter), e.id, e.cluster
 		}
@@ -173,9 +173,9 @@ func (r record) withData(seen dataSeen) (record, effect, error) {
 	case r.Origin == nil && seen.contents == etcddata.ForeignData:
 		return r, keepData, errForeignData
 	case r.Origin == nil && hasData:
-		// The record has been lost. etcd reads an origin only when it has no data, so an
-		// empty one will do. Taking a learner for a voter is safe, as it is promoted all the
-		// same; the reverse would hold back the API server.
+		// The record has been lost. etcd ignores the origin's flags when it has data, so an empty
+		// origin will do. Assume a voter: a learner is promoted regardless, whereas a voter
+		// recorded as a learner would keep the API server from starting.
 		r = record{Phase: resources.EtcdVoter, Origin: cmp.Or(seen.origin, &render.EtcdOrigin{}), HasData: true, Peers: r.Peers}
 	case r.isMember() && r.HasData && !hasData:
 		// The data has been lost. With its old origin, a founder would make a second cluster.
@@ -225,5 +225,6 @@ func (r record) afterStop(boot string) (record, effect, error) {
 	}
 }
 
-// ended returns the record of a node that is free to join, and knows where.
+// ended returns the record after a membership has ended. It keeps the peers, so that the node knows
+// where to join.
 func (r record) ended() record { return record{Phase: resources.EtcdNone, Peers: r.Peers} }

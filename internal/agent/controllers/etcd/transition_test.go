@@ -33,7 +33,8 @@ type simulation struct {
 	// resetting is the intent of a reset, which the agent keeps in a file of its own.
 	resetting bool
 
-	// cluster is the one that lists this node, if any, and voter says how.
+	// cluster is the cluster that lists this node, if any, and voter is whether it has a vote
+	// there.
 	cluster string
 	voter   bool
 	// founded are the tokens with which a cluster has been founded.
@@ -43,13 +44,13 @@ type simulation struct {
 	recovery string
 	// leaving is set while a request to leave has been accepted, and is not done.
 	leaving bool
-	// said is what etcd has said of the member so far.
-	said   []event
-	phases map[resources.EtcdPhase]bool
+	// observed are the events that etcd has reported so far.
+	observed []event
+	phases   map[resources.EtcdPhase]bool
 }
 
-func (s *simulation) expect(holds bool, property string) {
-	if !holds {
+func (s *simulation) expect(ok bool, property string) {
+	if !ok {
 		s.t.Fatalf("%s\ncrash before write %d, after: %s\nrecord: %+v", property, s.crashAt, strings.Join(s.history, ", "), s.stored)
 	}
 }
@@ -106,8 +107,8 @@ func (s *simulation) apply(e event) error {
 	return err
 }
 
-func (s *simulation) hear(e event) error {
-	s.said = append(s.said, e)
+func (s *simulation) observe(e event) error {
+	s.observed = append(s.observed, e)
 	return s.apply(e)
 }
 
@@ -155,7 +156,7 @@ func (s *simulation) passAsMember(r record) error {
 		s.expect(!s.founded[r.Origin.Token], "no cluster is founded twice")
 		s.running, s.data, s.cluster, s.voter, s.founded[r.Origin.Token] = r.Origin, r.Origin.Token, r.Origin.Token, true, true
 	case s.cluster == "":
-		return s.hear(unlisted{of: r.Origin})
+		return s.observe(unlisted{of: r.Origin})
 	case s.running == nil:
 		s.expect(s.data == "" || s.data == s.cluster, "etcd starts on the data of its own cluster")
 		s.running, s.data = r.Origin, s.cluster
@@ -167,13 +168,13 @@ func (s *simulation) passAsMember(r record) error {
 	case !s.voter:
 		return s.write(func() { s.voter = true })
 	default:
-		return s.hear(votes{of: r.Origin, id: "id", cluster: s.cluster})
+		return s.observe(promoted{of: r.Origin, id: "id", cluster: s.cluster})
 	}
 	return nil
 }
 
-// happenings are what an operator, the other members or the hardware can do.
-var happenings = []struct {
+// actions are what an operator, the other members or the hardware can do.
+var actions = []struct {
 	name string
 	do   func(*simulation)
 }{
@@ -183,7 +184,7 @@ var happenings = []struct {
 		}
 	}},
 	{"leave", func(s *simulation) {
-		// A node with no record leaves behind whatever member it was.
+		// Skip the request if the record is lost: the node would not know of a member to remove.
 		if r, err := s.load(); err == nil && !s.resetting && (r.isMember() || s.cluster == "") && s.apply(leaveRequested{}) == nil {
 			s.leaving = r.isMember()
 		}
@@ -213,7 +214,7 @@ var happenings = []struct {
 	}},
 	{"record lost", func(s *simulation) { s.stored, s.recovery, s.leaving = nil, "", false }},
 	{"late answers", func(s *simulation) {
-		for _, e := range s.said {
+		for _, e := range s.observed {
 			// Only the answers about an earlier membership are late.
 			if old, ok := e.(unlisted); ok && s.stored != nil && s.stored.Origin != nil && len(old.of.Peers) > 0 && old.of != s.stored.Origin {
 				_ = s.apply(e)
@@ -222,7 +223,7 @@ var happenings = []struct {
 	}},
 }
 
-// simulate runs the history that a seed gives, and then lets the node come to rest.
+// simulate runs the random history of a seed, and then lets the node converge.
 func simulate(t *testing.T, seed uint64, crashAt int, phases map[resources.EtcdPhase]bool) (writes int) {
 	s := &simulation{t: t, crashAt: crashAt, founded: map[string]bool{}, phases: phases, history: []string{fmt.Sprint("seed ", seed)}}
 	passes := func(count int) {
@@ -235,9 +236,9 @@ func simulate(t *testing.T, seed uint64, crashAt int, phases map[resources.EtcdP
 	}
 	random := rand.New(rand.NewPCG(seed, 0))
 	for range 12 {
-		happening, count := happenings[random.IntN(len(happenings))], random.IntN(6)
-		s.history = append(s.history, happening.name, fmt.Sprint(count, " passes"))
-		happening.do(s)
+		action, count := actions[random.IntN(len(actions))], random.IntN(6)
+		s.history = append(s.history, action.name, fmt.Sprint(count, " passes"))
+		action.do(s)
 		passes(count)
 	}
 

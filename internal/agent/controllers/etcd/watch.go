@@ -21,7 +21,7 @@ const (
 	watchUnhealthy = 2 * time.Second
 )
 
-// faults are what is wrong with a member, and will not pass by itself.
+// faults are problems of a member that need an operator.
 type faults struct {
 	alarms []string
 	// otherCluster is a host on which a cluster runs that this member is no part of.
@@ -31,7 +31,8 @@ type faults struct {
 	quorum *lostQuorum
 }
 
-// watch keeps the record in step with what the cluster says of the member, and publishes its faults.
+// watch polls the cluster, updates the record from its member list, and publishes the member's
+// faults.
 func (m *Membership) watch(p *reconcile.Pass, self member, current record, healthy bool) error {
 	period := watchUnhealthy
 	if healthy {
@@ -40,19 +41,20 @@ func (m *Membership) watch(p *reconcile.Pass, self member, current record, healt
 	certs := resources.APICerts.Get(p)
 	_, err := p.Go(reconcile.Task{Name: "watch", Key: []any{self, current, healthy, certs}, Work: func(ctx context.Context, working func()) error {
 		for quorumAt := time.Now(); ; {
-			found, err := m.look(ctx, self, current, healthy)
+			found, err := m.inspect(ctx, self, current, healthy)
 			if err != nil || ctx.Err() != nil {
 				return err
 			}
 			if found.quorum == nil {
 				quorumAt = time.Now()
-			} else if time.Since(quorumAt) < standingAfter {
+			} else if time.Since(quorumAt) < diagnoseAfter {
 				found.quorum = nil
 			}
 			m.report(found)
 			working()
 			if found.split {
-				// The other cluster may not know of this node. If the call fails, the next look repeats it.
+				// Tell the other cluster about this node, so that it reports the split too. A
+				// failed call is repeated at the next poll.
 				_, _ = self.announce(ctx, certs, m.election.id, found.otherCluster)
 			}
 			if reconcile.Pause(ctx, period) != nil {
@@ -76,12 +78,13 @@ func (m *Membership) report(found faults) {
 	}
 }
 
-// look asks every control plane that the member knows of for its cluster.
-func (m *Membership) look(ctx context.Context, self member, current record, healthy bool) (faults, error) {
+// inspect reads the member list from every known control plane, updates the record, and returns the
+// faults that it finds.
+func (m *Membership) inspect(ctx context.Context, self member, current record, healthy bool) (faults, error) {
 	var found faults
-	own, other := self.sortRosters(etcdclient.AgreedByEach(ctx, self.CA, append([]string{etcdclient.Local}, self.Peers...)))
+	own, other := self.splitByCluster(etcdclient.AgreedByEach(ctx, self.CA, append([]string{etcdclient.Local}, self.Peers...)))
 	if own != nil && self.ID != "" && self.Cluster != "" {
-		if err := m.apply(self.standingIn(*own, current.Origin)); err != nil {
+		if err := m.apply(self.eventFrom(*own, current.Origin)); err != nil {
 			return found, err
 		}
 	}
@@ -91,7 +94,7 @@ func (m *Membership) look(ctx context.Context, self member, current record, heal
 	case own == nil:
 		found.quorum = self.checkQuorum(ctx)
 	}
-	// An alarm makes a member unhealthy.
+	// An alarm makes a member unhealthy, so a healthy one need not be asked.
 	if !healthy {
 		status, _ := etcdclient.StatusOf(ctx, self.CA, etcdclient.Local)
 		found.alarms = alarmsIn(status.GetErrors())
@@ -99,27 +102,27 @@ func (m *Membership) look(ctx context.Context, self member, current record, heal
 	return found, nil
 }
 
-// sortRosters returns the first roster of the member's own cluster, and the first of
-// another. A member that does not know its cluster takes any for its own.
-func (m member) sortRosters(rosters []etcdclient.Roster) (own, other *etcdclient.Roster) {
-	for _, roster := range slices.Backward(rosters) {
-		if m.Cluster == "" || m.Cluster == talosetcd.FormatMemberID(roster.Cluster) {
-			own = &roster
+// splitByCluster returns the first member list of the member's own cluster, and the first of
+// another. If its cluster ID is not known yet, any list counts as its own.
+func (m member) splitByCluster(lists []etcdclient.Roster) (own, other *etcdclient.Roster) {
+	for _, memberList := range slices.Backward(lists) {
+		if m.Cluster == "" || m.Cluster == talosetcd.FormatMemberID(memberList.Cluster) {
+			own = &memberList
 		} else {
-			other = &roster
+			other = &memberList
 		}
 	}
 	return own, other
 }
 
-// standingIn returns what the roster of its own cluster says of the member.
-func (m member) standingIn(roster etcdclient.Roster, origin *render.EtcdOrigin) event {
-	peers := m.otherHosts(roster.Members)
-	switch i := slices.IndexFunc(roster.Members, m.is); {
+// eventFrom returns the event that says whether the cluster's member list has this member.
+func (m member) eventFrom(memberList etcdclient.Roster, origin *render.EtcdOrigin) event {
+	peers := m.otherHosts(memberList.Members)
+	switch i := slices.IndexFunc(memberList.Members, m.is); {
 	case i < 0:
 		return unlisted{of: origin, peers: peers}
-	case roster.Members[i].IsLearner && roster.Members[i].Name == "":
-		return listed{of: origin, peers: peers, firstStart: m.originAmong(roster.Members)}
+	case memberList.Members[i].IsLearner && memberList.Members[i].Name == "":
+		return listed{of: origin, peers: peers, firstStart: m.originAmong(memberList.Members)}
 	default:
 		return listed{of: origin, peers: peers}
 	}

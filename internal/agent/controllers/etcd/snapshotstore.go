@@ -27,22 +27,24 @@ const (
 	extension   = ".snapshot"
 )
 
-// shelf is a folder of snapshots, named by time and reason. A file has such a
-// name only once it is whole and verified.
-type shelf struct {
+// snapshotStore is a folder of snapshots, named by time and reason. A file gets such a name only
+// once it is complete and verified.
+type snapshotStore struct {
 	dir string
 
 	mu   sync.Mutex
 	kept int
 	wake func()
-	// writing is held while a snapshot is written.
+	// writing allows one snapshot to be written at a time.
 	writing sync.Mutex
 }
 
-func newShelf(dir string) *shelf { return &shelf{dir: dir, kept: 1, wake: func() {}} }
+func newSnapshotStore(dir string) *snapshotStore {
+	return &snapshotStore{dir: dir, kept: 1, wake: func() {}}
+}
 
 // list returns the snapshots, oldest first. Other files are left alone.
-func (s *shelf) list() ([]resources.Snapshot, error) {
+func (s *snapshotStore) list() ([]resources.Snapshot, error) {
 	entries, err := os.ReadDir(s.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -59,14 +61,14 @@ func (s *shelf) list() ([]resources.Snapshot, error) {
 	return snapshots, err
 }
 
-// add stores a snapshot of about the given size, and only then drops the oldest.
-func (s *shelf) add(content io.Reader, size int64, reason string, now time.Time) error {
+// add stores a snapshot of about the given size, and only then deletes the oldest ones.
+func (s *snapshotStore) add(content io.Reader, size int64, reason string, now time.Time) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if err := files.MakeDir(s.dir, files.Access{Mode: 0o700}); err != nil {
 		return err
 	}
-	// etcd is likely to share the disk, and stops when it is full.
+	// Leave free space: etcd probably shares this disk, and stops when it is full.
 	var disk unix.Statfs_t
 	if unix.Statfs(s.dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < 2*uint64(size) {
 		return fmt.Errorf("%s has less free space than twice the database's %d MiB", s.dir, size>>20)

@@ -35,8 +35,8 @@ func emptySnapshot(t *testing.T) []byte {
 	return append(content, sum[:]...)
 }
 
-func TestShelf(t *testing.T) {
-	s, good := newShelf(t.TempDir()), emptySnapshot(t)
+func TestSnapshotStore(t *testing.T) {
+	s, good := newSnapshotStore(t.TempDir()), emptySnapshot(t)
 	s.kept = 2
 	require.NoError(t, os.WriteFile(s.dir+"/mine.snapshot", nil, 0o600))
 	add := func(content []byte, hour int) error {
