@@ -17,12 +17,12 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// localLink matches the links of container and VM networks, whose addresses mean
-// nothing to another host: every Docker host has 172.17.0.1.
+// localLink matches the links of container and VM networks. Their addresses do not identify the
+// host: every Docker host has 172.17.0.1.
 var localLink = regexp.MustCompile(`^(lo$|docker|br-[0-9a-f]{12}$|virbr|vnet|vboxnet|vmnet|lx[cd]br|incusbr|podman|cni|flannel|cilium_|lxc|cali|vxlan(-v6)?\.calico|tunl|veth|kube-|kubespan$|nodelocaldns|thole)`)
 
-// nodeAddresses is the one rule for which addresses are the node's, and in which
-// order: those of the default route's link first.
+// nodeAddresses decides which of the host's addresses are the node's. Those on the default route's
+// link come first.
 func nodeAddresses(all []links.Link) []netip.Addr {
 	var first, rest []netip.Addr
 	for _, link := range all {
@@ -37,8 +37,8 @@ func nodeAddresses(all []links.Link) []netip.Addr {
 	return append(first, rest...)
 }
 
-// Identity publishes the node's name and addresses as Talos does, and says when
-// a subnet filter of the config leaves none.
+// Identity publishes the node's name and addresses in Talos's resources, and a Diagnostic if a
+// subnet filter in the config matches no address.
 func Identity() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "node-identity",

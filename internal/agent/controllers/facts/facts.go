@@ -1,5 +1,8 @@
-// Package facts publishes what the node knows about its host: its name, its
-// addresses and what its kernel can do.
+// Package facts publishes what the node knows about its host: its name, its addresses and what its
+// kernel supports.
+//
+// The facts are in the state before any controller runs, so they are never missing. The host name
+// is pinned once the node has a config.
 package facts
 
 import (
@@ -20,11 +23,12 @@ import (
 
 const (
 	controllerName = "host-facts"
-	// recheckPeriod catches what sends no event: DNS servers, and a new default route.
+	// recheckPeriod is the poll for changes that send no event: DNS servers, and a new default
+	// route.
 	recheckPeriod = 15 * time.Second
 )
 
-// Source looks at the host.
+// Source collects the facts from the host.
 type Source struct {
 	Store        *store.Store
 	SharedKernel bool
@@ -34,14 +38,14 @@ type Source struct {
 
 // Seed puts the facts in the state before any controller runs.
 func (s Source) Seed(ctx context.Context, st state.State) error {
-	host, err := s.look(nil)
+	host, err := s.collect(nil)
 	if err != nil {
 		return err
 	}
 	return st.Create(ctx, resources.HostFacts.New(host), state.WithCreateOwner(controllerName))
 }
 
-// Controller keeps the facts true.
+// Controller keeps the facts up to date.
 func (s Source) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    controllerName,
@@ -54,7 +58,7 @@ func (s Source) Controller() reconcile.Controller {
 			}})
 			p.Unfinished(err)
 
-			host, err := s.look(resources.Model.Get(p))
+			host, err := s.collect(resources.Model.Get(p))
 			if err == nil {
 				resources.HostFacts.Put(p, host)
 			}
@@ -63,7 +67,7 @@ func (s Source) Controller() reconcile.Controller {
 	}
 }
 
-func (s Source) look(model *config.Model) (render.Host, error) {
+func (s Source) collect(model *config.Model) (render.Host, error) {
 	hostname, err := s.hostname(model)
 	if err != nil {
 		return render.Host{}, fmt.Errorf("find the host's name: %w", err)

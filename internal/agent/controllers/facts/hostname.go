@@ -22,8 +22,8 @@ func (name pinnedName) Validate() error {
 	return nil
 }
 
-// hostname returns the pinned name, and pins one if there is a config. A pin that
-// was lost is derived from the name under which the node last ran.
+// hostname returns the pinned name, and pins one if there is a config. A lost pin is restored from
+// the name under which the node last ran.
 func (s Source) hostname(model *config.Model) (string, error) {
 	pinned, err := hostnameEntry.Load(s.Store)
 	if err != nil {
@@ -33,7 +33,7 @@ func (s Source) hostname(model *config.Model) (string, error) {
 		return string(*pinned), nil
 	}
 	var name string
-	// A name that came from the config says nothing about the host's.
+	// If the config sets the node's name, the last name came from there and is not the host's.
 	if model == nil || model.Hostname == "" {
 		name = s.LastName()
 	}
