@@ -10,9 +10,10 @@ import (
 
 const ipv6Conf = "/proc/sys/net/ipv6/conf/"
 
-// uplinks leaves out the links of pods, which must not pose as routers.
+// uplinks returns the physical links and the default route's. Pods' links are left out, so that a
+// pod cannot act as the host's IPv6 router.
 func uplinks() []string {
-	all, _ := links.List() // The host's facts report it.
+	all, _ := links.List() // The facts controller reports this error.
 	var names []string
 	for _, link := range all {
 		if link.Physical || link.Default {
@@ -22,8 +23,9 @@ func uplinks() []string {
 	return names
 }
 
-// keepAdvertisements lets the links that listen to routers go on doing so. A
-// host that forwards IPv6 would otherwise drop its default route at once.
+// keepAdvertisements sets accept_ra=2 on the links that now accept IPv6 router advertisements,
+// unless the config sets it. Turning on IPv6 forwarding would otherwise make the host drop its
+// default route at once.
 func keepAdvertisements(conf string, names []string, given map[string]string) []ledger.Change {
 	read := func(path string) string {
 		value, _ := os.ReadFile(path) // A link may have no IPv6.

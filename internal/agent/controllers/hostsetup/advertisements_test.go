@@ -12,7 +12,7 @@ import (
 
 func TestOnlyLinksThatListenToRoutersGoOnListening(t *testing.T) {
 	conf := t.TempDir() + "/"
-	// Each has its accept_ra, and its forwarding.
+	// Each link's values are accept_ra and forwarding.
 	for name, values := range map[string][2]string{"listens": {"1", "0"}, "kept": {"2", "1"}, "deaf": {"0", "0"}, "router": {"1", "1"}, "chosen": {"1", "0"}} {
 		require.NoError(t, errors.Join(os.Mkdir(conf+name, 0o700),
 			os.WriteFile(conf+name+"/accept_ra", []byte(values[0]+"\n"), 0o600), os.WriteFile(conf+name+"/forwarding", []byte(values[1]+"\n"), 0o600)))

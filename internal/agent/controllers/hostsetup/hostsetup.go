@@ -1,6 +1,8 @@
-// Package hostsetup gives the host what Kubernetes and the config ask for: kernel
-// modules, kernel parameters, files and folders. Every change goes through the
-// ledger, and is undone when the config no longer asks for it.
+// Package hostsetup gives the host what Kubernetes and the config ask for: kernel modules, kernel
+// parameters, files and folders.
+//
+// Every change goes through the ledger, Thole's record of what it has changed on the host, and is
+// undone when the config no longer asks for it.
 package hostsetup
 
 import (
@@ -21,12 +23,13 @@ import (
 const (
 	owner         = "host-setup"
 	reservedPorts = "/proc/sys/net/ipv4/ip_local_reserved_ports"
-	// apiPorts lie in the range from which outgoing connections take theirs.
+	// apiPorts, those of the Talos API and of trustd (its certificate signing service), lie in the
+	// ephemeral range. They are reserved so that no outgoing connection takes them.
 	apiPorts = "50000-50001"
 )
 
 // Controller prepares the host.
-func Controller(book *ledger.Ledger) reconcile.Controller {
+func Controller(hostLedger *ledger.Ledger) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    owner,
 		Inputs:  resources.NodeAnd(),
@@ -34,26 +37,28 @@ func Controller(book *ledger.Ledger) reconcile.Controller {
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil {
-				p.Unfinished(book.Converge(owner))
+				p.Unfinished(hostLedger.Converge(owner))
 				return nil
 			}
 			setup, findings := node.HostSetup()
 			p.Unfinished(findings.Err())
 
-			p.Unfinished(foresee(book, *node))
+			p.Unfinished(recordProgramChanges(hostLedger, *node))
 			reserved, _ := os.ReadFile(reservedPorts) // If it cannot be read, setting it fails too.
-			if err := book.Converge(owner, changes(*node, setup, strings.TrimSpace(string(reserved)))...); err != nil {
+			if err := hostLedger.Converge(owner, changes(*node, setup, strings.TrimSpace(string(reserved)))...); err != nil {
 				p.Unfinished(err)
 				resources.Diagnose(p, "host-setup", "a change to the host could not be made", err)
 			}
-			// The rest has been made, and the kubelet says if it cannot do without that one.
+			// One failed change does not block the node. The others have been made, and the kubelet
+			// reports it if it needs the missing one.
 			resources.HostPrepared.Put(p, resources.Milestone{})
 			return nil
 		},
 	}
 }
 
-// changes lists modules first, as they bring parameters of their own.
+// changes returns the changes to make to the host. Modules come first, because loading one creates
+// its sysctls.
 func changes(node render.Node, setup render.HostSetup, reserved string) []ledger.Change {
 	var all []ledger.Change
 	if !node.Host.SharedKernel {
