@@ -16,14 +16,14 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// checkpoint is one of the kubelet's checkpoints, and the file in which the agent
-// records the settings that it was made with.
+// checkpoint is a state file of the kubelet's CPU or memory manager, and the file in which the
+// agent records the settings that it was written with.
 type checkpoint struct {
 	render.Checkpoint
 	record string
 }
 
-// eachCheckpoint takes a step for every checkpoint of a kubelet.
+// eachCheckpoint calls step for every checkpoint of the kubelet that spec describes.
 func eachCheckpoint(spec resources.ServiceSpec, step func(checkpoint) error) error {
 	all, err := render.KubeletCheckpoints(spec.Args, spec.Files)
 	for _, wanted := range all {
@@ -32,8 +32,9 @@ func eachCheckpoint(spec resources.ServiceSpec, step func(checkpoint) error) err
 	return err
 }
 
-// dropIfStale removes a checkpoint that the kubelet would refuse, and keeps any other:
-// running containers would lose their exclusive processors with it. The kubelet must not run.
+// dropIfStale removes a checkpoint that was written with other settings, because the kubelet would
+// refuse to start with it. Any other is kept, or running containers would lose their exclusive
+// CPUs. The kubelet must not be running.
 func (c checkpoint) dropIfStale() error {
 	content, err := os.ReadFile(c.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +55,8 @@ func (c checkpoint) dropIfStale() error {
 	return files.Write(c.record, []byte(c.digest()), files.Private)
 }
 
-// recordIfUnknown is for an adopted kubelet whose record is missing or damaged.
+// recordIfUnknown records the current settings for an already running kubelet whose record is
+// missing or damaged.
 func (c checkpoint) recordIfUnknown() error {
 	if _, known := c.recorded(); known {
 		return nil
@@ -62,11 +64,12 @@ func (c checkpoint) recordIfUnknown() error {
 	return files.Write(c.record, []byte(c.digest()), files.Private)
 }
 
-// digest is what the record holds, so that damage can be told from other settings.
+// digest is the content of the record. It is a hash, so that a damaged record can be told from one
+// of other settings.
 func (c checkpoint) digest() string { return fmt.Sprintf("%x", sha256.Sum256([]byte(c.Settings))) }
 
 func (c checkpoint) recorded() (digest string, known bool) {
-	text, _ := os.ReadFile(c.record) // What cannot be read is no digest.
+	text, _ := os.ReadFile(c.record) // An unreadable record counts as unknown.
 	sum, err := hex.DecodeString(string(text))
 	return string(text), err == nil && len(sum) == sha256.Size
 }

@@ -22,7 +22,8 @@ func Conflict(current *render.Node, next render.Node, findings *config.Findings)
 	if current != nil || err != nil {
 		return
 	}
-	// One that has merely expired is still this cluster's.
+	// Verify at a time when the certificate was valid: an expired one still belongs to this
+	// cluster.
 	if certificate, err := pki.ParseCertificate(text); err == nil {
 		if _, err := pki.Verify(text, pki.Bundle(next.Cluster.AcceptedCAs), certificate.NotAfter.Add(-time.Second)); err != nil {
 			findings.Refuse("cluster.ca", "%s holds the credentials of another cluster's kubelet; take this host out of that cluster first", paths.KubeletPKI)
@@ -30,8 +31,8 @@ func Conflict(current *render.Node, next render.Node, findings *config.Findings)
 	}
 }
 
-// BeforeStart returns the step that replaces the credentials and checkpoints that the
-// kubelet would keep using although they no longer fit.
+// BeforeStart returns the hook that runs before the kubelet starts. It replaces stale credentials
+// and checkpoints, which the kubelet would otherwise keep using.
 func BeforeStart(r resources.Reader) func(resources.ServiceSpec) error {
 	return func(spec resources.ServiceSpec) error {
 		node := resources.Node(r)
@@ -72,7 +73,8 @@ func checkClientCertificate(node *render.Node) error {
 	return writeClientCertificate(text)
 }
 
-// writeClientCertificate links to the certificate, as the kubelet does when it renews.
+// writeClientCertificate writes the certificate and points a symlink at it, which is the layout
+// that the kubelet uses when it renews.
 func writeClientCertificate(text []byte) error {
 	const name = "kubelet-client-first.pem"
 	if err := errors.Join(files.MakeDir(paths.KubeletPKI, pkiAccess), files.Write(paths.KubeletPKI+"/"+name, text, files.Private)); err != nil {
@@ -81,8 +83,8 @@ func writeClientCertificate(text []byte) error {
 	return errors.Join(files.Remove(paths.KubeletClientCert), os.Symlink(name, paths.KubeletClientCert))
 }
 
-// writeServingPair makes the self-signed pair that the kubelet would, but with the
-// node's current name, and without the wait for two RSA keys.
+// writeServingPair writes the self-signed serving certificate that the kubelet would otherwise
+// generate. This one has the node's current name, and saves the time that two RSA keys take.
 func writeServingPair(name string) error {
 	text, err := pki.SelfSigned(pki.Request{CommonName: name, Hosts: []string{name}, Server: true, Lifetime: pki.Year}, time.Now())
 	if err != nil {

@@ -21,10 +21,11 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// awaitCluster puts off a kubelet's first start until the cluster can take it. One
-// that is turned away backs off, and registers up to a minute later than it could.
+// awaitCluster delays a kubelet's first start until the cluster can accept it, and fetches a
+// worker's first client certificate. A kubelet that is refused backs off, and registers up to a
+// minute later than it could.
 func awaitCluster(p *reconcile.Pass, node *render.Node) error {
-	// A static pod may be what makes the cluster's endpoint reachable.
+	// Do not wait if there are static pods: one may be what makes the cluster's endpoint reachable.
 	pods, _ := os.ReadDir(render.StaticPodDir(node.Kubelet.NoManifestsFolder))
 	if last := serviceSpec.Get(p); last != nil && last.Want == resources.Run ||
 		files.Exists(paths.KubeletClientCert) || node.Kubelet.SkipRegistration || len(pods) > 0 {
@@ -37,12 +38,12 @@ func awaitCluster(p *reconcile.Pass, node *render.Node) error {
 		return nil
 	}
 
-	wanted := application{
+	wanted := csrParams{
 		Server: node.APIServer(), CAs: pki.Bundle(node.Cluster.AcceptedCAs), Token: node.Cluster.Token, Identity: identity(node),
 	}
-	progress := &applicant{application: wanted}
+	requester := &csrClient{csrParams: wanted}
 	_, err := p.Go(reconcile.Task{Name: "certificate", Key: wanted, Retry: reconcile.Backoff{Longest: time.Second}, Work: func(ctx context.Context, _ func()) error {
-		text, err := progress.certificate(ctx)
+		text, err := requester.certificate(ctx)
 		if err != nil {
 			return err
 		}
@@ -54,23 +55,25 @@ func awaitCluster(p *reconcile.Pass, node *render.Node) error {
 	return reconcile.Waiting("the cluster to give the kubelet its certificate")
 }
 
-// application is a worker's request for its kubelet's first certificate.
-type application struct {
+// csrParams are the inputs of a worker's certificate signing request (CSR) for its kubelet's first
+// certificate.
+type csrParams struct {
 	Server   string
 	CAs      []byte
 	Token    string
 	Identity pki.Request
 }
 
-// applicant remembers its request between attempts, so that it leaves only one.
-type applicant struct {
-	application
+// csrClient submits a CSR and waits for it. It remembers the CSR between attempts, so that retries
+// do not create more.
+type csrClient struct {
+	csrParams
 	name string
 	key  []byte
 }
 
 // certificate returns the certificate followed by its key.
-func (a *applicant) certificate(ctx context.Context) ([]byte, error) {
+func (a *csrClient) certificate(ctx context.Context) ([]byte, error) {
 	settings := kube.Config(resources.Access{Server: a.Server, CAs: string(a.CAs)})
 	settings.BearerToken, settings.Timeout = a.Token, 30*time.Second
 	client, err := certificates.NewForConfig(settings)
@@ -80,7 +83,7 @@ func (a *applicant) certificate(ctx context.Context) ([]byte, error) {
 	return a.obtain(ctx, client.CertificateSigningRequests())
 }
 
-func (a *applicant) obtain(ctx context.Context, requests certificates.CertificateSigningRequestInterface) ([]byte, error) {
+func (a *csrClient) obtain(ctx context.Context, requests certificates.CertificateSigningRequestInterface) ([]byte, error) {
 	if a.name == "" {
 		if err := a.submit(ctx, requests); err != nil {
 			return nil, err
@@ -108,7 +111,8 @@ func (a *applicant) obtain(ctx context.Context, requests certificates.Certificat
 	}
 }
 
-// awaitChange returns when a request may have changed. If a watch cannot tell, that is after a pause.
+// awaitChange returns when a watch reports a change of the request. If the watch fails, it returns
+// after the pause instead.
 func awaitChange(ctx context.Context, requests certificates.CertificateSigningRequestInterface, request *certificatesv1.CertificateSigningRequest, pause time.Duration) error {
 	if events, err := requests.Watch(ctx, metav1.SingleObject(request.ObjectMeta)); err == nil {
 		defer events.Stop()
@@ -119,7 +123,7 @@ func awaitChange(ctx context.Context, requests certificates.CertificateSigningRe
 	return reconcile.Pause(ctx, pause)
 }
 
-func (a *applicant) submit(ctx context.Context, requests certificates.CertificateSigningRequestInterface) error {
+func (a *csrClient) submit(ctx context.Context, requests certificates.CertificateSigningRequestInterface) error {
 	issuer, err := pki.ParseCertificate(a.CAs)
 	if err != nil {
 		return err

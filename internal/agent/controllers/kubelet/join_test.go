@@ -18,34 +18,34 @@ import (
 	"github.com/tholepin/thole/internal/pki"
 )
 
-// signer holds the last request, until a test takes it away.
-type signer struct {
+// fakeSigner is a CSR API that stores only the last request.
+type fakeSigner struct {
 	certificates.CertificateSigningRequestInterface
 	refusal error
 	noWatch error
-	verdict certificatesv1.CertificateSigningRequestStatus
+	status  certificatesv1.CertificateSigningRequestStatus
 	made    int
 	last    *certificatesv1.CertificateSigningRequest
 }
 
-func (s *signer) Create(_ context.Context, request *certificatesv1.CertificateSigningRequest, _ metav1.CreateOptions) (*certificatesv1.CertificateSigningRequest, error) {
+func (s *fakeSigner) Create(_ context.Context, request *certificatesv1.CertificateSigningRequest, _ metav1.CreateOptions) (*certificatesv1.CertificateSigningRequest, error) {
 	if s.refusal != nil {
 		return nil, s.refusal
 	}
 	s.made++
-	request.Name, request.Status, s.last = fmt.Sprint(request.GenerateName, s.made), s.verdict, request
+	request.Name, request.Status, s.last = fmt.Sprint(request.GenerateName, s.made), s.status, request
 	return request, nil
 }
 
-func (s *signer) Get(_ context.Context, name string, _ metav1.GetOptions) (*certificatesv1.CertificateSigningRequest, error) {
+func (s *fakeSigner) Get(_ context.Context, name string, _ metav1.GetOptions) (*certificatesv1.CertificateSigningRequest, error) {
 	if s.last == nil || s.last.Name != name {
 		return nil, apierrors.NewNotFound(certificatesv1.Resource("certificatesigningrequests"), name)
 	}
 	return s.last, nil
 }
 
-// Watch signs the request, and tells of it unless watches are refused.
-func (s *signer) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
+// Watch signs the request, and reports that as an event unless noWatch is set.
+func (s *fakeSigner) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
 	s.last.Status.Certificate = []byte("issued later\n")
 	if s.noWatch != nil {
 		return nil, s.noWatch
@@ -55,13 +55,13 @@ func (s *signer) Watch(context.Context, metav1.ListOptions) (watch.Interface, er
 	return events, nil
 }
 
-func TestApplicantPollsOnlyIfItCannotWatch(t *testing.T) {
+func TestCSRClientPollsOnlyIfItCannotWatch(t *testing.T) {
 	for _, noWatch := range []error{nil, apierrors.NewBadRequest("no watches")} {
 		synctest.Test(t, func(t *testing.T) {
 			ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
 			require.NoError(t, err)
-			worker, began := &applicant{application: application{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}, time.Now()
-			text, err := worker.obtain(t.Context(), &signer{noWatch: noWatch})
+			worker, began := &csrClient{csrParams: csrParams{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}, time.Now()
+			text, err := worker.obtain(t.Context(), &fakeSigner{noWatch: noWatch})
 			require.NoError(t, err)
 			assert.Equal(t, "issued later\n"+string(worker.key), string(text))
 			assert.Equal(t, noWatch != nil, time.Since(began) > 0, "whether it paused, on the test's own clock")
@@ -69,23 +69,23 @@ func TestApplicantPollsOnlyIfItCannotWatch(t *testing.T) {
 	}
 }
 
-func TestApplicantSaysWhyAndLeavesOneRequest(t *testing.T) {
+func TestCSRClientReportsRefusalsAndReusesItsRequest(t *testing.T) {
 	ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
 	require.NoError(t, err)
-	worker := &applicant{application: application{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}
-	cluster := &signer{refusal: apierrors.NewUnauthorized("Unauthorized")}
+	worker := &csrClient{csrParams: csrParams{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}
+	cluster := &fakeSigner{refusal: apierrors.NewUnauthorized("Unauthorized")}
 
 	_, err = worker.obtain(t.Context(), cluster)
 	require.ErrorContains(t, err, "cluster.token")
 
 	cluster.refusal = nil
-	cluster.verdict.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied, Message: "unknown host"}}
+	cluster.status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied, Message: "unknown host"}}
 	for range 3 {
 		_, err = worker.obtain(t.Context(), cluster)
 		require.ErrorContains(t, err, "request csr-1 is Denied: unknown host")
 	}
 
-	cluster.last, cluster.verdict = nil, certificatesv1.CertificateSigningRequestStatus{Certificate: []byte("issued\n")}
+	cluster.last, cluster.status = nil, certificatesv1.CertificateSigningRequestStatus{Certificate: []byte("issued\n")}
 	_, err = worker.obtain(t.Context(), cluster)
 	require.ErrorContains(t, err, "not found")
 	text, err := worker.obtain(t.Context(), cluster)

@@ -1,8 +1,8 @@
-// Package kubelet decides how the kubelet runs, and looks after its credentials.
+// Package kubelet decides how the kubelet runs, and manages its credentials.
 //
-// A worker gets its kubelet's first certificate from the cluster, with the bootstrap
-// token. A control plane holds the CA and signs it itself, so that it need not wait
-// for the components that its own kubelet is about to start.
+// A worker gets its kubelet's first certificate from the cluster, with the bootstrap token. A
+// control plane has the CA's key and signs the certificate itself, so that it need not wait for
+// components that its own kubelet has yet to start.
 package kubelet
 
 import (
@@ -40,7 +40,8 @@ func Probe(r resources.Reader) func(context.Context) error {
 
 var errNoConfig = errors.New("the config is gone")
 
-// Service decides how the kubelet runs. The token is the static pod server's.
+// Service publishes the kubelet's service spec. token authenticates the kubelet to the static pod
+// server.
 func Service(token string) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "kubelet-spec",
@@ -56,7 +57,7 @@ func Service(token string) reconcile.Controller {
 				return nil
 			}
 			if err := cmp.Or(startCondition(p, node), awaitCluster(p, node)); err != nil {
-				// Until it has a spec, the service shows what it waits for.
+				// Remove the Absent spec: with no spec, the service's status shows this wait.
 				if last := serviceSpec.Get(p); last != nil && last.Want == resources.Absent {
 					serviceSpec.Remove(p)
 				}
