@@ -1,9 +1,8 @@
-// Package logship sends the services' logs to the config's logging destinations,
-// as Talos's JSON lines.
+// Package logship sends the services' logs to the config's logging destinations, in Talos's JSON
+// lines format.
 //
-// It reads the log files, so a destination that is slow or down holds up no
-// service. It starts at their ends: lines from before, or from while the
-// destination was down, stay on the node.
+// It tails the log files, so a destination that is slow or down blocks no service. Lines written
+// before it connects, or while the destination is down, are not sent.
 package logship
 
 import (
@@ -30,7 +29,7 @@ const (
 	maxLine = 8 << 10
 )
 
-// Controller ships the log files, which are given by service.
+// Controller ships the log files. logs maps each service to the path of its file.
 func Controller(logs map[string]string) reconcile.Controller {
 	return reconcile.Controller{
 		Name:   "log-destinations",
@@ -66,7 +65,7 @@ func ship(ctx context.Context, sink config.LogSink, logs map[string]string, conn
 	for service, path := range logs {
 		lines, feed := io.Pipe()
 		group.Go(reconcile.Recovering(func() error {
-			// A service that has not run yet has no file.
+			// Create the file, since a service that has not run yet has none.
 			file, err := logfile.Append(path)
 			if err == nil {
 				_ = file.Close()
@@ -89,14 +88,15 @@ func send(conn net.Conn, lines *bufio.Reader, service string, sink config.LogSin
 			return err
 		}
 		_ = conn.SetWriteDeadline(time.Now().Add(sendTimeout)) // A closed connection fails the write too.
-		// UDP reports a missing listener late, and to report that would log another line.
+		// Ignore UDP errors: they report a missing listener late, and logging one would produce
+		// another line to send.
 		if _, err := conn.Write(encode(line, service, sink.Tags, time.Now())); err != nil && sink.Network != "udp" {
 			return err
 		}
 	}
 }
 
-// encode keeps the fields of a line that is JSON already.
+// encode wraps a log line in Talos's JSON format. A line that is already JSON keeps its fields.
 func encode(line []byte, service string, tags map[string]string, now time.Time) []byte {
 	var fields map[string]any
 	if json.Unmarshal(line, &fields) != nil || fields["msg"] == nil {
@@ -110,6 +110,6 @@ func encode(line []byte, service string, tags map[string]string, now time.Time) 
 		fields[name] = value
 	}
 	fields["talos-service"], fields["talos-level"], fields["talos-time"] = service, level, now.UTC().Format(time.RFC3339Nano)
-	text, _ := json.Marshal(fields) // It holds only strings, and what came from JSON.
+	text, _ := json.Marshal(fields) // Strings and decoded JSON always encode.
 	return append(text, '\n')
 }
