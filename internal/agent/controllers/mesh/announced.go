@@ -12,17 +12,18 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// announcedEntry has the addresses last seen on the Node, for a host that boots
-// with another.
+// announcedEntry stores the addresses last seen in the Node's annotation, so that a host that boots
+// with a new address can tell that it is new.
 const announcedEntry store.Entry[announced] = "kubespan-announced"
 
 type announced struct {
 	Annotation string `json:"annotation"`
-	// Held are those of its addresses that the host has not traded for another since.
-	Held []string `json:"held"`
+	// Current are the annotation's addresses that the host has not replaced since.
+	Current []string `json:"held"`
 }
 
-// annotation returns one of the own Node's, or "" if there is none or it is unknown.
+// annotation returns an annotation of this node's Node, or "" if it is absent or the Node is not
+// known.
 func annotation(r resources.Reader, node *render.Node, key string) string {
 	if node == nil {
 		return ""
@@ -33,14 +34,15 @@ func annotation(r resources.Reader, node *render.Node, key string) string {
 	return ""
 }
 
-// unannounced returns the node's addresses that the Kubernetes registry does not
-// have yet. Peers drop what comes from them through the tunnel, so a host whose
-// address has changed could never say so, although its peers stay up.
+// unannounced returns the node's addresses that are not yet in its Node's annotations. Traffic from
+// them must bypass the tunnel: peers drop tunnelled packets from an unknown source, so the node
+// could otherwise never announce a new address.
 func unannounced(r resources.Reader, disk *store.Store, node *render.Node) ([]netip.Addr, error) {
 	if !node.Discovery.Kubernetes {
 		return nil, announcedEntry.Remove(disk)
 	}
-	// Peers forget a node that has lost one of these, and take nothing from it.
+	// Peers drop a node that lacks one of these annotations, so none of its addresses counts as
+	// announced.
 	if status := resources.NodeStatuses.ID(node.Name()).Get(r); status != nil && node.Discovery.Service == "" {
 		needed := []string{constants.ClusterNodeIDAnnotation, constants.NetworkSelfIPsAnnotation, constants.KubeSpanPublicKeyAnnotation}
 		if slices.ContainsFunc(needed, func(key string) bool { return status.Annotations[key] == "" }) {
@@ -48,25 +50,25 @@ func unannounced(r resources.Reader, disk *store.Store, node *render.Node) ([]ne
 		}
 	}
 	var last announced
-	if stored, _ := announcedEntry.Load(disk); stored != nil { // One that is damaged counts as none.
+	if stored, _ := announcedEntry.Load(disk); stored != nil { // A damaged entry counts as missing.
 		last = *stored
 	}
 	if text := annotation(r, node, constants.NetworkSelfIPsAnnotation); text != "" && text != last.Annotation {
-		last = announced{Annotation: text, Held: strings.Split(text, ",")}
+		last = announced{Annotation: text, Current: strings.Split(text, ",")}
 	}
-	var held []string
+	var current []string
 	var fresh []netip.Addr
 	for _, addr := range node.Addresses() {
-		if slices.Contains(last.Held, addr.String()) {
-			held = append(held, addr.String())
+		if slices.Contains(last.Current, addr.String()) {
+			current = append(current, addr.String())
 		} else {
 			fresh = append(fresh, addr)
 		}
 	}
-	// The watch of the Node ends with the old address, so if that one comes back,
-	// the annotation that is known here may be out of date.
+	// Forget a replaced address. The watch of the Node broke when it went, so if it comes back, the
+	// cached annotation may be out of date.
 	if len(fresh) > 0 {
-		last.Held = held
+		last.Current = current
 	}
 	return fresh, announcedEntry.Save(disk, last)
 }

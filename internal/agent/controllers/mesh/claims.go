@@ -15,88 +15,90 @@ import (
 	"github.com/tholepin/thole/internal/kube"
 )
 
-// world is what the announcements of the affiliates are judged by.
-type world struct {
+// claimContext is what the affiliates' claims are checked against.
+type claimContext struct {
 	self    cluster.AffiliateSpec
 	subnet  netip.Prefix
 	network config.Network
-	// node returns what Kubernetes says of a name, and whether it can tell. Of a
-	// Node that does not exist it can: that has no address and no subnet.
+	// node returns the Node with a name, and whether the answer is reliable. A Node that is known
+	// not to exist is a reliable answer, with no addresses and no subnets.
 	node func(name string) (kube.Node, bool)
-	// conflicts has, by name, the Nodes that have lost their pod subnets to an older claim.
+	// conflicts has, by name, the Nodes whose pod subnets overlap those of an older Node.
 	conflicts map[string]kube.SubnetConflict
-	// holders has the ID that each key and prefix was last given to.
-	holders map[string]string
+	// owners maps each key and prefix to the node ID that it was last granted to.
+	owners map[string]string
 }
 
-// verdict is who gets what.
-type verdict struct {
-	// peers are named by their keys.
+// allocation says which peer gets which key and prefixes.
+type allocation struct {
+	// peers is indexed by public key.
 	peers map[string]kubespan.PeerSpecSpec
-	// refused says what was not granted, by the label of the affiliate.
+	// refused has the reasons for refused claims, by the affiliate's label.
 	refused map[string][]string
-	// contested are those of the holders that another affiliate also claims.
-	holders, contested map[string]string
+	// owners maps each granted key and prefix to a node ID. contested is the part of it that
+	// another affiliate also claims.
+	owners, contested map[string]string
 }
 
-// claim is an affiliate's wish for a key or, if it is valid, a prefix.
+// claim is an affiliate's claim to a public key or, if prefix is valid, to a prefix.
 type claim struct {
 	by     *cluster.AffiliateSpec
 	what   string
 	prefix netip.Prefix
-	// vouched is true if the affiliate's Node says the same.
-	vouched bool
+	// confirmed is true if the affiliate's Kubernetes Node agrees with the claim.
+	confirmed bool
 }
 
-// judge shares out the keys and addresses. Where several affiliates want the same,
-// this node comes first, then one whose Node agrees, then the last holder.
-func judge(w world, affiliates []cluster.AffiliateSpec) verdict {
-	j := &judgement{world: w, granted: map[string]*cluster.AffiliateSpec{}, verdict: verdict{
-		peers: map[string]kubespan.PeerSpecSpec{}, refused: map[string][]string{}, holders: map[string]string{}, contested: map[string]string{},
+// resolveClaims grants each key and prefix to at most one affiliate. If several claim the same one,
+// this node comes first, then an affiliate whose Node confirms the claim, then the previous owner.
+func resolveClaims(cc claimContext, affiliates []cluster.AffiliateSpec) allocation {
+	r := &resolver{context: cc, granted: map[string]*cluster.AffiliateSpec{}, allocation: allocation{
+		peers: map[string]kubespan.PeerSpecSpec{}, refused: map[string][]string{}, owners: map[string]string{}, contested: map[string]string{},
 	}}
-	j.reserveOwn()
+	r.reserveOwn()
 
 	var keys, prefixes []claim
 	for i, a := range affiliates {
-		if a.NodeID == w.self.NodeID || a.KubeSpan.PublicKey == "" {
+		if a.NodeID == cc.self.NodeID || a.KubeSpan.PublicKey == "" {
 			continue
 		}
-		// Keys are compared once decoded, since base64 has several spellings of one.
+		// Compare decoded keys, since one key has several base64 encodings.
 		if key, err := wgtypes.ParseKey(a.KubeSpan.PublicKey); err != nil || key == (wgtypes.Key{}) {
-			j.refuse(&a, "its public key is not a WireGuard key")
+			r.refuse(&a, "its public key is not a WireGuard key")
 		} else {
-			node, _ := w.node(a.Nodename)
-			keys = append(keys, claim{by: &affiliates[i], what: key.String(), vouched: node.Name != ""})
+			node, _ := cc.node(a.Nodename)
+			keys = append(keys, claim{by: &affiliates[i], what: key.String(), confirmed: node.Name != ""})
 		}
 	}
-	keys = j.settle(keys)
+	keys = r.grant(keys)
 	for _, key := range keys {
-		prefixes = append(prefixes, j.claimsOf(key.by)...)
+		prefixes = append(prefixes, r.claimsOf(key.by)...)
 	}
 	allowed := map[string][]netip.Prefix{}
-	for _, won := range j.settle(prefixes) {
+	for _, won := range r.grant(prefixes) {
 		allowed[won.by.NodeID] = append(allowed[won.by.NodeID], won.prefix)
-		// An agent that restarts while Kubernetes is down cannot refuse those subnets again.
-		if slices.ContainsFunc(j.refusedSubnets, won.prefix.Overlaps) && covers(w.network.PodSubnets, won.prefix) {
-			j.contested[won.what] = won.by.NodeID
+		// Store this grant as contested: an agent that restarts while Kubernetes is down could not
+		// refuse the overlapping claim again.
+		if slices.ContainsFunc(r.refusedSubnets, won.prefix.Overlaps) && covers(cc.network.PodSubnets, won.prefix) {
+			r.contested[won.what] = won.by.NodeID
 		}
 	}
 
 	for _, key := range keys {
 		a := key.by
 		slices.SortFunc(allowed[a.NodeID], netipx.ComparePrefix)
-		j.peers[key.what] = kubespan.PeerSpecSpec{Address: a.KubeSpan.Address, AllowedIPs: allowed[a.NodeID], Endpoints: j.endpoints(a), Label: label(a)}
+		r.peers[key.what] = kubespan.PeerSpecSpec{Address: a.KubeSpan.Address, AllowedIPs: allowed[a.NodeID], Endpoints: r.endpoints(a), Label: label(a)}
 	}
-	return j.verdict
+	return r.allocation
 }
 
-type judgement struct {
-	world world
-	verdict
+type resolver struct {
+	context claimContext
+	allocation
 	granted map[string]*cluster.AffiliateSpec
 	// subnets are the granted claims that lie in the pod network.
 	subnets []claim
-	// refusedSubnets were announced, and refused before any claims were compared.
+	// refusedSubnets were refused by claimsOf, before the claims were compared with each other.
 	refusedSubnets []netip.Prefix
 }
 
@@ -104,57 +106,58 @@ func label(a *cluster.AffiliateSpec) string { return cmp.Or(a.Nodename, a.NodeID
 
 func single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
-func (j *judgement) refuse(a *cluster.AffiliateSpec, format string, args ...any) {
-	j.refused[label(a)] = append(j.refused[label(a)], fmt.Sprintf(format, args...))
+func (r *resolver) refuse(a *cluster.AffiliateSpec, format string, args ...any) {
+	r.refused[label(a)] = append(r.refused[label(a)], fmt.Sprintf(format, args...))
 }
 
-func (j *judgement) reserveOwn() {
-	self := &j.world.self
-	j.granted[self.KubeSpan.PublicKey] = self
+func (r *resolver) reserveOwn() {
+	self := &r.context.self
+	r.granted[self.KubeSpan.PublicKey] = self
 	for _, addr := range append([]netip.Addr{self.KubeSpan.Address}, self.Addresses...) {
-		j.granted[single(addr).String()] = self
+		r.granted[single(addr).String()] = self
 	}
-	node, _ := j.world.node(self.Nodename)
+	node, _ := r.context.node(self.Nodename)
 	for _, subnet := range slices.Concat(self.KubeSpan.AdditionalAddresses, node.PodCIDRs) {
-		j.subnets = append(j.subnets, claim{by: self, what: subnet.String(), prefix: subnet})
+		r.subnets = append(r.subnets, claim{by: self, what: subnet.String(), prefix: subnet})
 	}
 }
 
-// claimsOf returns what an affiliate may ask for, and refuses the rest.
-func (j *judgement) claimsOf(a *cluster.AffiliateSpec) (claims []claim) {
-	add := func(prefix netip.Prefix, vouched bool) {
-		claims = append(claims, claim{by: a, what: prefix.String(), prefix: prefix, vouched: vouched})
+// claimsOf returns an affiliate's valid claims to prefixes, and records a refusal for each of the
+// others.
+func (r *resolver) claimsOf(a *cluster.AffiliateSpec) (claims []claim) {
+	add := func(prefix netip.Prefix, confirmed bool) {
+		claims = append(claims, claim{by: a, what: prefix.String(), prefix: prefix, confirmed: confirmed})
 	}
-	network, excluded := j.world.network, a.KubeSpan.ExcludeAdvertisedNetworks
-	node, known := j.world.node(a.Nodename)
+	network, excluded := r.context.network, a.KubeSpan.ExcludeAdvertisedNetworks
+	node, known := r.context.node(a.Nodename)
 
-	if j.world.subnet.Contains(a.KubeSpan.Address) {
+	if r.context.subnet.Contains(a.KubeSpan.Address) {
 		add(single(a.KubeSpan.Address), false)
 	} else {
-		j.refuse(a, "its mesh address %s is outside %s", a.KubeSpan.Address, j.world.subnet)
+		r.refuse(a, "its mesh address %s is outside %s", a.KubeSpan.Address, r.context.subnet)
 	}
 	for _, addr := range a.Addresses {
 		switch {
-		// Talos lists the mesh address here too.
+		// Talos lists a node's mesh address among its other addresses too.
 		case addr == a.KubeSpan.Address || covers(excluded, single(addr)):
-		case !addr.IsGlobalUnicast() || j.world.subnet.Contains(addr) || covers(network.PodSubnets, single(addr)) || covers(network.ServiceSubnets, single(addr)):
-			j.refuse(a, "%s cannot be a node's address", addr)
+		case !addr.IsGlobalUnicast() || r.context.subnet.Contains(addr) || covers(network.PodSubnets, single(addr)) || covers(network.ServiceSubnets, single(addr)):
+			r.refuse(a, "%s cannot be a node's address", addr)
 		default:
 			add(single(addr), slices.Contains(node.Addresses, addr))
 		}
 	}
 	for _, subnet := range a.KubeSpan.AdditionalAddresses {
 		for _, part := range subtract(subnet.Masked(), excluded) {
-			switch conflict, lost := j.world.conflicts[a.Nodename]; {
+			switch conflict, lost := r.context.conflicts[a.Nodename]; {
 			case lost:
-				j.refuse(a, "%s", conflict)
+				r.refuse(a, "%s", conflict)
 			case !covers(network.PodSubnets, part) || known && !covers(node.PodCIDRs, part):
-				j.refuse(a, "%s is outside its pod subnets", part)
+				r.refuse(a, "%s is outside its pod subnets", part)
 			default:
 				add(part, known)
 				continue
 			}
-			j.refusedSubnets = append(j.refusedSubnets, part)
+			r.refusedSubnets = append(r.refusedSubnets, part)
 		}
 	}
 	return claims
@@ -170,17 +173,18 @@ func subtract(prefix netip.Prefix, excluded []netip.Prefix) []netip.Prefix {
 	for _, other := range excluded {
 		builder.RemovePrefix(other)
 	}
-	rest, _ := builder.IPSet() // An invalid prefix is left out, which is right.
+	rest, _ := builder.IPSet() // The error only reports invalid prefixes, which are left out.
 	return rest.Prefixes()
 }
 
-// settle returns the claims that are granted.
-func (j *judgement) settle(claims []claim) (won []claim) {
+// grant goes through the claims in order of precedence, and returns those that conflict with no
+// earlier one.
+func (r *resolver) grant(claims []claim) (won []claim) {
 	rank := func(c claim) (rank int) {
-		if c.vouched {
+		if c.confirmed {
 			rank += 2
 		}
-		if j.world.holders[c.what] == c.by.NodeID {
+		if r.context.owners[c.what] == c.by.NodeID {
 			rank++
 		}
 		return rank
@@ -190,33 +194,34 @@ func (j *judgement) settle(claims []claim) (won []claim) {
 	})
 
 	for _, c := range claims {
-		held, holder := c.what, j.granted[c.what]
-		inPodNetwork := covers(j.world.network.PodSubnets, c.prefix)
+		taken, current := c.what, r.granted[c.what]
+		inPodNetwork := covers(r.context.network.PodSubnets, c.prefix)
 		if inPodNetwork {
-			if i := slices.IndexFunc(j.subnets, func(other claim) bool { return other.prefix.Overlaps(c.prefix) }); i >= 0 {
-				held, holder = j.subnets[i].what, j.subnets[i].by
+			if i := slices.IndexFunc(r.subnets, func(other claim) bool { return other.prefix.Overlaps(c.prefix) }); i >= 0 {
+				taken, current = r.subnets[i].what, r.subnets[i].by
 			}
 		}
-		switch holder {
+		switch current {
 		case nil:
-			j.granted[c.what], j.holders[c.what], won = c.by, c.by.NodeID, append(won, c)
+			r.granted[c.what], r.owners[c.what], won = c.by, c.by.NodeID, append(won, c)
 			if inPodNetwork {
-				j.subnets = append(j.subnets, c)
+				r.subnets = append(r.subnets, c)
 			}
 		case c.by:
 		default:
-			j.contested[held] = holder.NodeID
-			j.refuse(c.by, "%s belongs to %s", c.what, label(holder))
+			r.contested[taken] = current.NodeID
+			r.refuse(c.by, "%s belongs to %s", c.what, label(current))
 		}
 	}
 	return won
 }
 
-// endpoints leaves out those that would lead back to this node. The address may
-// be shared where the port is not: a NAT gateway can forward one to a peer.
-func (j *judgement) endpoints(a *cluster.AffiliateSpec) []netip.AddrPort {
+// endpoints returns an affiliate's endpoints, without those that would lead back to this node. One
+// with this node's address and another port is kept: a NAT gateway may forward that port to the
+// peer.
+func (r *resolver) endpoints(a *cluster.AffiliateSpec) []netip.AddrPort {
 	return slices.DeleteFunc(slices.Clone(a.KubeSpan.Endpoints), func(endpoint netip.AddrPort) bool {
 		addr := endpoint.Addr()
-		return !addr.IsGlobalUnicast() || j.world.subnet.Contains(addr) || endpoint.Port() == port && slices.Contains(j.world.self.Addresses, addr)
+		return !addr.IsGlobalUnicast() || r.context.subnet.Contains(addr) || endpoint.Port() == port && slices.Contains(r.context.self.Addresses, addr)
 	})
 }

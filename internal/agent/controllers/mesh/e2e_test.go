@@ -43,7 +43,7 @@ func startHost(t *testing.T, self, other byte) *reconciletest.Env {
 	ownnet.Shell(t, fmt.Sprintf(`ip addr add 192.0.2.%d/24 dev wire; ip link set wire up; echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter`, self))
 	disk, err := store.Open(t.TempDir())
 	require.NoError(t, err)
-	book, err := ledger.Open(disk)
+	hostLedger, err := ledger.Open(disk)
 	require.NoError(t, err)
 
 	env, node := reconciletest.New(t), testconfig.Node(t, machine.TypeWorker, meshOn)
@@ -55,7 +55,7 @@ func startHost(t *testing.T, self, other byte) *reconciletest.Env {
 		Address: peer.Address.Addr(), AllowedIPs: []netip.Prefix{single(addr), single(peer.Address.Addr())}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, port)},
 	})
 	resources.PeersDecided.Put(env, resources.Milestone{})
-	env.Start(tunnelController(disk, book, time.Now))
+	env.Start(tunnelController(disk, hostLedger, time.Now))
 	return env
 }
 

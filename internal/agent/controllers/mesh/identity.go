@@ -18,7 +18,8 @@ import (
 
 const identityEntry store.Mirrored[identity] = "kubespan-identity"
 
-// identity is chosen once, and kept for as long as the node has a config.
+// identity is the node's WireGuard key, and the MAC from which its mesh address is derived. It is
+// chosen once, and kept for as long as the node has a config.
 type identity struct {
 	PrivateKey wgtypes.Key `json:"privateKey"`
 	MAC        [6]byte     `json:"mac"`
@@ -63,8 +64,9 @@ func newIdentity() (identity, error) {
 	return identity{PrivateKey: key, MAC: chooseMAC(all, key.PublicKey())}, err
 }
 
-// chooseMAC takes the first physical link's. A container has no such link, and a
-// host that is reached by a tunnel may have no hardware address at all.
+// chooseMAC returns the MAC of the first physical link. A container has none, so next comes the
+// default route's link. A host that is reached through a tunnel may have no MAC at all, and uses
+// bytes of its public key.
 func chooseMAC(all []links.Link, public wgtypes.Key) [6]byte {
 	for _, fits := range []func(links.Link) bool{func(l links.Link) bool { return l.Physical }, func(l links.Link) bool { return l.Default }} {
 		if i := slices.IndexFunc(all, func(link links.Link) bool { return fits(link) && len(link.MAC) == 6 }); i >= 0 {

@@ -1,11 +1,10 @@
-// Package mesh is KubeSpan: a WireGuard tunnel to every other affiliate, with the
-// addresses, marks and peer states of Talos.
+// Package mesh implements KubeSpan, Talos's WireGuard mesh: a tunnel to every affiliate (a node
+// that discovery has found), with Talos's addresses, firewall marks and peer states.
 //
-// An address belongs to one peer at most, and a newcomer cannot take it from its
-// holder. Packets for a peer go into the tunnel even while it is down, with one
-// exception: until it is up, the ports that nodes learn keys through are reached
-// directly. They carry mutual TLS, and without this two nodes of which only one
-// has the other's key would wait for each other for ever.
+// An address is routed to at most one peer, and a new peer cannot take it from its owner. Packets
+// for a peer go into the tunnel even while it is down, with one exception: until it is up, the
+// ports through which nodes learn each other's keys are reached directly. Those use mutual TLS.
+// Without the exception, two nodes of which only one has the other's key would deadlock.
 package mesh
 
 import (
@@ -17,8 +16,8 @@ import (
 	"github.com/tholepin/thole/internal/kube"
 )
 
-// Controllers returns the one that makes the node's key, which discovery waits
-// for, and those that wait for discovery.
-func Controllers(disk *store.Store, book *ledger.Ledger, nodes *kube.Nodes, now func() time.Time) (identity reconcile.Controller, rest []reconcile.Controller) {
-	return identityController(disk), []reconcile.Controller{peersController(disk, nodes), tunnelController(disk, book, now), harvestController()}
+// Controllers returns the identity controller, which discovery depends on, and the rest, which
+// depend on discovery.
+func Controllers(disk *store.Store, hostLedger *ledger.Ledger, nodes *kube.Nodes, now func() time.Time) (identity reconcile.Controller, rest []reconcile.Controller) {
+	return identityController(disk), []reconcile.Controller{peersController(disk, nodes), tunnelController(disk, hostLedger, now), harvestController()}
 }

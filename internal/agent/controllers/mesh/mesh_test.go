@@ -57,10 +57,10 @@ func affiliate(n int, more ...string) cluster.AffiliateSpec {
 	return a
 }
 
-// testWorld is that of affiliate 1. Kubernetes, if it is up, agrees with each
-// affiliate's own address, and gives number n the subnet 10.244.n.0/24.
-func testWorld(kubernetesUp bool) world {
-	return world{
+// testContext is the view of affiliate 1. Kubernetes, if it is up, confirms each affiliate's own
+// address, and gives number n the subnet 10.244.n.0/24.
+func testContext(kubernetesUp bool) claimContext {
+	return claimContext{
 		self: affiliate(1, "10.244.1.0/24"), subnet: netip.MustParsePrefix("fd00::/64"),
 		network: config.Network{PodSubnets: prefixes("10.244.0.0/16"), ServiceSubnets: prefixes("10.96.0.0/12")},
 		node: func(name string) (kube.Node, bool) {
@@ -72,7 +72,7 @@ func testWorld(kubernetesUp bool) world {
 	}
 }
 
-func TestJudge(t *testing.T) {
+func TestResolveClaims(t *testing.T) {
 	excluding := affiliate(2, "192.0.2.3", "10.244.2.0/24")
 	excluding.KubeSpan.ExcludeAdvertisedNetworks = prefixes("192.0.2.3/32", "10.244.2.128/25")
 	for _, test := range []struct {
@@ -94,8 +94,8 @@ func TestJudge(t *testing.T) {
 		}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			w := testWorld(test.kubernetesUp)
-			v := judge(w, []cluster.AffiliateSpec{w.self, test.two, affiliate(3, "10.244.3.0/24"), {NodeID: "no mesh"}})
+			cc := testContext(test.kubernetesUp)
+			v := resolveClaims(cc, []cluster.AffiliateSpec{cc.self, test.two, affiliate(3, "10.244.3.0/24"), {NodeID: "no mesh"}})
 			assert.Len(t, v.peers, 2)
 			assert.ElementsMatch(t, prefixes(append(test.extra, "192.0.2.2/32", "fd00::2/128")...), v.peers[key(2)].AllowedIPs)
 			assert.Equal(t, prefixes("10.244.3.0/24", "192.0.2.3/32", "fd00::3/128"), v.peers[key(3)].AllowedIPs)
@@ -108,15 +108,15 @@ func TestJudge(t *testing.T) {
 func TestANewcomerTakesNothing(t *testing.T) {
 	claimable := []string{"192.0.2.1", "192.0.2.4", "192.0.2.5", "fd00::4", "10.244.4.0/24", "10.244.4.0/25", "10.244.0.0/16", "10.244.5.7/32", "10.244.9.0/24"}
 	rapid.Check(t, func(t *rapid.T) {
-		w, settled := testWorld(rapid.Bool().Draw(t, "Kubernetes up")), []cluster.AffiliateSpec{affiliate(4, "10.244.4.0/24"), affiliate(5, "10.244.5.0/24")}
-		before := judge(w, settled)
+		cc, settled := testContext(rapid.Bool().Draw(t, "Kubernetes up")), []cluster.AffiliateSpec{affiliate(4, "10.244.4.0/24"), affiliate(5, "10.244.5.0/24")}
+		before := resolveClaims(cc, settled)
 		newcomer := affiliate(rapid.SampledFrom([]int{2, 9}).Draw(t, "number"), rapid.SliceOf(rapid.SampledFrom(claimable)).Draw(t, "claims")...)
 		newcomer.KubeSpan.PublicKey = key(rapid.IntRange(1, 6).Draw(t, "key"))
 		newcomer.KubeSpan.Address = affiliate(rapid.IntRange(1, 6).Draw(t, "mesh address")).KubeSpan.Address
 
-		w.holders = before.holders
+		cc.owners = before.owners
 		all := rapid.Permutation(append(settled, newcomer)).Draw(t, "order")
-		after := judge(w, all)
+		after := resolveClaims(cc, all)
 		assert.Subset(t, after.peers, before.peers)
 		granted := prefixes("192.0.2.1/32", "fd00::1/128", "10.244.1.0/24")
 		for _, spec := range after.peers {
@@ -128,7 +128,7 @@ func TestANewcomerTakesNothing(t *testing.T) {
 	})
 }
 
-func TestTheHolderKeepsAContestedAddressAcrossARestart(t *testing.T) {
+func TestTheOwnerKeepsAContestedAddressAcrossARestart(t *testing.T) {
 	disk, err := store.Open(t.TempDir())
 	require.NoError(t, err)
 	run := func(arrivals ...[]cluster.AffiliateSpec) {
@@ -151,9 +151,9 @@ func TestTheHolderKeepsAContestedAddressAcrossARestart(t *testing.T) {
 			assert.Contains(t, diagnostic.Message, "192.0.2.3/32 belongs to n3")
 		})
 	}
-	holder, impostor := affiliate(3), affiliate(2, "192.0.2.3")
-	run([]cluster.AffiliateSpec{holder}, []cluster.AffiliateSpec{impostor})
-	run([]cluster.AffiliateSpec{impostor, holder})
+	first, impostor := affiliate(3), affiliate(2, "192.0.2.3")
+	run([]cluster.AffiliateSpec{first}, []cluster.AffiliateSpec{impostor})
+	run([]cluster.AffiliateSpec{impostor, first})
 }
 
 func TestTheOlderNodeKeepsItsPodSubnet(t *testing.T) {

@@ -16,7 +16,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// contestedEntry keeps a restart from handing a contested address to the other side.
+// contestedEntry stores the owners of contested keys and prefixes, so that a restart does not grant
+// them to the other claimant.
 const contestedEntry store.Entry[map[string]string] = "kubespan-contested"
 
 type peers struct {
@@ -24,8 +25,8 @@ type peers struct {
 	nodes   *kube.Nodes
 	changes *kube.Subscription[kube.Node]
 	claims  kube.SubnetClaims
-	// holders is nil until the stored ones have been read.
-	holders, contested map[string]string
+	// owners is nil until the stored ones have been read.
+	owners, contested map[string]string
 }
 
 func peersController(disk *store.Store, nodes *kube.Nodes) reconcile.Controller {
@@ -42,34 +43,35 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 	c.changes.Take(p.Wake)
 	node := resources.Node(p)
 	if node == nil || node.KubeSpan == nil {
-		c.holders = nil
+		c.owners = nil
 		return contestedEntry.Remove(c.disk)
 	}
 	identity, local := resources.MeshIdentity.Get(p), resources.LocalAffiliate.Get(p)
 	if identity == nil || local == nil || resources.MembersLoaded.Get(p) == nil {
 		return reconcile.Waiting("the last known members")
 	}
-	if c.holders == nil {
+	if c.owners == nil {
 		c.contested = nil
 		if stored, err := contestedEntry.Load(c.disk); err != nil {
 			p.Log.Warn("deciding contested addresses afresh", zap.Error(err))
 		} else if stored != nil {
 			c.contested = *stored
 		}
-		c.holders = c.contested
+		c.owners = c.contested
 	}
 
 	listed := node.ReadsAllNodes() && c.nodes.Complete()
-	w := world{self: local.Affiliate, subnet: identity.Subnet, network: node.Network, holders: c.holders, node: func(name string) (kube.Node, bool) {
+	cc := claimContext{self: local.Affiliate, subnet: identity.Subnet, network: node.Network, owners: c.owners, node: func(name string) (kube.Node, bool) {
 		found, exists := c.nodes.Get(name)
 		return found, exists || listed
 	}}
-	// In a part of the list, a younger claim could pass for the only one and be kept.
+	// Resolve conflicts only on the full list: in a partial one, a newer Node could seem to be the
+	// only claimant and keep the subnet.
 	if listed {
-		w.conflicts = c.claims.Resolve(c.nodes.All(), node.Network.PodSubnets)
+		cc.conflicts = c.claims.Resolve(c.nodes.All(), node.Network.PodSubnets)
 	}
-	result := judge(w, currentAffiliates(p))
-	c.holders = result.holders
+	result := resolveClaims(cc, currentAffiliates(p))
+	c.owners = result.owners
 
 	for key, spec := range result.peers {
 		resources.PeerSpecs.ID(key).Put(p, spec)
@@ -82,7 +84,7 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 	if !maps.Equal(result.contested, c.contested) {
 		if err := contestedEntry.Save(c.disk, result.contested); err != nil {
-			p.Unfinished(fmt.Errorf("store who holds the contested addresses: %w", err))
+			p.Unfinished(fmt.Errorf("store the owners of the contested addresses: %w", err))
 		} else {
 			c.contested = result.contested
 		}
@@ -90,7 +92,7 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 	return nil
 }
 
-// currentAffiliates leaves out those whose name has passed to another.
+// currentAffiliates returns the affiliates, without those whose node name now belongs to another.
 func currentAffiliates(r resources.Reader) []cluster.AffiliateSpec {
 	var all []cluster.AffiliateSpec
 	for _, item := range resources.Affiliates.List(r) {
@@ -101,8 +103,8 @@ func currentAffiliates(r resources.Reader) []cluster.AffiliateSpec {
 	return all
 }
 
-// harvestController publishes where the peers that are up were seen, for the
-// discovery service to pass on.
+// harvestController publishes the endpoint at which each connected peer was seen, for the discovery
+// service to pass on. Talos calls this harvesting endpoints.
 func harvestController() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "kubespan-endpoints",

@@ -14,22 +14,23 @@ import (
 )
 
 const (
-	// trialTime is how long an endpoint has to bring a handshake.
-	trialTime = 15 * time.Second
-	// silenceLimit is the longest that a live peer goes between handshakes.
+	// handshakeTimeout is how long an endpoint is tried before the next one is.
+	handshakeTimeout = 15 * time.Second
+	// silenceLimit is the longest gap between the handshakes of a live peer.
 	silenceLimit = 275 * time.Second
 )
 
-// advance returns a peer's status given what the link has seen of it, and the
-// endpoint to try next if there is to be a change.
+// advance updates a peer's status from WireGuard's view of it. It also returns the endpoint to
+// switch to, which is zero if there is to be no change.
 func advance(status kubespan.PeerStatusSpec, spec kubespan.PeerSpecSpec, seen wireguard.Seen, now time.Time) (kubespan.PeerStatusSpec, netip.AddrPort) {
 	status.Label, status.Endpoint, status.LastHandshakeTime = spec.Label, seen.Endpoint, seen.Handshake
 	status.ReceiveBytes, status.TransmitBytes = seen.Received, seen.Sent
 	status.State = peerState(status, now)
 
-	// A link that was made again has forgotten the endpoint on trial.
-	onTrial := status.State == kubespan.PeerStateUnknown && status.LastUsedEndpoint.IsValid() && seen.Endpoint.IsValid()
-	if status.State == kubespan.PeerStateUp || onTrial || len(spec.Endpoints) == 0 {
+	// A recreated link has no endpoint for the peer, so it must be set again even during an
+	// attempt.
+	connecting := status.State == kubespan.PeerStateUnknown && status.LastUsedEndpoint.IsValid() && seen.Endpoint.IsValid()
+	if status.State == kubespan.PeerStateUp || connecting || len(spec.Endpoints) == 0 {
 		return status, netip.AddrPort{}
 	}
 	next := spec.Endpoints[(slices.Index(spec.Endpoints, status.LastUsedEndpoint)+1)%len(spec.Endpoints)]
@@ -41,11 +42,11 @@ func advance(status kubespan.PeerStatusSpec, spec kubespan.PeerSpecSpec, seen wi
 }
 
 func peerState(status kubespan.PeerStatusSpec, now time.Time) kubespan.PeerState {
-	// Once the change is older than the limit, a recent handshake has followed it.
+	// The peer is up if it has had a recent handshake since its endpoint last changed.
 	switch handshake := status.LastHandshakeTime; {
 	case handshake.After(status.LastEndpointChange) && now.Sub(handshake) < silenceLimit:
 		return kubespan.PeerStateUp
-	case !status.LastUsedEndpoint.IsValid() || now.Sub(status.LastEndpointChange) < trialTime:
+	case !status.LastUsedEndpoint.IsValid() || now.Sub(status.LastEndpointChange) < handshakeTimeout:
 		return kubespan.PeerStateUnknown
 	default:
 		return kubespan.PeerStateDown
@@ -62,7 +63,7 @@ type peer struct {
 func steering(node render.Node, all []peer, unannounced []netip.Addr) nft.Steering {
 	s := nft.Steering{
 		Mark: policy.Mark, OwnMark: constants.KubeSpanDefaultFirewallMark, Mask: policy.Mask, MTU: int(node.KubeSpan.MTU),
-		// No peer would accept these, as they are announced by none.
+		// No node announces a virtual IP, so no peer would accept one through the tunnel.
 		Exempt:        node.VIPs(),
 		DirectSources: unannounced,
 		DirectPorts: []uint16{
@@ -74,7 +75,7 @@ func steering(node render.Node, all []peer, unannounced []netip.Addr) nft.Steeri
 
 	for _, peer := range all {
 		for _, prefix := range peer.spec.AllowedIPs {
-			// The mesh address is reached in no other way.
+			// A mesh address is reachable only through the tunnel.
 			onlyInMesh := prefix.Addr() == peer.spec.Address
 			if peer.up || onlyInMesh || !node.KubeSpan.AllowDownPeerBypass {
 				s.Destinations = append(s.Destinations, prefix)

@@ -31,31 +31,31 @@ const (
 
 	// checkPeriod is how often the link is read while every peer is up.
 	checkPeriod = 30 * time.Second
-	// A mesh that is turned off lingers between these two times.
+	// After KubeSpan is disabled, the tunnel stays up for between these two times.
 	shortestLinger, longestLinger = time.Second, 15 * time.Second
 )
 
 var (
 	policy = links.Policy{Mark: constants.KubeSpanDefaultForceFirewallMark, Mask: constants.KubeSpanDefaultFirewallMask, Table: constants.KubeSpanDefaultRoutingTable}
-	// placeholder is never used. Even a loose reverse-path filter drops the IPv4
-	// packets of a link that has no IPv4 address.
+	// placeholder is an IPv4 address for the link, and carries no traffic. Even a loose
+	// reverse-path filter drops the IPv4 packets of a link that has no IPv4 address.
 	placeholder = netip.MustParsePrefix("127.0.0.180/32")
 )
 
-// tunnel keeps the link, its routing and the peers' statuses.
+// tunnel manages the WireGuard link, its routing and the peers' statuses.
 type tunnel struct {
-	book *ledger.Ledger
-	disk *store.Store
-	now  func() time.Time
+	hostLedger *ledger.Ledger
+	disk       *store.Store
+	now        func() time.Time
 
-	// steered is the table as last written, and nil while the mesh is off.
+	// steered is the nftables table as last written, and nil while the mesh is off.
 	steered   *nft.Steering
-	look      reconcile.Backoff
+	poll      reconcile.Backoff
 	turnedOff time.Time
 }
 
-func tunnelController(disk *store.Store, book *ledger.Ledger, now func() time.Time) reconcile.Controller {
-	t := &tunnel{book: book, disk: disk, now: now}
+func tunnelController(disk *store.Store, hostLedger *ledger.Ledger, now func() time.Time) reconcile.Controller {
+	t := &tunnel{hostLedger: hostLedger, disk: disk, now: now}
 	return reconcile.Controller{
 		Name:      owner,
 		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.PeersDecided, resources.PeerSpecs, resources.NodeStatuses),
@@ -70,12 +70,13 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 		return t.turnOff(p, node)
 	}
 	t.turnedOff = time.Time{}
-	// Until everything is known, what an earlier agent set up stays as it is.
+	// Until the peers are known, leave the link of an earlier agent as it is.
 	if identity == nil || resources.PeersDecided.Get(p) == nil {
 		return reconcile.Waiting("the list of peers")
 	}
 	specs := resources.PeerSpecs.List(p)
-	// If the config has changed since it was read, the list may be half removed.
+	// Read the config again: if KubeSpan has just been disabled, the list of peers may be partly
+	// removed.
 	if model := resources.Model.Get(p); model == nil || model.KubeSpan == nil {
 		return reconcile.Waiting("the mesh to be turned off")
 	}
@@ -98,21 +99,22 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 			return err
 		}
 		t.steered = &next
-		t.look.Reset()
+		t.poll.Reset()
 	}
 
-	// WireGuard tells nobody of a handshake.
+	// WireGuard sends no event for a handshake, so poll.
 	p.After(checkPeriod)
 	for _, peer := range all {
 		if !peer.up {
-			p.After(t.look.Next())
+			p.After(t.poll.Next())
 			break
 		}
 	}
 	return nil
 }
 
-// turnOff first lets the peers hear of it, which they may do only through the mesh.
+// turnOff removes the tunnel. It first waits for the peers to learn that this node has left the
+// mesh, because that news may reach them only through the tunnel.
 func (t *tunnel) turnOff(p *reconcile.Pass, node *render.Node) error {
 	if t.steered != nil {
 		if t.turnedOff.IsZero() {
@@ -125,12 +127,13 @@ func (t *tunnel) turnOff(p *reconcile.Pass, node *render.Node) error {
 		}
 	}
 	t.steered = nil
-	return errors.Join(t.book.Converge(owner), announcedEntry.Remove(t.disk))
+	return errors.Join(t.hostLedger.Converge(owner), announcedEntry.Remove(t.disk))
 }
 
 func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) error {
-	// They are undone in reverse: marks first, so that no packet is sent nowhere.
-	err := t.book.Converge(owner,
+	// The ledger undoes these in reverse order. The table that marks packets goes first, so that no
+	// marked packet is left without a route.
+	err := t.hostLedger.Converge(owner,
 		ledger.Change{Kind: ledger.Dir, Name: wireguard.SocketDir},
 		ledger.Change{Kind: ledger.Socket, Name: wireguard.Socket(linkName)},
 		ledger.Change{Kind: ledger.Link, Name: linkName},
@@ -140,16 +143,17 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 	if err != nil {
 		return err
 	}
-	// The kernel's WireGuard turns this off for the whole host.
-	p.Unfinished(t.book.Foresee(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
+	// The kernel's WireGuard turns off send_redirects for the whole host, so record its value for a
+	// reset to restore.
+	p.Unfinished(t.hostLedger.Foresee(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
 	link, err := wireguard.EnsureLink(linkName)
 	if err != nil {
 		return err
 	}
 	// A host without IPv6 gets no mesh address, and still carries IPv4.
 	p.Unfinished(links.Raise(linkName, mtu, address, placeholder))
-	// Replies to a peer find the link only by their mark, which a strict filter does
-	// not see. The kernel takes the looser of this setting and the host's.
+	// Replies to a peer are routed to the link only by their mark, which a strict reverse-path
+	// filter ignores. The kernel uses the looser of this setting and the host's.
 	if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+linkName+"/rp_filter", []byte("2"), 0); err != nil {
 		p.Unfinished(fmt.Errorf("loosen the reverse-path filter of %s: %w", linkName, err))
 	}
@@ -162,7 +166,8 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 	return reconcile.Until(serving, err, "WireGuard running in the agent")
 }
 
-// configure moves each peer on by one step, and publishes its status.
+// configure updates each peer's state and endpoint, applies them to the link, and publishes the
+// statuses.
 func (t *tunnel) configure(p *reconcile.Pass, node render.Node, identity kubespan.IdentitySpec, specs []resources.Item[kubespan.PeerSpecSpec]) ([]peer, error) {
 	private, err1 := wgtypes.ParseKey(identity.PrivateKey)
 	preshared, err2 := wgtypes.ParseKey(node.Cluster.Secret)
@@ -176,7 +181,7 @@ func (t *tunnel) configure(p *reconcile.Pass, node render.Node, identity kubespa
 	statuses := make([]kubespan.PeerStatusSpec, len(specs))
 	err := wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.Seen) wireguard.Device {
 		for i, item := range specs {
-			key, _ := wgtypes.ParseKey(item.ID) // The ID was made from a key.
+			key, _ := wgtypes.ParseKey(item.ID) // A PeerSpec's ID is its public key.
 			if previous := resources.PeerStatuses.ID(item.ID).Get(p); previous != nil {
 				statuses[i] = *previous
 			}
