@@ -11,10 +11,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// counters count what may come and go between two scrapes.
+// counters count events that may begin and end between two scrapes.
 type counters struct {
 	errors, restarts *prometheus.CounterVec
-	// hasRun holds the services that have been seen running.
+	// hasRun has the services that have been seen running.
 	hasRun map[string]bool
 }
 
@@ -30,11 +30,12 @@ func newCounters() *counters {
 	}
 }
 
-// follow watches the state itself, as a controller's passes would merge changes.
+// follow watches the state directly, because a controller's pass would merge several changes into
+// one.
 func (c *counters) follow(ctx context.Context, st state.State, following func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// What is there at the start is not a restart.
+	// A service that is already running when the watch starts has not restarted.
 	clear(c.hasRun)
 	changes := make(chan state.Event)
 	for _, kind := range []resources.Ref{resources.Waits, resources.ServiceStatuses} {
@@ -58,7 +59,8 @@ func (c *counters) follow(ctx context.Context, st state.State, following func())
 	}
 }
 
-// count makes a series at zero as soon as it can, so that its first rise shows as one.
+// count updates the counters for one change. It creates each series at zero as early as it can, so
+// that Prometheus sees the first increment.
 func (c *counters) count(change state.Event) {
 	id := change.Resource.Metadata().ID()
 	if wait := resources.SpecOf[resources.Wait](change.Resource); wait != nil {
@@ -77,7 +79,7 @@ func (c *counters) count(change state.Event) {
 	}
 }
 
-// controllerName drops the number that orders Waits, which changes between releases.
+// controllerName strips from a Wait's ID its sort number, which changes between releases.
 func controllerName(waitID string) string {
 	_, name, _ := strings.Cut(waitID, "-")
 	return name

@@ -46,12 +46,14 @@ type gauges struct {
 	root  string
 }
 
-// Describe names nothing, as the series come and go with the node's state.
+// Describe sends nothing, which makes this an unchecked collector: its series come and go with the
+// node's state.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
 	set := func(gauge *prometheus.Desc, value float64, labels ...string) {
-		// It fails only for a file whose name is not UTF-8, which is none of ours.
+		// This fails only for a label that is not UTF-8, which would be a file that Thole did not
+		// write.
 		if metric, err := prometheus.NewConstMetric(gauge, prometheus.GaugeValue, value, labels...); err == nil {
 			out <- metric
 		}
@@ -95,7 +97,8 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// expiries names a file by its path, and a CA by its field in the config.
+// expiries returns when each certificate expires, by the path of its file or, for a CA, by its
+// config field.
 func (g gauges) expiries() map[string]time.Time {
 	expiries := map[string]time.Time{}
 	add := func(name string, text []byte) {
@@ -104,9 +107,9 @@ func (g gauges) expiries() map[string]time.Time {
 		}
 	}
 	for _, pattern := range certificateFiles {
-		matches, _ := filepath.Glob(g.root + pattern) // The patterns are sound.
+		matches, _ := filepath.Glob(g.root + pattern) // The patterns are valid.
 		for _, path := range matches {
-			text, _ := os.ReadFile(path) // It may have been removed since.
+			text, _ := os.ReadFile(path) // A file that has just been removed is skipped.
 			add(strings.TrimPrefix(path, g.root), text)
 		}
 	}

@@ -26,7 +26,8 @@ const (
 	parallelScrapes = 4
 )
 
-// Controller serves /metrics on an address. Root is where the node's paths begin.
+// Controller serves /metrics on an address. root is a prefix for the certificates' paths, which
+// only tests set.
 func Controller(address string, st state.State, root string) reconcile.Controller {
 	counts, registry := newCounters(), prometheus.NewRegistry()
 	registry.MustRegister(

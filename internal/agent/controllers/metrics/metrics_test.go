@@ -43,9 +43,9 @@ func scrape(t require.TestingT, address string) (series map[string]float64, text
 
 func TestMetrics(t *testing.T) {
 	env, root := reconciletest.New(t), t.TempDir()
-	squatter, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.9:0")
+	occupant, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.9:0")
 	require.NoError(t, err)
-	address := squatter.Addr().String()
+	address := occupant.Addr().String()
 	expect := func(want map[string]float64) {
 		t.Helper()
 		env.Eventually(func(t *assert.CollectT) {
@@ -60,11 +60,11 @@ func TestMetrics(t *testing.T) {
 	kubelet.Put(env, status)
 	env.Start(Controller(address, env.State, root))
 	env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("metrics").Reason, "address already in use") })
-	require.NoError(t, squatter.Close())
+	require.NoError(t, occupant.Close())
 	env.Eventually(func(t *assert.CollectT) { assert.Zero(t, env.Wait("metrics")) })
 	expect(map[string]float64{"thole_node_ready": 0, `thole_service_restarts_total{service="kubelet"}`: 0, `thole_service_healthy{service="kubelet"}`: 0})
 
-	// What is over before the next scrape still counts.
+	// A restart or failure that is over before the next scrape still counts.
 	for range 2 {
 		kubelet.Put(env, status.With(resources.Waiting, "Crashed", time.Now()))
 		kubelet.Put(env, status)
