@@ -22,23 +22,23 @@ const (
 	taint      kind = "taint"
 )
 
-// ownedKeys are the annotations in which the Node lists what came from the config.
+// ownedKeys are the annotations in which the Node lists the keys that came from the config.
 var ownedKeys = map[kind]string{
 	label:      constants.AnnotationOwnedLabels,
 	annotation: constants.AnnotationOwnedAnnotations,
 	taint:      constants.AnnotationOwnedTaints,
 }
 
-// edit sets and claims a key, or with a nil value removes and releases it. A
-// taint's value is "value:Effect".
+// edit sets a key and marks it as owned by the config, or, with a nil value, removes the key and
+// the mark. A taint's value is "value:Effect".
 type edit struct {
 	kind  kind
 	key   string
 	value *string
 }
 
-// plan returns the edits that give a Node the wanted metadata. A value that
-// someone else has set differently is left alone, and returned as a clash.
+// plan returns the edits that give a Node the wanted metadata. A key that someone else has set to
+// another value is left alone, and returned in clashes.
 func plan(node kube.Node, wanted render.NodeMetadata) (edits []edit, clashes []string) {
 	compare := func(kind kind, have, want map[string]string) {
 		owned := ownedBy(node.Annotations, kind)
@@ -71,7 +71,7 @@ func taintValues(taints []corev1.Taint) map[string]string {
 	return values
 }
 
-// ownedBy takes a list that someone has damaged for an empty one.
+// ownedBy returns the keys that the config has set. A malformed list counts as empty.
 func ownedBy(annotations map[string]string, kind kind) []string {
 	var keys []string
 	if json.Unmarshal([]byte(annotations[ownedKeys[kind]]), &keys) != nil {

@@ -54,8 +54,8 @@ func Metadata(nodes *kube.Nodes) reconcile.Controller {
 	}
 }
 
-// applyEdits falls back on one edit at a time, because Kubernetes forbids a
-// worker some labels and all taints, and those must not hold back the rest.
+// applyEdits tries all edits in one update, and if that is forbidden, one at a time. Kubernetes
+// forbids a worker some labels and all taints, and those must not block the rest.
 func applyEdits(ctx context.Context, client typedcorev1.NodeInterface, name string, edits []edit) error {
 	err := update(ctx, client, name, edits)
 	if !apierrors.IsForbidden(err) {

@@ -1,5 +1,7 @@
-// Package nodeobject follows the cluster's Nodes, and keeps the config's labels,
-// annotations and taints on this node's own.
+// Package nodeobject watches the cluster's Nodes, and keeps the config's labels, annotations and
+// taints on this node's Node.
+//
+// It changes only the keys that the config has set, which it lists in annotations on the Node.
 package nodeobject
 
 import (
@@ -17,8 +19,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Watch fills the agent's copy of the Nodes, with all of them if the config
-// needs them and else with this one, and publishes this one's status.
+// Watch fills the agent's shared cache of Nodes, and publishes the status of this node's. It
+// watches all Nodes if the config needs them, and otherwise only this one.
 func Watch(nodes *kube.Nodes) reconcile.Controller {
 	changes := nodes.Subscribe(func(node kube.Node) any { return node })
 	return reconcile.Controller{
@@ -68,7 +70,7 @@ func follow(ctx context.Context, access resources.Access, nodes *kube.Nodes, nam
 	if !all || !apierrors.IsForbidden(err) {
 		return err
 	}
-	// What needs only this Node must not suffer for it.
+	// Listing all Nodes is forbidden. Still fetch this one, for the controllers that need no other.
 	if own, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil {
 		nodes.Set(own)
 	}
