@@ -1,8 +1,8 @@
 // Package notify tells systemd that the agent is ready, and what it waits for.
 //
-// Ready means that the config is loaded, the controllers run, and the firewall has
-// been seen to. It cannot mean more: a node waits for its cluster, which may be
-// waiting for the command that started it to return.
+// Ready means that the config is loaded, the controllers run, and the firewall controller has made
+// one attempt. It cannot mean that the node is healthy: a node waits for its cluster, whose setup
+// may be waiting for "systemctl start" to return.
 package notify
 
 import (
@@ -16,9 +16,9 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller does nothing unless systemd listens.
+// Controller sends the notifications. It does nothing unless systemd has provided a socket.
 func Controller() reconcile.Controller {
-	var told string
+	var sent string
 	return reconcile.Controller{
 		Name:   "systemd",
 		Inputs: []resources.Ref{resources.Waits, resources.FirewallTried},
@@ -27,13 +27,13 @@ func Controller() reconcile.Controller {
 			if resources.FirewallTried.Get(p) != nil {
 				message += "\n" + daemon.SdNotifyReady
 			}
-			if message == told {
+			if message == sent {
 				return nil
 			}
 			if _, err := daemon.SdNotify(false, message); err != nil {
 				return fmt.Errorf("notify systemd: %w", err)
 			}
-			told = message
+			sent = message
 			return nil
 		},
 	}
@@ -51,6 +51,6 @@ func status(waits []resources.Item[resources.Wait]) string {
 			break
 		}
 	}
-	// systemd drops a long message whole.
+	// Truncate, because systemd discards a message that is too long.
 	return fmt.Sprintf("%.500s", strings.Join(strings.Fields(first.Reason), " "))
 }
