@@ -1,6 +1,8 @@
-// Package openfirewall keeps the host's firewall open for the node, if its owner
-// has asked for that. The rules follow the config and the other nodes, and come
-// back after a boot or a firewall that starts late.
+// Package openfirewall opens the node's ports in the host's firewall, if the host's owner has asked
+// for that.
+//
+// The rules follow the config and the other nodes, and are added again after a boot or when a
+// firewall starts late. Each is recorded in the ledger of host changes, so that it can be removed.
 package openfirewall
 
 import (
@@ -18,18 +20,19 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-const lookPeriod = 15 * time.Second
+const recheckPeriod = 15 * time.Second
 
-type keeper struct {
-	book *ledger.Ledger
-	// settled is, for each owner, the wish and the firewall as they were last squared.
-	settled map[string]string
+type opener struct {
+	hostLedger *ledger.Ledger
+	// applied has, for each ledger owner, the openings and the firewall's state when its rules were
+	// last written.
+	applied map[string]string
 }
 
-// Controller opens the firewall, or takes out its rules if that is not wanted.
-// With maintenance, a node that has no config needs its API too.
-func Controller(book *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool) reconcile.Controller {
-	k := keeper{book: book, settled: map[string]string{}}
+// Controller opens the firewall if wanted is set, and otherwise removes its rules. With
+// maintenance, it opens the Talos API even while the node has no config.
+func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool) reconcile.Controller {
+	o := opener{hostLedger: hostLedger, applied: map[string]string{}}
 	changes := nodes.Subscribe(func(node kube.Node) any { return node.Addresses })
 	return reconcile.Controller{
 		Name:    "firewall",
@@ -40,17 +43,17 @@ func Controller(book *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool
 			changes.Take(p.Wake)
 			node := resources.Node(p)
 			if !wanted || node == nil && !maintenance {
-				clear(k.settled)
-				p.Unfinished(book.UndoAll())
+				clear(o.applied)
+				p.Unfinished(hostLedger.UndoAll())
 				return nil
 			}
 
-			p.After(lookPeriod)
+			p.After(recheckPeriod)
 			for _, filter := range firewall.Filters() {
-				p.Unfinished(k.open(filter, "ports", node.Openings()))
-				// Until the Nodes are known, the rules of an earlier agent stay.
+				p.Unfinished(o.open(filter, "ports", node.Openings()))
+				// Until the Nodes are known, leave the rules of an earlier agent as they are.
 				if node == nil || nodes.Complete() {
-					p.Unfinished(k.open(filter, "peers", node.PeerOpenings(peers(node, nodes.All()))))
+					p.Unfinished(o.open(filter, "peers", node.PeerOpenings(peers(node, nodes.All()))))
 				}
 			}
 			return nil
@@ -58,29 +61,30 @@ func Controller(book *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool
 	}
 }
 
-// open spares the firewall's slow tools while nothing has changed.
-func (k keeper) open(filter firewall.Filter, group string, openings []firewall.Opening) error {
+// open writes one group of rules. It does nothing if they and the firewall are unchanged, because
+// the firewall's tools are slow.
+func (o opener) open(filter firewall.Filter, group string, openings []firewall.Opening) error {
 	owner, key := filter.Name+"-"+group, fmt.Sprint(openings, filter.State)
-	if k.settled[owner] == key {
+	if o.applied[owner] == key {
 		return nil
 	}
-	delete(k.settled, owner)
+	delete(o.applied, owner)
 	rules, err := filter.Rules(openings)
 	if err == nil {
 		var changes []ledger.Change
 		for _, rule := range rules {
 			changes = append(changes, ledger.Opening(rule))
 		}
-		err = k.book.Converge(owner, changes...)
+		err = o.hostLedger.Converge(owner, changes...)
 	}
 	if err != nil {
 		return fmt.Errorf("open the host's firewall: %w", err)
 	}
-	k.settled[owner] = key
+	o.applied[owner] = key
 	return nil
 }
 
-// peers returns the address from which each other node's tunnel sends.
+// peers returns the source address of each other node's pod network tunnel.
 func peers(node *render.Node, all []kube.Node) []netip.Prefix {
 	if node == nil || len(node.NodeIPs()) == 0 {
 		return nil
