@@ -24,17 +24,18 @@ import (
 
 const (
 	owner = "pod-network"
-	// repairPeriod puts back what a network manager or a firewall reload removed.
+	// repairPeriod is how often the network is checked, to restore what a network manager or a
+	// firewall reload has removed.
 	repairPeriod = 10 * time.Second
 )
 
 var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
 
 type network struct {
-	book    *ledger.Ledger
-	nodes   *kube.Nodes
-	changes *kube.Subscription[kube.Node]
-	claims  kube.SubnetClaims
+	hostLedger *ledger.Ledger
+	nodes      *kube.Nodes
+	changes    *kube.Subscription[kube.Node]
+	claims     kube.SubnetClaims
 
 	flannel        *kube.Mirror[*corev1.Pod, bool]
 	flannelChanges *kube.Subscription[bool]
@@ -44,8 +45,8 @@ type network struct {
 }
 
 // Controller runs the pod network while the config asks for flannel.
-func Controller(book *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
-	n := &network{book: book, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
+func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
+	n := &network{hostLedger: hostLedger, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
 	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
 	return reconcile.Controller{
@@ -59,9 +60,9 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 
 	node, access := resources.Node(p), resources.KubeAccess.Get(p)
 	if node == nil || !node.BuiltinPodNetwork() || node.Kubelet.SkipRegistration {
-		return n.book.Converge(owner)
+		return n.hostLedger.Converge(owner)
 	}
-	// Until everything is known, what an earlier agent set up stays as it is.
+	// Until the Nodes are known, leave the network of an earlier agent as it is.
 	self, _ := n.nodes.Get(node.Name())
 	if access == nil || len(self.PodCIDRs) == 0 || len(node.NodeIPs()) == 0 {
 		return reconcile.Waiting("the controller manager to give Node %s its pod subnet", node.Name())
@@ -73,7 +74,7 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 		return err
 	}
 	if slices.Contains(n.flannel.All(), true) {
-		return n.book.Converge(owner)
+		return n.hostLedger.Converge(owner)
 	}
 
 	p.After(repairPeriod)
@@ -86,7 +87,8 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 	p.Unfinished(n.converge(node, self, all, conflicts))
 	if standby, known := planStandby(node, apiServers.Get(p)); known && standby != n.standby && n.masqueraded != nil {
-		// It only saves time, so a kernel that lacks a part of it is no fault.
+		// This rule only speeds up the start, so a kernel that cannot load it gets a warning and no
+		// failure.
 		n.standby = standby
 		if err := standby.Write(tableName); err != nil {
 			p.Log.Warn(err.Error())
@@ -106,7 +108,7 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 	}
 	tunnel, problems := planTunnel(self, local, all, conflicts, node.Network.PodSubnets, mtu)
 
-	claimed := n.book.Converge(owner,
+	claimed := n.hostLedger.Converge(owner,
 		ledger.Change{Kind: ledger.Table, Name: filterName},
 		ledger.Change{Kind: ledger.Link, Name: bridgeName},
 		ledger.Change{Kind: ledger.Link, Name: tunnelName},
@@ -142,8 +144,8 @@ func linkMTU(addr netip.Addr) (int, error) {
 	return 0, errors.Join(fmt.Errorf("find the link with address %s", addr), err)
 }
 
-// watchFlannel looks for flannel among this node's pods, which is all that a
-// kubelet's identity may list.
+// watchFlannel watches for a real flannel, to which the built-in network gives way. It looks only
+// at this node's pods, which are all that a kubelet's credentials may list.
 func (n *network) watchFlannel(p *reconcile.Pass, access resources.Access, nodeName string) error {
 	watching, err := p.Go(reconcile.Task{Name: "flannel", Key: []any{access, nodeName}, Work: func(ctx context.Context, working func()) error {
 		client, err := kube.Client(access)

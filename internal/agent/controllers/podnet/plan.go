@@ -1,13 +1,13 @@
-// Package podnet is the built-in pod network, which stands in for flannel.
+// Package podnet is the built-in pod network, which replaces the flannel that Talos would deploy.
 //
-// Pods sit on a bridge, and reach other nodes' pods through VXLAN. Everything
-// follows from the Node objects: a node's tunnel address is derived from its pod
-// subnet, so nothing has to be announced or agreed. Plain routes would be faster
-// between neighbours, but clouds drop packets from addresses they do not know.
+// Pods are attached to a bridge, and reach other nodes' pods through VXLAN. Everything follows from
+// the Node objects: a node's tunnel MAC is derived from its pod subnet, so nothing has to be
+// announced. Plain routes would be faster on one network, but clouds drop packets from addresses
+// that they do not know.
 //
-// Of two Nodes with overlapping subnets only the older claim gets traffic. VXLAN
-// has no authentication, so a filter that admits only Nodes is in place before
-// the tunnel is, and both stay when the agent stops.
+// If two Nodes have overlapping subnets, only the older one gets traffic. VXLAN has no
+// authentication, so a filter that admits only Nodes is installed before the tunnel. Both stay when
+// the agent stops.
 package podnet
 
 import (
@@ -30,7 +30,8 @@ const (
 	bridgeName = "thole-pods"
 	tunnelName = "thole-vxlan"
 	tableName  = "thole-pods"
-	// filterName is a table apart, so that rewriting the other leaves no gap.
+	// filterName is a separate nftables table, so that the filter stays in force while tableName is
+	// rewritten.
 	filterName = "thole-vxlan"
 	tunnelID   = 1
 	tunnelPort = render.PodTunnelPort
@@ -40,9 +41,8 @@ const (
 	configFile = paths.CNIConfig + "/09-thole.conflist"
 )
 
-// planTunnel returns the tunnel of a node whose packets leave through a link of
-// the given MTU, and the peers that it cannot reach. It leaves out the peers
-// that have lost their subnets to an older claim.
+// planTunnel returns this node's VXLAN tunnel, and an error for each peer that it cannot reach.
+// Peers in conflicts, whose subnets belong to an older Node, are left out.
 func planTunnel(
 	self kube.Node, local netip.Addr, all []kube.Node, conflicts map[string]kube.SubnetConflict, podSubnets []netip.Prefix, linkMTU int,
 ) (tunnel links.VXLAN, problems []error) {
@@ -50,7 +50,7 @@ func planTunnel(
 	if local.Is4() {
 		overhead = 50
 	}
-	tunnel = links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: linkMTU - overhead, Local: terminal(local, self.PodCIDRs)}
+	tunnel = links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: linkMTU - overhead, Local: tunnelEnd(local, self.PodCIDRs)}
 
 	for _, peer := range all {
 		if _, lost := conflicts[peer.Name]; lost || peer.Name == self.Name || len(peer.PodCIDRs) == 0 || len(peer.Addresses) == 0 {
@@ -60,12 +60,13 @@ func planTunnel(
 		switch {
 		case i < 0:
 			problems = append(problems, fmt.Errorf("reach the pods of Node %s: it has no address of the same family as %s", peer.Name, local))
-		// A kubelet may register its Node with any subnet, and must not draw other traffic.
+		// A kubelet can register its Node with any subnet, and must not attract other traffic that
+		// way.
 		case !peer.SubnetsWithin(podSubnets),
 			slices.ContainsFunc(peer.PodCIDRs, func(subnet netip.Prefix) bool { return slices.ContainsFunc(self.PodCIDRs, subnet.Overlaps) }):
 			problems = append(problems, fmt.Errorf("reach the pods of Node %s: its subnets %v are outside cluster.network.podSubnets, or overlap this node's", peer.Name, peer.PodCIDRs))
 		default:
-			tunnel.Peers = append(tunnel.Peers, terminal(peer.Addresses[i], peer.PodCIDRs))
+			tunnel.Peers = append(tunnel.Peers, tunnelEnd(peer.Addresses[i], peer.PodCIDRs))
 		}
 	}
 	return tunnel, problems
@@ -85,8 +86,9 @@ func planFilter(self kube.Node, local netip.Addr, all []kube.Node) nft.VXLANFilt
 	return filter
 }
 
-// planStandby leads the API's Service to an API server until kube-proxy does. CoreDNS
-// starts beside kube-proxy, and would lose its first connections and back off.
+// planStandby returns a temporary NAT rule from the "kubernetes" Service to an API server, for use
+// until kube-proxy has written its own. CoreDNS starts at the same time as kube-proxy, and would
+// otherwise lose its first connections and back off.
 func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, bool) {
 	var servers []netip.Addr
 	if node.ControlPlane != nil {
@@ -102,7 +104,9 @@ func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, b
 	return nft.Standby{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
 }
 
-func terminal(host netip.Addr, subnets []netip.Prefix) links.Terminal {
+// tunnelEnd returns one node's end of the tunnel, with a MAC that every node can derive from its
+// pod subnet.
+func tunnelEnd(host netip.Addr, subnets []netip.Prefix) links.Terminal {
 	sum := sha256.Sum256([]byte(subnets[0].String()))
 	mac := [6]byte(sum[:])
 	// Locally administered, and not multicast.
@@ -137,7 +141,8 @@ type (
 )
 
 func cniConfig(subnets []netip.Prefix, mtu int) []byte {
-	// Leases end with the boot, as the pods do; on disk a power cut would leak them.
+	// Address leases are kept under /run, so they end with the boot as the pods do. On disk, a
+	// power cut would leak them.
 	ipam := &cniIPAM{Type: "host-local", DataDir: paths.Run + "/ipam"}
 	for _, subnet := range subnets {
 		ipam.Ranges = append(ipam.Ranges, []cniRange{{Subnet: subnet}})
