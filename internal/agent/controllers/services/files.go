@@ -19,9 +19,9 @@ func writeFiles(spec resources.ServiceSpec) error {
 	return err
 }
 
-// repairFiles puts back the config files of the running process if one is damaged,
-// as the kubelet reads some of them again for each pod. The spec may be nil, or newer
-// than the process, whose files it then does not have.
+// repairFiles rewrites the running process's config files if one is damaged, because the kubelet
+// rereads some of them for each pod. It does nothing if spec is nil or is not the one that the
+// process was started with.
 func (s *supervisor) repairFiles(spec *resources.ServiceSpec) error {
 	if spec == nil || s.processSpec(*spec).Fingerprint() != s.process.Fingerprint {
 		return nil

@@ -11,29 +11,31 @@ import (
 
 const (
 	probePeriod = 5 * time.Second
-	// startingProbe bounds the probe of a starting process, whose port may be open and silent.
+	// startingProbe is the probe timeout for a starting process, which may accept a connection and
+	// not answer.
 	startingProbe = time.Second
 )
 
-// check probes often while the service is coming up, and seldom once it is well. A probe
-// runs beside the pass, so that a service which hangs does not delay its own rollback.
+// check probes the service, often while it is starting or unhealthy and seldom once it is healthy.
+// The probe runs in a goroutine, so that a service that hangs does not delay its own rollback.
 func (s *supervisor) check(ctx context.Context, p *reconcile.Pass) {
-	// Until it has answered once, a young process is starting and not unhealthy.
+	// A process that has just started and has no probe result yet counts as starting, not as
+	// unhealthy.
 	starting := s.status.Healthy == nil && time.Since(s.startedAt) <= probePeriod
 	select {
-	case err := <-s.answer:
-		s.answer = nil
-		s.noteProbe(err, starting)
+	case err := <-s.probeResult:
+		s.probeResult = nil
+		s.recordProbe(err, starting)
 	default:
 	}
 	switch {
-	case s.answer != nil:
+	case s.probeResult != nil:
 	case time.Now().Before(s.probeAt):
 		p.At(s.probeAt)
 	case starting:
-		s.answer = s.probe(ctx, startingProbe, p.Wake)
+		s.probeResult = s.probe(ctx, startingProbe, p.Wake)
 	default:
-		s.answer = s.probe(ctx, probePeriod, p.Wake)
+		s.probeResult = s.probe(ctx, probePeriod, p.Wake)
 	}
 
 	switch {
@@ -54,17 +56,17 @@ func (s *supervisor) reportFailure(p *reconcile.Pass) {
 }
 
 func (s *supervisor) probe(ctx context.Context, limit time.Duration, wake func()) chan error {
-	answer := make(chan error, 1)
+	probeResult := make(chan error, 1)
 	go func() {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		answer <- reconcile.Recovering(func() error { return s.Probe(ctx) })()
+		probeResult <- reconcile.Recovering(func() error { return s.Probe(ctx) })()
 		wake()
 	}()
-	return answer
+	return probeResult
 }
 
-func (s *supervisor) noteProbe(err error, starting bool) {
+func (s *supervisor) recordProbe(err error, starting bool) {
 	now := time.Now()
 	if err == nil || !starting {
 		s.status = s.status.WithHealth(err, now)

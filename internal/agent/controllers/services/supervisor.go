@@ -1,9 +1,9 @@
-// Package services keeps containerd, etcd and the kubelet running as their specs say.
+// Package services supervises the node's long-running processes: containerd, etcd, the kubelet and
+// KubePrism (the local load balancer for the Kubernetes API).
 //
-// A process that an earlier agent started is adopted, and restarted only if its
-// spec differs from the one it was started with. One that ends is started again,
-// after a delay that grows while it keeps ending. An unhealthy one is reported
-// and not killed: etcd without a quorum is not helped by a restart.
+// A process that an earlier agent started is adopted, and restarted only if its spec has changed.
+// One that exits is started again, with a backoff. An unhealthy one is reported and not killed: a
+// restart does not help an etcd that has no quorum.
 package services
 
 import (
@@ -24,26 +24,26 @@ import (
 
 const (
 	stopGrace = 20 * time.Second
-	// steadyAfter is how long a process must have run for its end to be news, and
-	// not part of a crash loop.
+	// steadyAfter is how long a process must run for its crash count and backoff to be reset.
 	steadyAfter = 30 * time.Second
-	// crashLoop is more than one crash, as a single one may be chance.
+	// crashLoop is the number of crashes that count as a crash loop. A single one may be chance.
 	crashLoop = 2
 )
 
-// Service is what differs between the services.
+// Service describes one supervised process.
 type Service struct {
 	ID string
-	// User is whom it runs as.
+	// User is the UID that the process runs as.
 	User  int
 	Probe func(context.Context) error
-	// BeforeStart, if set, runs while the process does not.
+	// BeforeStart, if set, runs before each start, while the process is not running.
 	BeforeStart func(resources.ServiceSpec) error
 	// BeforeStop, if set, runs once the status says Stopping, and before the process is signalled.
 	BeforeStop func()
-	// RestartedBy are the requests that it obeys, besides a client's.
+	// RestartedBy are the restart requests from other controllers. A request from the API is always
+	// honoured.
 	RestartedBy []resources.Single[resources.RestartRequest]
-	// Log is its log file, if not the usual one.
+	// Log overrides the path of the log file.
 	Log string
 }
 
@@ -53,21 +53,22 @@ type supervisor struct {
 	process  *process.Process
 	searched bool
 	status   resources.ServiceStatus
-	// obeyed has the ID of the last request from each of RestartedBy.
-	obeyed map[int]string
+	// handled has the ID of the last request handled from each of RestartedBy.
+	handled map[int]string
 
 	backoff            reconcile.Backoff
 	startedAt, startAt time.Time
-	// failure is why the last process ended or did not start, and failed its fingerprint.
+	// failure is why the last process exited or did not start, and failed is the fingerprint of its
+	// spec.
 	failure error
 	failed  string
-	// crashes counts how often that spec has ended by itself.
+	// crashes counts the failures of the current spec, not counting kills by a signal.
 	crashes int
 
 	poll    reconcile.Poller
 	probeAt time.Time
-	// answer gets the result of the probe that is under way, if one is.
-	answer chan error
+	// probeResult receives the result of the running probe. It is nil if none is running.
+	probeResult chan error
 }
 
 // Controller supervises one service.
@@ -76,7 +77,7 @@ func Controller(disk *store.Store, service Service) reconcile.Controller {
 		service.Log = paths.ServiceLog(service.ID)
 	}
 	s := &supervisor{Service: service, disk: disk, backoff: reconcile.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}}
-	s.RestartedBy, s.obeyed = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[int]string{}
+	s.RestartedBy, s.handled = append(s.RestartedBy, resources.RestartRequests.ID(service.ID)), map[int]string{}
 	return reconcile.Controller{
 		Name:      service.ID,
 		Service:   service.ID,
@@ -120,7 +121,7 @@ func (s *supervisor) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	return nil
 }
 
-// observe finds a process of an earlier agent, and notices the end of one.
+// observe adopts a process that an earlier agent started, and notices when the process has exited.
 func (s *supervisor) observe(p *reconcile.Pass) error {
 	if !s.searched {
 		found, err := process.Find(s.ID, s.User)
@@ -128,7 +129,7 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 			return err
 		}
 		if s.searched = true; found != nil {
-			s.follow(p, found, "Adopted process %d")
+			s.track(p, found, "Adopted process %d")
 		}
 	}
 	if s.process == nil {
@@ -139,7 +140,7 @@ func (s *supervisor) observe(p *reconcile.Pass) error {
 			s.backoff.Reset()
 			s.crashes = 0
 		}
-		// A signal comes from outside, and says nothing about the spec.
+		// A kill by a signal comes from outside, so it does not count against the spec.
 		if !strings.HasPrefix(exit, "signal") {
 			s.crashes++
 		}
@@ -161,11 +162,11 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
 	s.status.Programs = []string{spec.Program}
 
 	for i, source := range s.RestartedBy {
-		if request := source.Get(p); request != nil && request.ID != s.obeyed[i] {
+		if request := source.Get(p); request != nil && request.ID != s.handled[i] {
 			if err := s.stop(p, "Stopping, as "+request.Reason); err != nil {
 				return err
 			}
-			s.obeyed[i], s.startAt = request.ID, time.Time{}
+			s.handled[i], s.startAt = request.ID, time.Time{}
 		}
 	}
 	wanted := s.processSpec(spec)
@@ -185,7 +186,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
 		s.status.Started, s.status.LogStart = time.Now(), logfile.Size(s.Log)
 		started, err := s.start(wanted, spec)
 		if err == nil {
-			s.follow(p, started, "Started process %d")
+			s.track(p, started, "Started process %d")
 			return nil
 		}
 		s.crashes++
@@ -220,9 +221,9 @@ func (s *supervisor) start(wanted process.Spec, spec resources.ServiceSpec) (*pr
 	return process.Start(wanted, output)
 }
 
-func (s *supervisor) follow(p *reconcile.Pass, running *process.Process, message string) {
+func (s *supervisor) track(p *reconcile.Pass, running *process.Process, message string) {
 	now := time.Now()
-	s.process, s.startedAt, s.probeAt, s.answer = running, now, now, nil
+	s.process, s.startedAt, s.probeAt, s.probeResult = running, now, now, nil
 	s.poll.Reset()
 	s.record(p, resources.Running, fmt.Sprintf(message, running.PID))
 	wake := p.Wake
@@ -257,7 +258,8 @@ func (s *supervisor) stop(p *reconcile.Pass, message string) error {
 	return nil
 }
 
-// blocker says why the service has no spec.
+// blocker returns why the service has no spec yet: the Wait of the first controller that prepares
+// it.
 func (s *supervisor) blocker(r resources.Reader) string {
 	for _, wait := range resources.Waits.List(r) {
 		if wait.Spec.Service == s.ID && !strings.HasSuffix(wait.ID, "-"+s.ID) {

@@ -19,7 +19,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// script is a service that crashes on --crash, ends in silence on --quit, and otherwise says in a file that it is up.
+// script is a service that crashes on --crash, exits with no output on --quit, and otherwise writes
+// its PID and flags to a file.
 const script = `#!/bin/sh
 case "$*" in
 *--quit*) exit 1 ;;
