@@ -23,7 +23,8 @@ const nodesGroup = "system:nodes"
 
 var servingUsages = sets.New(certificatesv1.UsageServerAuth, certificatesv1.UsageDigitalSignature, certificatesv1.UsageKeyEncipherment)
 
-// inUse reads the config as the kubelet does: its last flag outranks its file.
+// inUse reports whether the kubelet requests its serving certificate from the cluster. As in the
+// kubelet, the last flag overrides the config file.
 func inUse(kubelet config.Kubelet) bool {
 	if values := slices.Concat(kubelet.ExtraArgs["rotate-server-certificates"], kubelet.ExtraArgs["rotate_server_certificates"]); len(values) > 0 {
 		on, _ := strconv.ParseBool(values[len(values)-1])
@@ -32,7 +33,8 @@ func inUse(kubelet config.Kubelet) bool {
 	return kubelet.ExtraConfig["serverTLSBootstrap"] == true
 }
 
-// servingRequest is a kubelet's request for a serving certificate, and for nothing else.
+// servingRequest is a CSR that has been checked to be a kubelet's request for a serving certificate
+// and nothing else.
 type servingRequest struct {
 	node  string
 	hosts []string
@@ -66,7 +68,7 @@ func readRequest(r *request) (servingRequest, error) {
 	return servingRequest{node: node, hosts: hosts, credential: strings.Join(r.Spec.Extra[credentialKey], ",")}, nil
 }
 
-// match returns why the Node may not have the certificate, if it may not.
+// match returns why the Node may not have the certificate, or nil if it may.
 func (r servingRequest) match(node *corev1.Node, api apiNames, local localKubelet) error {
 	for _, host := range r.hosts {
 		host = canonical(host)
@@ -82,7 +84,7 @@ func (r servingRequest) match(node *corev1.Node, api apiNames, local localKubele
 	return nil
 }
 
-// apiNames is how clients know the API server.
+// apiNames are the names and addresses by which clients reach an API server.
 type apiNames struct {
 	network config.Network
 	// hosts are the names and addresses in any control plane's certificate, and what the cluster's endpoint resolves to.
@@ -95,12 +97,13 @@ func (a apiNames) has(host string) bool {
 	return slices.ContainsFunc(a.hosts, func(other string) bool { return canonical(other) == host || canonical(other) == "*."+domain })
 }
 
-// reserves reports whether a host is one that no Node can have.
+// reserves reports whether no Node may use a host: loopback, a Service's name or address, or an
+// invalid name.
 func (a apiNames) reserves(host string) bool {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return addr.IsLoopback() || slices.ContainsFunc(a.network.ServiceSubnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
 	}
-	// A wildcard is not a valid name.
+	// The DNS check also rejects a wildcard.
 	return len(validation.IsDNS1123Subdomain(host)) > 0 || slices.Contains([]string{"localhost", "kubernetes", "kubernetes.default"}, host) ||
 		strings.HasSuffix(host, ".svc") || strings.HasSuffix(host, ".svc."+a.network.DNSDomain)
 }

@@ -1,10 +1,11 @@
-// Package servingcerts approves the kubelets' requests for serving certificates.
+// Package servingcerts approves the kubelets' certificate signing requests (CSRs) for serving
+// certificates.
 //
-// The cluster's CA signs them, and a kubelet writes its own Node's addresses. So
-// it is on only where the control plane's config asks for such certificates, and
-// grants a name of any API server to no kubelet but this control plane's own. A
-// request that it does not approve is left pending: the Node may be late, or
-// another approver may know better.
+// The cluster's CA signs these, and a kubelet writes its own Node's addresses, so a careless
+// approver would let a kubelet impersonate the API server. This one runs only if the control
+// plane's config enables such certificates, and grants an API server's name only to this control
+// plane's own kubelet. It never denies a request: the Node may not be registered yet, or another
+// approver may accept it.
 package servingcerts
 
 import (
@@ -87,24 +88,24 @@ func Controller() reconcile.Controller {
 }
 
 func review(ctx context.Context, client kubernetes.Interface, r *request, api apiNames, local localKubelet) error {
-	unfit := func(cause error) error {
+	leavePending := func(cause error) error {
 		return reconcile.Waiting("certificate request %s to be approved or denied by hand: %v", r.Name, cause)
 	}
 	asked, err := readRequest(r)
 	if err != nil {
-		return unfit(err)
+		return leavePending(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	node, err := client.CoreV1().Nodes().Get(ctx, asked.node, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return unfit(err)
+		return leavePending(err)
 	}
 	if err != nil {
 		return fmt.Errorf("read Node %s: %w", asked.node, err)
 	}
 	if err := asked.match(node, api, local); err != nil {
-		return unfit(err)
+		return leavePending(err)
 	}
 
 	approved := r.DeepCopy()

@@ -22,8 +22,8 @@ type localKubelet struct {
 	credentials []string
 }
 
-// readLocalKubelet reads the kubelet's folder of certificates. A file that cannot
-// be read is left out, which can only leave a request pending.
+// readLocalKubelet reads the kubelet's client certificates from dir. An unreadable file is skipped,
+// which at worst leaves a request pending.
 func readLocalKubelet(node, dir string) localKubelet {
 	kubelet := localKubelet{node: node}
 	files, _ := filepath.Glob(filepath.Join(dir, "kubelet-client-*.pem"))
@@ -36,7 +36,8 @@ func readLocalKubelet(node, dir string) localKubelet {
 	return kubelet
 }
 
-// sent reports whether a request is this kubelet's, as far as Kubernetes tells.
+// sent reports whether this kubelet made a request. Before Kubernetes 1.32 only the node name can
+// be compared.
 func (k localKubelet) sent(r servingRequest) bool {
 	return r.node == k.node && (r.credential == "" || slices.Contains(k.credentials, r.credential))
 }

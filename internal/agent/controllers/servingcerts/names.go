@@ -18,13 +18,13 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Each control plane has a ConfigMap in kube-system with this label, and its
-// names under this key. A Node's annotation would not do: a kubelet can change it.
+// Each control plane lists its API server's names under namesKey, in a ConfigMap in kube-system
+// that has namesLabel. An annotation on the Node would be unsafe, because a kubelet can change it.
 const namesLabel, namesKey = "thole.dev/api-server-names", "names"
 
 // certificateNames returns the names and addresses in the certificate of a control plane's API server.
 func certificateNames(node *render.Node) (names []string) {
-	// The controller of the API server's pod reports the findings.
+	// Rendering problems are reported by the API server's own controller.
 	server, _ := render.APIServer(node.APIServerConfigs(), node.Secrets())
 	for _, certificate := range server.Files.Certificates {
 		if certificate.Server {
@@ -35,9 +35,9 @@ func certificateNames(node *render.Node) (names []string) {
 	return slices.Compact(names)
 }
 
-// PublishNames records the names of this control plane's API server in the cluster.
-// The other control planes have configs of their own, and must know these names
-// also while this one is down. The record is deleted with the Node.
+// PublishNames records the names of this control plane's API server in a ConfigMap. The other
+// control planes have different configs, and must know these names even while this one is down. The
+// ConfigMap is deleted with the Node.
 func PublishNames(nodes *kube.Nodes) reconcile.Controller {
 	return reconcile.Controller{
 		Name:   "api-server-names",
@@ -67,8 +67,8 @@ func PublishNames(nodes *kube.Nodes) reconcile.Controller {
 	}
 }
 
-// clusterNames returns the names that the control planes have recorded. It adds
-// the addresses of their Nodes, for one that has recorded nothing yet.
+// clusterNames returns the names that the control planes have recorded. It adds the addresses of
+// their Nodes, to cover one that has recorded nothing yet.
 func clusterNames(ctx context.Context, client kubernetes.Interface) (names []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
