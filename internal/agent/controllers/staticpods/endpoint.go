@@ -19,8 +19,8 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// Endpoint is where the pods are served. It is chosen once, because the kubelet
-// makes the URL part of each pod's UID.
+// Endpoint is the address and token of the static pod server. It is chosen once, because the
+// kubelet hashes the URL into each pod's UID.
 type Endpoint struct {
 	Address netip.AddrPort `json:"address"`
 	Token   string         `json:"token"`
@@ -34,17 +34,17 @@ func (e Endpoint) Validate() error {
 	return nil
 }
 
-// Only root can bind these ports. Whoever binds the server's while the agent is
-// down can run any pod.
+// The server uses a port that only root can bind, because whoever binds it while the agent is down
+// can make the kubelet run any pod.
 const firstPort, lastPort = 1001, 1020
 
 const endpointEntry store.Entry[Endpoint] = "static-pod-server"
 
-// ChooseEndpoint returns the stored endpoint. Without one it stores the one that
-// the kubelet was given, so that nothing restarts, or else a free one.
+// ChooseEndpoint returns the stored endpoint. If none is stored, it takes the one in the kubelet's
+// config, so that nothing restarts, or else a free port.
 func ChooseEndpoint(ctx context.Context, disk *store.Store) (Endpoint, error) {
 	return endpointEntry.Once(disk, func() (Endpoint, error) {
-		settings, _ := os.ReadFile(paths.KubeletConfig + "/kubelet.yaml") // What cannot be read has no endpoint.
+		settings, _ := os.ReadFile(paths.KubeletConfig + "/kubelet.yaml") // An unreadable file fails to parse below.
 		given, err := kubeletEndpoint(settings)
 		if err == nil {
 			return given, nil

@@ -12,43 +12,44 @@ import (
 )
 
 const (
-	// holdLimit is well within the ten seconds after which the kubelet gives up.
-	holdLimit = 5 * time.Second
-	// gatherTime lets pods that change together arrive together. The kubelet pauses between two requests.
-	gatherTime      = 15 * time.Millisecond
+	// longPollLimit is well within the kubelet's request timeout of ten seconds.
+	longPollLimit = 5 * time.Second
+	// batchDelay lets pods that change together go out in one response, because the kubelet pauses
+	// between requests.
+	batchDelay      = 15 * time.Millisecond
 	shutdownTimeout = 2 * time.Second
 )
 
-// feed hands out the list. The kubelet can only poll, so a connection that has had
-// the current answer is held until there is another: news arrives at once, and an
-// idle node makes a request every few seconds.
+// feed serves the list of pods by long polling: a request on a connection that already has the
+// current list blocks until the list changes. The kubelet can only poll, and this way it learns of
+// a change at once while an idle node makes one request every few seconds.
 type feed struct {
-	token   string
-	hold    time.Duration
-	current atomic.Pointer[edition]
+	token    string
+	longPoll time.Duration
+	current  atomic.Pointer[listVersion]
 	// fetched is the last complete list that the kubelet was sent, on any connection.
-	fetched atomic.Pointer[edition]
+	fetched atomic.Pointer[listVersion]
 }
 
-type edition struct {
-	// list is nil until it is complete.
+type listVersion struct {
+	// list is nil until all pods are decided.
 	list     []byte
 	outdated chan struct{}
 }
 
-// lastSent is the key of a connection's *atomic.Pointer[edition].
+// lastSent is the context key of a connection's *atomic.Pointer[listVersion].
 type lastSent struct{}
 
 func newFeed(token string) *feed {
-	f := &feed{token: token, hold: holdLimit}
-	f.current.Store(&edition{outdated: make(chan struct{})})
+	f := &feed{token: token, longPoll: longPollLimit}
+	f.current.Store(&listVersion{outdated: make(chan struct{})})
 	return f
 }
 
-// publish is never called twice at once.
+// publish replaces the list. It must not be called concurrently.
 func (f *feed) publish(list []byte) {
 	if !bytes.Equal(f.current.Load().list, list) {
-		close(f.current.Swap(&edition{list: list, outdated: make(chan struct{})}).outdated)
+		close(f.current.Swap(&listVersion{list: list, outdated: make(chan struct{})}).outdated)
 	}
 }
 
@@ -57,9 +58,9 @@ func (f *feed) delivered() bool { return f.fetched.Load() == f.current.Load() }
 
 func (f *feed) serve(ctx context.Context, listener net.Listener) error {
 	web := &http.Server{
-		Handler: f, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: 2 * f.hold, IdleTimeout: time.Minute,
+		Handler: f, ReadHeaderTimeout: 5 * time.Second, WriteTimeout: 2 * f.longPoll, IdleTimeout: time.Minute,
 		ConnContext: func(context.Context, net.Conn) context.Context {
-			return context.WithValue(ctx, lastSent{}, new(atomic.Pointer[edition]))
+			return context.WithValue(ctx, lastSent{}, new(atomic.Pointer[listVersion]))
 		},
 	}
 	failed := make(chan error, 1)
@@ -82,13 +83,13 @@ func (f *feed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this list is for the kubelet", http.StatusUnauthorized)
 		return
 	}
-	sent := r.Context().Value(lastSent{}).(*atomic.Pointer[edition])
+	sent := r.Context().Value(lastSent{}).(*atomic.Pointer[listVersion])
 	if last := sent.Load(); last != nil {
 		select {
 		case <-last.outdated:
-			time.Sleep(gatherTime)
+			time.Sleep(batchDelay)
 		case <-r.Context().Done():
-		case <-time.After(f.hold):
+		case <-time.After(f.longPoll):
 		}
 	}
 	current := f.current.Load()

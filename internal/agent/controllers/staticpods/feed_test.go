@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestFeedHoldsARequestUntilThereIsNews(t *testing.T) {
+func TestFeedBlocksARequestUntilTheListChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFeed("token")
 		connect := func() context.Context {
-			return context.WithValue(t.Context(), lastSent{}, new(atomic.Pointer[edition]))
+			return context.WithValue(t.Context(), lastSent{}, new(atomic.Pointer[listVersion]))
 		}
 		expect := func(connection context.Context, list string, after time.Duration) {
 			t.Helper()
@@ -34,14 +34,14 @@ func TestFeedHoldsARequestUntilThereIsNews(t *testing.T) {
 		expect(kubelet, "first", 0)
 
 		time.AfterFunc(time.Second, func() { f.publish([]byte("first")) })
-		expect(kubelet, "first", holdLimit)
+		expect(kubelet, "first", longPollLimit)
 		expect(connect(), "first", 0)
 
 		time.AfterFunc(time.Second, func() { f.publish([]byte("second")) })
 		time.AfterFunc(time.Second+time.Millisecond, func() { f.publish([]byte("second, and more")) })
-		expect(kubelet, "second, and more", time.Second+gatherTime)
+		expect(kubelet, "second, and more", time.Second+batchDelay)
 
 		f.publish([]byte("third"))
-		expect(kubelet, "third", gatherTime)
+		expect(kubelet, "third", batchDelay)
 	})
 }

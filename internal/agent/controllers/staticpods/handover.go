@@ -3,68 +3,72 @@ package staticpods
 import "time"
 
 const (
-	// noticeTime covers the kubelet's next look at its pods, and the unmounting after it.
-	// The pod's folder can be gone before then.
+	// noticeTime is the time for the kubelet to notice that a pod has changed, and to unmount its
+	// volumes. The pod's folder can be gone before then.
 	noticeTime = 2500 * time.Millisecond
-	// cleanUpTime is how long a busy kubelet takes over a pod that has stopped.
+	// cleanUpTime is how long a busy kubelet takes to clean up a stopped pod.
 	cleanUpTime = 6 * time.Second
-	// stopLimit is more than a pod may take to stop.
+	// stopLimit is longer than any of the pods may take to stop.
 	stopLimit = 45 * time.Second
-	// startLimit is more than the kubelet puts a pod off.
+	// startLimit is longer than the kubelet ever delays a pod's start.
 	startLimit = 20 * time.Second
 )
 
-// handover takes the kubelet from one version of a pod to the next.
+// handover is the state machine that replaces a static pod with a new version.
 //
-// For a while the list has neither: a kubelet that hears of the new pod while it is
-// still stopping the old puts it off for ten to fifteen seconds.
+// The list first has neither version: a kubelet that sees the new pod while it is still stopping
+// the old one delays it by ten to fifteen seconds.
 //
-// A kubelet that has not reached an API server since it started stops no pod, and
-// starts no other of the same name. If it does reach one later, it may first wait two
-// minutes for the volumes of the pod that is gone. Only a restart makes it forget.
+// A kubelet that has not reached an API server since it started stops no pod, and starts no other
+// of the same name. If it reaches one later, it may first wait two minutes for the removed pod's
+// volumes. Only restarting the kubelet clears either state.
 type handover struct {
-	// offered is true once the list has the new pod.
-	offered bool
-	// heard is when the kubelet fetched the list as this stage has it; zero until then.
-	heard                 time.Time
+	// listed is true once the list has the new pod.
+	listed bool
+	// fetchedAt is when the kubelet first fetched the list after listed last changed, or zero if it
+	// has not yet.
+	fetchedAt             time.Time
 	lastRunning, lastLive time.Time
 }
 
-// sighting is what there is of a component's pod.
-type sighting struct {
-	// running is true of its container, and live of its sandbox.
+// podState is what the runtime and the disk show of a component's pod.
+type podState struct {
+	// running is true if its container runs, and live if its sandbox is ready.
 	running, live bool
-	// outdated means that the live sandbox is not the new pod's.
+	// outdated is true if the live sandbox belongs to another version of the pod.
 	outdated bool
 	// remains is true until the kubelet has removed the pod's folder.
 	remains bool
-	// blocked is true while no version of the pod may run.
+	// blocked is true while no version of the pod may run; see stopsWithEtcd.
 	blocked bool
 }
 
-// move is what a handover asks for.
-type move int
+// action is what a handover needs done next.
+type action int
 
 const (
-	withhold move = iota
-	// stopContainers goes with withholding. Only the kubelet stops the sandbox, which shows that it has let go.
+	// omitPod leaves the pod out of the list.
+	omitPod action = iota
+	// stopContainers also keeps the pod out of the list. The sandbox is left to the kubelet,
+	// because its stop is the sign that the kubelet is done with the pod.
 	stopContainers
-	offer
-	// evict stops the sandbox and restarts the kubelet, and ends the handover.
-	evict
+	// listPod puts the new pod in the list.
+	listPod
+	// restartKubelet stops the sandbox, restarts the kubelet, and ends the handover.
+	restartKubelet
 	finish
 )
 
-func (h *handover) hear(now time.Time) {
-	if h.heard.IsZero() {
-		h.heard = now
+func (h *handover) markFetched(now time.Time) {
+	if h.fetchedAt.IsZero() {
+		h.fetchedAt = now
 	}
 }
 
-func (h *handover) next(pod sighting, now time.Time) move {
-	var sinceHeard time.Duration
-	if !h.heard.IsZero() {
-		sinceHeard = now.Sub(h.heard)
+func (h *handover) next(pod podState, now time.Time) action {
+	var sinceFetched time.Duration
+	if !h.fetchedAt.IsZero() {
+		sinceFetched = now.Sub(h.fetchedAt)
 	}
 	if pod.running {
 		h.lastRunning = now
@@ -73,26 +77,27 @@ func (h *handover) next(pod sighting, now time.Time) move {
 		h.lastLive = now
 	}
 	switch stopped := now.Sub(h.lastLive); {
-	case h.offered && (pod.outdated || pod.blocked):
-		// An outdated pod was only just starting when it was withdrawn.
-		h.offered, h.heard = false, time.Time{}
-		return withhold
+	case h.listed && (pod.outdated || pod.blocked):
+		// Unlist the pod again. An outdated sandbox at this stage means that the old pod was only
+		// just starting when it was unlisted.
+		h.listed, h.fetchedAt = false, time.Time{}
+		return omitPod
 	case pod.blocked && !pod.running:
-		return withhold
-	case h.offered && pod.live, !h.offered && sinceHeard > stopLimit:
+		return omitPod
+	case h.listed && pod.live, !h.listed && sinceFetched > stopLimit:
 		return finish
-	case h.offered && sinceHeard > startLimit:
-		return evict
-	case h.offered:
-		return offer
+	case h.listed && sinceFetched > startLimit:
+		return restartKubelet
+	case h.listed:
+		return listPod
 	case stopped > noticeTime && !pod.remains, stopped > cleanUpTime:
-		h.offered, h.heard = true, time.Time{}
-		return offer
-	case pod.running && sinceHeard > noticeTime:
+		h.listed, h.fetchedAt = true, time.Time{}
+		return listPod
+	case pod.running && sinceFetched > noticeTime:
 		return stopContainers
-	case pod.live && min(sinceHeard, now.Sub(h.lastRunning)) > cleanUpTime:
-		return evict
+	case pod.live && min(sinceFetched, now.Sub(h.lastRunning)) > cleanUpTime:
+		return restartKubelet
 	default:
-		return withhold
+		return omitPod
 	}
 }

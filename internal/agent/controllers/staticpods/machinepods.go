@@ -14,10 +14,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// MachinePods gives the kubelet the config's own pods.
-func MachinePods(book *ledger.Ledger) reconcile.Controller {
+// MachinePods writes the static pods of the config's machine.pods to the kubelet's manifest folder.
+func MachinePods(hostLedger *ledger.Ledger) reconcile.Controller {
 	const name = "machine-pods"
-	var given journal
+	var given versionLog
 	return reconcile.Controller{
 		Name:    name,
 		Inputs:  resources.NodeAnd(),
@@ -36,13 +36,14 @@ func MachinePods(book *ledger.Ledger) reconcile.Controller {
 					output := resources.StaticPods.ID(pod.ID)
 					output.Put(p, k8s.StaticPodSpec{Pod: pod.Pod})
 					versions[pod.ID] = output.Version(p)
-					text, _ := json.Marshal(pod.Pod) // It has come from JSON.
-					// A pod's name may be longer than a file's.
+					text, _ := json.Marshal(pod.Pod) // Decoded JSON always encodes.
+					// A pod's name may be too long for a file name, so it is truncated and a hash
+					// is added.
 					file := fmt.Sprintf("%s/thole-%.100s-%.4x.json", dir, pod.ID, sha256.Sum256([]byte(pod.ID)))
 					changes = append(changes, ledger.Change{Kind: ledger.File, Name: file, Content: text, Mode: 0o600})
 				}
 			}
-			p.Unfinished(book.Converge(name, changes...))
+			p.Unfinished(hostLedger.Converge(name, changes...))
 			if len(changes) > 0 {
 				resources.MachinePodsWritten.Put(p, resources.Milestone{})
 			}

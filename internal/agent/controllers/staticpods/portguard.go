@@ -17,29 +17,29 @@ import (
 
 const (
 	guardTable = "thole-static-pods"
-	// unprivilegedPorts holds the lowest port that any account may bind.
+	// unprivilegedPorts is the sysctl with the lowest port that any user may bind.
 	unprivilegedPorts = "/proc/sys/net/ipv4/ip_unprivileged_port_start"
 )
 
-// PortGuard makes sure that only the agent can answer the kubelet at an address,
-// also after the agent has stopped. It returns an error while that is not so.
+// PortGuard makes sure that only the agent can answer the kubelet at an address, even after the
+// agent has stopped. It returns an error while that is not so.
 type PortGuard func(*reconcile.Pass, netip.AddrPort) error
 
-// GuardWithNftables returns the guard of a real host. Its table stays until a
-// reset undoes the ledger, which is after the kubelet has stopped.
-func GuardWithNftables(book *ledger.Ledger) PortGuard {
+// GuardWithNftables returns the PortGuard for a real host. Its table is removed only by a reset,
+// after the kubelet has stopped.
+func GuardWithNftables(hostLedger *ledger.Ledger) PortGuard {
 	var written, warned bool
 	return func(p *reconcile.Pass, address netip.AddrPort) error {
 		if resources.Model.Get(p) == nil {
 			return nil
 		}
 		if !written || !nft.Exists(guardTable) {
-			err := book.Converge("static-pod-server", ledger.Change{Kind: ledger.Table, Name: guardTable})
+			err := hostLedger.Converge("static-pod-server", ledger.Change{Kind: ledger.Table, Name: guardTable})
 			if err == nil {
 				err = nft.ReservePort(guardTable, address)
 			}
 			if written = err == nil; !written {
-				setting, _ := os.ReadFile(unprivilegedPorts) // A setting that cannot be read protects no port.
+				setting, _ := os.ReadFile(unprivilegedPorts) // If it cannot be read, the port counts as unprotected.
 				if !isPrivileged(address.Port(), string(setting)) {
 					return fmt.Errorf("keep other accounts from serving pods at %s: %w; load the nf_tables module, or set net.ipv4.ip_unprivileged_port_start to 1024", address, err)
 				}

@@ -1,15 +1,15 @@
-// Package staticpods hands the node's static pods to the kubelet.
+// Package staticpods gives the node's static pods to the kubelet.
 //
-// The control plane's pods are served as one list over HTTP on loopback. The
-// kubelet stops every pod that a list leaves out, and keeps them all when it
-// gets an error, so the server answers 500 until each of the three is decided.
+// The three control plane pods are served as one list over HTTP on loopback. The kubelet stops
+// every pod that the list omits, and keeps them all when it gets an error, so the server answers
+// 500 until each of the three is decided (published, or known to be absent).
 //
-// The config's own pods are written as one file each. One invalid pod makes the
-// kubelet refuse a whole list, and only the kubelet knows all of its rules;
-// files it judges one by one.
+// The pods in the config's machine.pods are written as one file each. One invalid pod makes the
+// kubelet refuse a whole list, and only the kubelet knows all of its rules; files it validates one
+// by one.
 //
-// The kubelet runs whatever is served at its URL, and cannot tell who serves it.
-// So it is given the URL only once a PortGuard lets no one but the agent answer there.
+// The kubelet runs whatever is served at its URL, and cannot authenticate the server. So it is
+// given the URL only once a PortGuard ensures that only the agent can answer there.
 package staticpods
 
 import (
@@ -35,9 +35,9 @@ func listen(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
 
 type server struct {
 	Endpoint
-	guard   PortGuard
-	feed    *feed
-	journal journal
+	guard      PortGuard
+	feed       *feed
+	versionLog versionLog
 
 	runtime   Runtime
 	handovers map[string]*handover
@@ -58,7 +58,8 @@ func Server(endpoint Endpoint, runtime Runtime, guard PortGuard) reconcile.Contr
 }
 
 func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
-	// The guard comes first, as it matters most when another program has the port.
+	// Run the guard before listening: it matters most when another program has the port and
+	// listening fails.
 	unguarded := s.guard(p, s.Address)
 	serving, err := p.Go(reconcile.Task{Name: "serve", Work: s.serve})
 	if err := reconcile.Until(serving, err, "the static pod server's port"); err != nil {
@@ -75,7 +76,7 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 	if s.feed.delivered() {
 		for _, current := range s.handovers {
-			current.hear(time.Now())
+			current.markFetched(time.Now())
 		}
 	}
 	items, versions := []config.Object{}, map[string]string{}
@@ -87,10 +88,10 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 		}
 		pod := resources.SpecOf[k8s.StaticPodSpec](res).Pod
 		versions[name] = res.Metadata().Version().String()
-		if s.journal[name] != versions[name] {
+		if s.versionLog[name] != versions[name] {
 			s.beginHandover(ctx, name, pod)
 		}
-		if s.handOver(ctx, p, name, pod) {
+		if s.advanceHandover(ctx, p, name, pod) {
 			items = append(items, pod)
 		}
 	}
@@ -102,7 +103,7 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 		return fmt.Errorf("encode the list of static pods: %w", err)
 	}
 	s.feed.publish(list)
-	s.journal.log(p.Log, versions)
+	s.versionLog.log(p.Log, versions)
 	return nil
 }
 

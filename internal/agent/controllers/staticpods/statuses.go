@@ -21,13 +21,13 @@ import (
 
 const settledPeriod = 15 * time.Second
 
-// Statuses publishes what a control plane's kubelet says of its static pods. A
-// worker has no credentials that its kubelet would answer.
+// Statuses publishes the status of a control plane's static pods, as its kubelet reports it. A
+// worker has no credentials that its kubelet would accept.
 func Statuses() reconcile.Controller {
 	kubelet := resources.Services.ID(render.KubeletService)
 	var (
 		poll = reconcile.Backoff{First: 250 * time.Millisecond, Longest: 2 * time.Second}
-		// changed is when the pods last did; the kubelet takes a while to follow.
+		// changed is when the wanted pods last changed. The kubelet takes a while to follow.
 		changed time.Time
 		seen    string
 	)
@@ -75,7 +75,8 @@ func staticPodsOf(ctx context.Context, kubelet netip.AddrPort, access resources.
 	if err != nil {
 		return nil, err
 	}
-	// The kubelet signs its own certificate. Nothing secret is sent to it.
+	// The kubelet's certificate is self-signed, so it is not verified. Nothing secret is sent to
+	// it.
 	security = &tls.Config{Certificates: security.Certificates, InsecureSkipVerify: true}
 	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: security, DisableKeepAlives: true}}
 

@@ -7,11 +7,11 @@ import (
 	"go.uber.org/zap"
 )
 
-// journal holds the version of each pod that the kubelet has been given.
-type journal map[string]string
+// versionLog has the version of each pod that the kubelet has been given.
+type versionLog map[string]string
 
-// log says what has changed since the last call.
-func (j *journal) log(log *zap.Logger, versions map[string]string) {
+// log logs the pods that were added, changed or removed since the last call.
+func (j *versionLog) log(log *zap.Logger, versions map[string]string) {
 	for _, id := range slices.Sorted(maps.Keys(versions)) {
 		if old, known := (*j)[id]; !known {
 			log.Info("new static pod", zap.String("id", id), zap.String("version", versions[id]))

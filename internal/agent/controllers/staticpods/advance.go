@@ -21,8 +21,8 @@ import (
 
 const (
 	stopPoll, startPoll = 100 * time.Millisecond, time.Second
-	lookTimeout         = time.Second
-	// sourceAnnotation is where the kubelet notes who gave it a pod.
+	observeTimeout      = time.Second
+	// sourceAnnotation is where the kubelet records a pod's source: "api", "file" or "http".
 	sourceAnnotation = "kubernetes.io/config.source"
 )
 
@@ -33,21 +33,21 @@ type Runtime interface {
 	StopPods(ctx context.Context, labels map[string]string, grace time.Duration, remove bool) error
 }
 
-// beginHandover does so if the kubelet may have another version of the pod: from this
-// agent, or, as its sandbox shows, from an earlier one.
+// beginHandover starts a handover if the kubelet may have another version of the pod: one that this
+// agent served, or one whose sandbox an earlier agent left running.
 func (s *server) beginHandover(ctx context.Context, name string, pod config.Object) {
-	if _, listed := s.journal[name]; !listed || s.feed.fetched.Load() == nil {
-		if seen, _ := look(ctx, s.runtime, name, pod); !seen.outdated {
+	if _, listed := s.versionLog[name]; !listed || s.feed.fetched.Load() == nil {
+		if seen, _ := observePod(ctx, s.runtime, name, pod); !seen.outdated {
 			return
 		}
 	}
-	if current := s.handovers[name]; current == nil || current.offered {
+	if current := s.handovers[name]; current == nil || current.listed {
 		s.handovers[name] = &handover{}
 	}
 }
 
-// handOver makes a handover's next move, and reports whether the pod may be listed.
-func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, pod config.Object) bool {
+// advanceHandover performs a handover's next action, and reports whether the pod may be listed.
+func (s *server) advanceHandover(ctx context.Context, p *reconcile.Pass, name string, pod config.Object) bool {
 	current, blocked := s.handovers[name], name == k8s.APIServerID && stopsWithEtcd(p)
 	if current == nil {
 		if !blocked {
@@ -56,7 +56,7 @@ func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, p
 		current = &handover{}
 		s.handovers[name] = current
 	}
-	seen, live := look(ctx, s.runtime, name, pod)
+	seen, live := observePod(ctx, s.runtime, name, pod)
 	seen.blocked = blocked
 	switch current.next(seen, time.Now()) {
 	case stopContainers:
@@ -65,17 +65,17 @@ func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, p
 		}})
 		p.Unfinished(err)
 		fallthrough
-	case withhold:
+	case omitPod:
 		p.After(stopPoll)
-		p.Unfinished(reconcile.Waiting("the last %s to stop", name))
+		p.Unfinished(reconcile.Waiting("the previous %s to stop", name))
 		return false
-	case offer:
+	case listPod:
 		p.After(startPoll)
 		return true
-	case evict:
+	case restartKubelet:
 		p.Log.Warn("the kubelet has not let go of a static pod", zap.String("id", name))
-		// One restart serves all pods that were withdrawn before it.
-		if s.restarted.Before(current.heard) {
+		// One restart is enough for all pods that were unlisted before it.
+		if s.restarted.Before(current.fetchedAt) {
 			s.restarted = time.Now()
 		}
 		if live != nil {
@@ -89,14 +89,14 @@ func (s *server) handOver(ctx context.Context, p *reconcile.Pass, name string, p
 	return true
 }
 
-// look also returns the live sandbox, if there is one.
-func look(ctx context.Context, containers Runtime, name string, wanted config.Object) (seen sighting, live *cri.Pod) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+// observePod returns the state of a component's pod, and its live sandbox if there is one.
+func observePod(ctx context.Context, containers Runtime, name string, wanted config.Object) (seen podState, live *cri.Pod) {
+	ctx, cancel := context.WithTimeout(ctx, observeTimeout)
 	defer cancel()
-	// With no answer there is nothing to wait for.
+	// If containerd does not answer, treat the pod as gone: there is nothing to wait for.
 	pods, _ := containers.Pods(ctx, render.ComponentSelector(name))
 	for _, pod := range pods {
-		// Anyone can give a pod these labels.
+		// Any pod can have the component's labels, so check its source too.
 		if pod.Annotations[sourceAnnotation] != "http" {
 			continue
 		}
