@@ -1,5 +1,7 @@
-// Package status sums the node up: its stage and whether it is ready, in Talos's
-// terms, and when it took each step of its start.
+// Package status summarises the node: its stage and readiness as Talos's MachineStatus, and the
+// time of each step of its start.
+//
+// It only reports on the other controllers' resources, and changes nothing on the host.
 package status
 
 import (
@@ -17,7 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller publishes the MachineStatus, and the agent's own service.
+// Controller publishes the MachineStatus, and a service status for the agent itself.
 func Controller() reconcile.Controller {
 	agent := resources.ServiceStatus{}.With(resources.Running, "Started", time.Now()).WithHealth(nil, time.Now())
 	return reconcile.Controller{
@@ -70,7 +72,8 @@ func summarize(r resources.Reader) runtime.MachineStatusSpec {
 	return status
 }
 
-// drainProgress is in the status because talosctl shows that while it waits for a reset or shutdown.
+// drainProgress returns a drain's progress as an unmet condition, because talosctl prints those
+// while it waits for a reset or shutdown.
 func drainProgress(r resources.Reader) []runtime.UnmetCondition {
 	if drain := resources.Drain.Get(r); drain != nil {
 		return []runtime.UnmetCondition{{Name: "drain", Reason: drain.Reason}}
@@ -79,6 +82,7 @@ func drainProgress(r resources.Reader) []runtime.UnmetCondition {
 }
 
 func unhealthyServices(r resources.Reader, node *render.Node) []string {
+	// In Talos's terms, apid is the API server of a node, and trustd signs workers' certificates.
 	needed := []string{"apid", render.ContainerdService, render.KubeletService}
 	if node.ControlPlane != nil {
 		needed = append(needed, render.EtcdService, "trustd")
@@ -97,7 +101,7 @@ func unreadyComponents(r resources.Reader, node *render.Node) []string {
 	for _, name := range node.EnabledComponents() {
 		var pod corev1.Pod
 		if status := resources.StaticPodStatuses.ID("kube-system/" + name + "-" + node.Name()).Get(r); status != nil {
-			_ = render.Decode(status.PodStatus, &pod.Status) // It was made from this type.
+			_ = render.Decode(status.PodStatus, &pod.Status) // It was encoded from this type, so it decodes.
 		}
 		if !kube.PodReady(&pod) {
 			unready = append(unready, name)

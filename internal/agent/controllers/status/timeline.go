@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// Containers are looked for every containerPoll, until settleTime after the last step.
+	// Containers are polled every containerPoll, until settleTime after the last step.
 	containerPoll = 500 * time.Millisecond
 	settleTime    = 15 * time.Second
 	maxMoments    = 99
 )
 
-// Timeline publishes when the node took each step of its start. It calls settled
-// when steps have stopped coming.
+// Timeline publishes the time of each step of the node's start. It calls settled when there has
+// been no new step for settleTime.
 func Timeline(containers *cri.Client, settled func()) reconcile.Controller {
 	started, busy := time.Now(), true
 	moments := []resources.Moment{{Time: started, Step: "agent started"}}
@@ -87,7 +87,7 @@ func stepsDone(r resources.Reader) []string {
 func noteContainers(ctx context.Context, containers *cri.Client, since time.Time, note func(string, time.Time)) {
 	ctx, cancel := context.WithTimeout(ctx, containerPoll)
 	defer cancel()
-	pods, _ := containers.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": metav1.NamespaceSystem}) // containerd has a Wait of its own.
+	pods, _ := containers.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": metav1.NamespaceSystem}) // containerd's supervisor reports its failures.
 	for _, pod := range pods {
 		for _, container := range pod.Containers {
 			if created := time.Unix(0, container.CreatedAt); created.After(since) {
