@@ -1,9 +1,9 @@
 // Package talosaccess lets pods use the Talos API, as far as the config allows.
 //
-// A talos.dev ServiceAccount gets a Secret of its name, with a talosconfig whose
-// certificate lasts hours. Every control plane does the work, with no leader. So
-// that they cannot fight while their configs differ, a Secret that is still good
-// is replaced or withdrawn only by the one that issued it.
+// Each ServiceAccount of the API group talos.dev gets a Secret of the same name, with a talosconfig
+// (a Talos client's config and certificate) that is valid for some hours. Every control plane runs
+// these controllers, with no leader. So that they do not fight while their configs differ, a Secret
+// that is still valid is replaced or deleted only by the control plane that issued it.
 package talosaccess
 
 import (
@@ -41,7 +41,7 @@ var (
 
 // Accounts issues, renews and withdraws the credentials.
 func Accounts(now func() time.Time) reconcile.Controller {
-	said := map[types.UID]string{}
+	reported := map[types.UID]string{}
 	return reconcile.Controller{
 		Name:   "talos-api-accounts",
 		Inputs: resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
@@ -55,35 +55,35 @@ func Accounts(now func() time.Time) reconcile.Controller {
 			if err := errors.Join(err1, err2); err != nil {
 				return err
 			}
-			k := keeper{
+			s := syncer{
 				issuer: issuer{node: node.Name(), allowed: node.ControlPlane.APIAccess, ca: node.Machine.CA, accepted: pki.Bundle(node.Machine.AcceptedCAs), now: now()},
-				typed:  typed, accounts: untyped.Resource(accountResource), said: said,
+				typed:  typed, accounts: untyped.Resource(accountResource), reported: reported,
 			}
-			if k.allowed != nil {
-				k.watch(p, *access)
+			if s.allowed != nil {
+				s.watch(p, *access)
 			}
 			ctx, cancel := context.WithTimeout(ctx, passTimeout)
 			defer cancel()
-			p.Unfinished(k.keepAll(ctx, p))
+			p.Unfinished(s.syncAll(ctx, p))
 			return nil
 		},
 	}
 }
 
-// keeper carries out an issuer's decisions.
-type keeper struct {
+// syncer carries out an issuer's decisions.
+type syncer struct {
 	issuer
 	typed    kubernetes.Interface
 	accounts dynamic.NamespaceableResourceInterface
-	// said has the last refusal given to each account. It is not repeated when
-	// another control plane gives a different one.
-	said map[types.UID]string
+	// reported has the last refusal that this control plane wrote to each account. It is not
+	// written again over another control plane's different one.
+	reported map[types.UID]string
 }
 
-func (k keeper) watch(p *reconcile.Pass, access resources.Access) {
+func (s syncer) watch(p *reconcile.Pass, access resources.Access) {
 	wake := p.Wake
 	watching, err := p.Go(reconcile.Task{Name: "accounts", Key: access, Work: func(ctx context.Context, working func()) error {
-		return kube.Notify(ctx, k.accounts, metav1.ListOptions{}, wake, working)
+		return kube.Notify(ctx, s.accounts, metav1.ListOptions{}, wake, working)
 	}})
 	if apierrors.IsNotFound(err) {
 		err = nil
@@ -91,21 +91,22 @@ func (k keeper) watch(p *reconcile.Pass, access resources.Access) {
 	p.Unfinished(reconcile.Until(watching, err, "the list of "+accountResource.GroupResource().String()))
 
 	watching, err = p.Go(reconcile.Task{Name: "secrets", Key: access, Work: func(ctx context.Context, working func()) error {
-		return kube.Notify(ctx, k.typed.CoreV1().Secrets(metav1.NamespaceAll), issuedSecrets, wake, working)
+		return kube.Notify(ctx, s.typed.CoreV1().Secrets(metav1.NamespaceAll), issuedSecrets, wake, working)
 	}})
 	p.Unfinished(reconcile.Until(watching, err, "the list of their Secrets"))
 }
 
-func (k keeper) keepAll(ctx context.Context, p *reconcile.Pass) error {
-	// Secrets are read first, so that none is newer than the list of accounts.
-	secrets, err := k.typed.CoreV1().Secrets(metav1.NamespaceAll).List(ctx, issuedSecrets)
+func (s syncer) syncAll(ctx context.Context, p *reconcile.Pass) error {
+	// List the Secrets first. In the other order, the Secret of a new account could be taken for an
+	// orphan.
+	secrets, err := s.typed.CoreV1().Secrets(metav1.NamespaceAll).List(ctx, issuedSecrets)
 	if err != nil {
 		return fmt.Errorf("list the Secrets with Talos credentials: %w", err)
 	}
-	if k.allowed == nil && len(secrets.Items) == 0 {
+	if s.allowed == nil && len(secrets.Items) == 0 {
 		return nil
 	}
-	accounts, err := k.accounts.List(ctx, metav1.ListOptions{})
+	accounts, err := s.accounts.List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
 		accounts = &unstructured.UnstructuredList{}
 	} else if err != nil {
@@ -116,7 +117,7 @@ func (k keeper) keepAll(ctx context.Context, p *reconcile.Pass) error {
 	for i, secret := range secrets.Items {
 		unclaimed[types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}] = &secrets.Items[i]
 	}
-	note := func(name types.NamespacedName, err error) {
+	handleError := func(name types.NamespacedName, err error) {
 		// Another control plane was quicker, or the object has gone.
 		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 			p.After(time.Second)
@@ -127,53 +128,53 @@ func (k keeper) keepAll(ctx context.Context, p *reconcile.Pass) error {
 	exists := map[types.UID]bool{}
 	for _, object := range accounts.Items {
 		next := accountOf(&object)
-		note(next.NamespacedName, k.keep(ctx, p, next, unclaimed[next.NamespacedName]))
+		handleError(next.NamespacedName, s.syncAccount(ctx, p, next, unclaimed[next.NamespacedName]))
 		delete(unclaimed, next.NamespacedName)
 		exists[next.uid] = true
 	}
 	for name, secret := range unclaimed {
-		note(name, k.withdraw(ctx, secret))
+		handleError(name, s.withdraw(ctx, secret))
 	}
-	maps.DeleteFunc(k.said, func(uid types.UID, _ string) bool { return !exists[uid] })
+	maps.DeleteFunc(s.reported, func(uid types.UID, _ string) bool { return !exists[uid] })
 	return nil
 }
 
-func (k keeper) keep(ctx context.Context, p *reconcile.Pass, a account, secret *corev1.Secret) error {
-	verdict := k.decide(a, secret)
-	if !verdict.due.IsZero() {
-		p.At(time.Now().Add(verdict.due.Sub(k.now)))
+func (s syncer) syncAccount(ctx context.Context, p *reconcile.Pass, a account, secret *corev1.Secret) error {
+	decision := s.decide(a, secret)
+	if !decision.due.IsZero() {
+		p.At(time.Now().Add(decision.due.Sub(s.now)))
 	}
 	switch {
-	case verdict.withdraw:
-		if err := k.withdraw(ctx, secret); err != nil {
+	case decision.withdraw:
+		if err := s.withdraw(ctx, secret); err != nil {
 			return err
 		}
-	case verdict.issue:
-		err := k.write(ctx, a, secret)
+	case decision.issue:
+		err := s.write(ctx, a, secret)
 		if errors.Is(err, errForeignSecret) {
-			// Nothing watches that Secret.
+			// A Secret without Thole's label is not watched, so poll.
 			p.After(time.Minute)
-			return k.report(ctx, a, err.Error())
+			return s.report(ctx, a, err.Error())
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return k.report(ctx, a, verdict.refusal)
+	return s.report(ctx, a, decision.refusal)
 }
 
 var errForeignSecret = errors.New("a Secret of this name exists and is not Thole's; delete it, or rename the ServiceAccount")
 
-func (k keeper) write(ctx context.Context, a account, old *corev1.Secret) error {
-	secret, err := k.issue(a)
+func (s syncer) write(ctx context.Context, a account, old *corev1.Secret) error {
+	secret, err := s.issue(a)
 	if err != nil {
 		return err
 	}
-	secrets := k.typed.CoreV1().Secrets(a.Namespace)
+	secrets := s.typed.CoreV1().Secrets(a.Namespace)
 	if old != nil {
-		// Others may have annotated it.
+		// Update a copy, to keep annotations that others have added.
 		renewed := old.DeepCopy()
-		metav1.SetMetaDataAnnotation(&renewed.ObjectMeta, issuerKey, k.node)
+		metav1.SetMetaDataAnnotation(&renewed.ObjectMeta, issuerKey, s.node)
 		renewed.OwnerReferences, renewed.Data = secret.OwnerReferences, secret.Data
 		_, err = secrets.Update(ctx, renewed, metav1.UpdateOptions{FieldManager: kube.FieldManager})
 		return err
@@ -187,14 +188,14 @@ func (k keeper) write(ctx context.Context, a account, old *corev1.Secret) error 
 	return err
 }
 
-func (k keeper) withdraw(ctx context.Context, secret *corev1.Secret) error {
-	return k.typed.CoreV1().Secrets(secret.Namespace).Delete(ctx, secret.Name, *metav1.NewRVDeletionPrecondition(secret.ResourceVersion))
+func (s syncer) withdraw(ctx context.Context, secret *corev1.Secret) error {
+	return s.typed.CoreV1().Secrets(secret.Namespace).Delete(ctx, secret.Name, *metav1.NewRVDeletionPrecondition(secret.ResourceVersion))
 }
 
 // report sets the account's status.failureReason, or with "" clears it.
-func (k keeper) report(ctx context.Context, a account, refusal string) error {
-	if refusal == a.failure || refusal != "" && a.failure != "" && refusal == k.said[a.uid] {
-		k.said[a.uid] = refusal
+func (s syncer) report(ctx context.Context, a account, refusal string) error {
+	if refusal == a.failure || refusal != "" && a.failure != "" && refusal == s.reported[a.uid] {
+		s.reported[a.uid] = refusal
 		return nil
 	}
 	var reason *string
@@ -205,8 +206,8 @@ func (k keeper) report(ctx context.Context, a account, refusal string) error {
 	if err != nil {
 		return err
 	}
-	if _, err = k.accounts.Namespace(a.Namespace).Patch(ctx, a.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status"); err == nil {
-		k.said[a.uid] = refusal
+	if _, err = s.accounts.Namespace(a.Namespace).Patch(ctx, a.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager}, "status"); err == nil {
+		s.reported[a.uid] = refusal
 	}
 	return err
 }

@@ -113,7 +113,7 @@ func TestOnAnAPIServer(t *testing.T) {
 		api.Kubectl("delete", "secret", "app", "--wait=false").Run(t)
 		second := issued(t, "app", first)
 
-		// Any pass finds what is due.
+		// Move the clock, then create an account only to trigger a pass.
 		ahead.Store(int64(lifetime / 2))
 		ask(t, "default", "brief", "os:reader")
 		renewed := issued(t, "app", second)
@@ -123,7 +123,8 @@ func TestOnAnAPIServer(t *testing.T) {
 		api.Kubectl("delete", "tsa", "brief").Run(t)
 		expectNone(t, "default", "brief")
 
-		// One with access off gives its own reason, once, and withdraws nothing of another's.
+		// A control plane with access off writes its own refusal once, and deletes no Secret that
+		// another issued.
 		b.Start(Accounts(now))
 		expectStatus(t, "kube-public", "outsider", "not enabled")
 		assert.Equal(t, renewed.ResourceVersion, issued(t, "app", nil).ResourceVersion)

@@ -21,8 +21,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Endpoints points the "talos" Service at the control planes whose API servers
-// are up. All control planes see the same list, so they write the same.
+// Endpoints points the "talos" Service at the control planes whose API servers are up. All control
+// planes see the same list, so their writes agree.
 func Endpoints() reconcile.Controller {
 	servers := resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
 	return reconcile.Controller{
@@ -69,7 +69,8 @@ func Endpoints() reconcile.Controller {
 	}
 }
 
-// slice belongs to the Service, and so goes when that is pruned.
+// slice returns the EndpointSlice of one IP family. The Service owns it, so it is deleted with the
+// Service.
 func slice(service *corev1.Service, family corev1.IPFamily, addrs []netip.Addr) *applydiscovery.EndpointSliceApplyConfiguration {
 	result := applydiscovery.EndpointSlice(service.Name+"-"+strings.ToLower(string(family)), service.Namespace).
 		WithLabels(map[string]string{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: "thole.dev"}).

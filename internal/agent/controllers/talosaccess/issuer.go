@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	// lifetime bounds the use of a certificate after its withdrawal, as none can be revoked.
+	// lifetime is short because a certificate cannot be revoked, and stays valid after its Secret
+	// is deleted.
 	lifetime = 6 * time.Hour
 
 	secretLabel = "thole.dev/talos-credentials"
@@ -50,7 +51,7 @@ func accountOf(object *unstructured.Unstructured) account {
 	}
 }
 
-// issuer is one control plane at one time.
+// issuer decides on and issues credentials, with one control plane's config at one instant.
 type issuer struct {
 	node string
 	// allowed is nil if access is off.
@@ -60,35 +61,36 @@ type issuer struct {
 	now      time.Time
 }
 
-// verdict is what to do about an account's Secret.
-type verdict struct {
+// decision is what to do about an account's Secret.
+type decision struct {
 	issue, withdraw bool
 	// refusal is why the account is left with no credentials.
 	refusal string
-	// due is when to look again, if the Secret stays.
+	// due is when to check the Secret again, if it stays.
 	due time.Time
 }
 
-func (i issuer) decide(a account, secret *corev1.Secret) verdict {
+func (i issuer) decide(a account, secret *corev1.Secret) decision {
 	refusal := i.refusal(a)
-	var held credentials
+	var existing credentials
 	if secret != nil && metav1.IsControlledBy(secret, &metav1.ObjectMeta{UID: a.uid}) {
-		held = credentialsIn(secret)
+		existing = credentialsIn(secret)
 	}
-	if leaf := held.leaf; leaf != nil && !a.deleting && slices.Equal(slices.Sorted(slices.Values(leaf.Subject.Organization)), a.roles) {
+	if leaf := existing.leaf; leaf != nil && !a.deleting && slices.Equal(slices.Sorted(slices.Values(leaf.Subject.Organization)), a.roles) {
 		due := leaf.NotAfter.Add(-lifetime / 2)
 		switch ours := secret.Annotations[issuerKey] == i.node; {
 		case !ours && refusal != "":
-			// Its issuer may allow it, and renew it in time.
+			// The issuing control plane may allow this account, so leave the Secret until it
+			// expires.
 			due = leaf.NotAfter
-		case ours && (refusal != "" || !i.wouldIssue(held)):
+		case ours && (refusal != "" || !i.wouldIssue(existing)):
 			due = i.now
 		}
 		if due.After(i.now) {
-			return verdict{due: due}
+			return decision{due: due}
 		}
 	}
-	return verdict{issue: refusal == "", withdraw: refusal != "" && secret != nil, refusal: refusal}
+	return decision{issue: refusal == "", withdraw: refusal != "" && secret != nil, refusal: refusal}
 }
 
 func (i issuer) refusal(a account) string {
@@ -111,10 +113,11 @@ func (i issuer) refusal(a account) string {
 	return ""
 }
 
-// wouldIssue is false once the CAs have been rotated.
-func (i issuer) wouldIssue(held credentials) bool {
+// wouldIssue reports whether existing credentials match this control plane's CAs, which they stop
+// doing in a CA rotation.
+func (i issuer) wouldIssue(existing credentials) bool {
 	ca, err := pki.ParseCertificate(i.ca.Crt)
-	return err == nil && held.leaf.CheckSignatureFrom(ca) == nil && bytes.Equal(held.cas, i.accepted)
+	return err == nil && existing.leaf.CheckSignatureFrom(ca) == nil && bytes.Equal(existing.cas, i.accepted)
 }
 
 func (i issuer) issue(a account) (*corev1.Secret, error) {
@@ -150,14 +153,14 @@ type credentials struct {
 }
 
 func credentialsIn(secret *corev1.Secret) credentials {
-	// Machinery's own reader panics on an empty context.
+	// Parse it here, because Talos's own parser panics on an empty context.
 	var talosconfig struct {
 		Contexts map[string]struct{ CA, Crt []byte }
 	}
 	if yaml.Unmarshal(secret.Data[constants.TalosconfigFilename], &talosconfig) != nil {
 		return credentials{}
 	}
-	held := talosconfig.Contexts[contextName]
-	leaf, _ := pki.ParseCertificate(held.Crt)
-	return credentials{leaf: leaf, cas: held.CA}
+	existing := talosconfig.Contexts[contextName]
+	leaf, _ := pki.ParseCertificate(existing.Crt)
+	return credentials{leaf: leaf, cas: existing.CA}
 }
