@@ -9,25 +9,27 @@ import (
 )
 
 const (
-	// leaseTime leaves room, within ten seconds, for etcd to elect a leader first.
+	// leaseTime is short enough for a failover within ten seconds, even if etcd must elect a leader
+	// first.
 	leaseTime   = 5 * time.Second
 	renewPeriod = time.Second
-	// announcements is how often a new holder tells the neighbours, as a packet may be lost.
+	// announcements is how many times a new owner announces the address on the link, because a
+	// packet may be lost.
 	announcements = 3
 )
 
 var errLost = errors.New("the lease has ended")
 
-// election is one node's side of the contest for an address.
+// election is one node's part in the leader election for an address.
 type election interface {
-	// win returns once this node has the lease. It calls waiting if another has.
+	// win returns once this node has the lease. It calls waiting while another node has it.
 	win(ctx context.Context, waiting func()) error
-	// renew returns for how long the lease lasts, from no earlier than the call.
+	// renew extends the lease, and returns its TTL, which starts no earlier than the call.
 	renew(context.Context) (time.Duration, error)
 	resign(context.Context) error
 }
 
-// address is a floating.Address.
+// address is the part of floating.Address that a candidate uses.
 type address interface {
 	Hold(lifetime time.Duration) error
 	Announce() error
@@ -37,31 +39,33 @@ type address interface {
 type candidate struct {
 	election election
 	address  address
-	report   func(holds bool)
+	report   func(hasAddress bool)
 }
 
-// stand wins the address and keeps it, until that fails or the context ends. If
-// the agent is stopping, the address and the lease are left for the next to renew.
-func (c candidate) stand(ctx, agent context.Context) error {
+// run wins the election and keeps the address, until a renewal fails or ctx ends. If agent has
+// ended too, the agent is stopping: the address and the lease are then left for the next agent to
+// renew.
+func (c candidate) run(ctx, agent context.Context) error {
 	if err := c.election.win(ctx, func() { c.report(false) }); err != nil {
 		return err
 	}
-	err := c.hold(ctx)
+	err := c.keepRenewing(ctx)
 	if agent.Err() != nil {
 		return err
 	}
-	// No other node may get the lease while the address is here.
+	// Remove the address before giving up the lease, so that two nodes never have it at once.
 	if released := c.address.Release(); released != nil {
 		return errors.Join(err, released)
 	}
 	c.report(false)
 	brief, cancel := context.WithTimeout(agent, renewPeriod)
 	defer cancel()
-	_ = c.election.resign(brief) // Otherwise the lease runs out.
+	_ = c.election.resign(brief) // If this fails, the lease expires by itself.
 	return err
 }
 
-func (c candidate) hold(ctx context.Context) error {
+// keepRenewing renews the lease and the address's lifetime until the lease is lost or ctx ends.
+func (c candidate) keepRenewing(ctx context.Context) error {
 	var (
 		leaseEnds   = time.Now().Add(leaseTime)
 		addressEnds time.Time
@@ -104,7 +108,7 @@ func (c candidate) hold(ctx context.Context) error {
 	}
 }
 
-// safeLifetime is the longest with which the address is gone before the lease is.
+// safeLifetime returns the longest address lifetime that ends before the lease does.
 func safeLifetime(leaseEnds, now time.Time) time.Duration {
 	return (leaseEnds.Sub(now) - floating.Lag).Truncate(time.Second)
 }

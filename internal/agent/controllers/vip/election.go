@@ -9,9 +9,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// etcdElection is a key that names the holder, and lasts as long as its lease.
-// Unlike with etcd's own recipe, those who wait have no lease and cost nothing, and
-// an agent that has restarted finds its lease again.
+// etcdElection is an etcd key that names the owner and expires with its lease. Unlike in etcd's
+// concurrency package, waiting nodes need no lease, and a restarted agent finds its own lease
+// again.
 type etcdElection struct {
 	client    *clientv3.Client
 	key, self string
@@ -56,7 +56,8 @@ func (e *etcdElection) try(ctx context.Context) (won bool, revision int64, err e
 	return result.Succeeded, result.Header.Revision, nil
 }
 
-// awaitChange also returns if the watch breaks, as the key may then have changed.
+// awaitChange returns when the key changes, or when the watch breaks, since the key may then have
+// changed.
 func (e *etcdElection) awaitChange(ctx context.Context, revision int64) error {
 	watching, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -1,9 +1,9 @@
-// Package vip keeps each shared address on one control plane whose API server is ready.
+// Package vip keeps each shared address, or virtual IP (VIP), on one control plane whose API server
+// is ready.
 //
-// The holder is whoever has a lease in etcd. It gives the address a lifetime in the
-// kernel that ends before the lease can, and renews both. So a holder that is
-// killed, hangs or is cut off loses the address before another gets it, with no
-// code having to run.
+// The owner is the node that has the address's lease in etcd. It adds the address with a kernel
+// lifetime that ends before the lease can, and renews both. So an owner that is killed, hangs or is
+// cut off loses the address before another node gets it, even if none of its code runs.
 package vip
 
 import (
@@ -22,21 +22,21 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller stands for each shared address of the config.
+// Controller runs a candidate for each shared address in the config.
 func Controller() reconcile.Controller {
-	var held sync.Map
+	var owned sync.Map
 	return reconcile.Controller{
 		Name:    "shared-address",
 		Inputs:  resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.Intent),
 		Outputs: []resources.Ref{resources.SharedAddresses},
 		Reconcile: func(agent context.Context, p *reconcile.Pass) error {
 			node := resources.ControlPlane(p)
-			// A node that is going down hands over while its etcd still runs.
+			// A node that is shutting down gives up its addresses now, while its etcd still runs.
 			if node == nil || len(node.ControlPlane.VIPs) == 0 || resources.Intent.Get(p).Halts(render.KubeletService) {
 				return nil
 			}
 			membership := resources.EtcdMembership.Get(p)
-			if err := fitness(membership, resources.APIServerStatus.Get(p)); err != nil {
+			if err := checkEligible(membership, resources.APIServerStatus.Get(p)); err != nil {
 				p.Unfinished(err)
 				return nil
 			}
@@ -61,22 +61,22 @@ func Controller() reconcile.Controller {
 					defer client.Close()
 					return candidate{
 						election: &etcdElection{client: client, key: "thole:vip:" + vip.Address.String(), self: membership.ID}, address: address,
-						report: func(holds bool) { held.Store(address, holds); working(); p.Wake() },
-					}.stand(ctx, agent)
+						report: func(hasAddress bool) { owned.Store(address, hasAddress); working(); p.Wake() },
+					}.run(ctx, agent)
 				}})
 				if err != nil {
-					p.Unfinished(fmt.Errorf("stand for %s: %w", vip.Address, err))
+					p.Unfinished(fmt.Errorf("run the election for %s: %w", vip.Address, err))
 				}
-				holds, _ := held.Load(address)
-				resources.SharedAddresses.ID(vip.Address.String()).Put(p, resources.SharedAddress{Link: link, Held: holds == true && err == nil})
+				hasAddress, _ := owned.Load(address)
+				resources.SharedAddresses.ID(vip.Address.String()).Put(p, resources.SharedAddress{Link: link, Held: hasAddress == true && err == nil})
 			}
 			return nil
 		},
 	}
 }
 
-// fitness returns why the node should not have a shared address, or nil.
-func fitness(membership *resources.Membership, server *resources.APIServerHealth) error {
+// checkEligible returns why the node must not have a shared address, or nil.
+func checkEligible(membership *resources.Membership, server *resources.APIServerHealth) error {
 	switch {
 	case membership == nil || !membership.Voting || membership.Leaving || membership.ID == "":
 		return reconcile.Waiting("this node to be a voting member of etcd")
@@ -87,8 +87,8 @@ func fitness(membership *resources.Membership, server *resources.APIServerHealth
 	}
 }
 
-// linkFor prefers the link that the config names. Talos has its own names for
-// links, so on another system the address's subnet may have to tell.
+// linkFor returns the link that the config names or, if there is none, one on the address's subnet.
+// A config written for Talos may use link names that this host does not have.
 func linkFor(vip config.VIP, all []links.Link) (string, error) {
 	if slices.ContainsFunc(all, func(link links.Link) bool { return link.Name == vip.Link }) {
 		return vip.Link, nil

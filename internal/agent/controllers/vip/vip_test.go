@@ -17,10 +17,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// world is etcd and the kernel, on synctest's clock.
-type world struct {
+// fakeHost fakes etcd and the kernel, on synctest's clock.
+type fakeHost struct {
 	t *testing.T
-	// delay is how long etcd's answer takes to arrive, and failure what it is.
+	// delay is how long a renewal takes, and failure is its error.
 	delay                  time.Duration
 	failure, cannotRelease error
 
@@ -29,93 +29,93 @@ type world struct {
 	resigned               bool
 }
 
-func (w *world) holds() bool                     { return time.Now().Before(w.addressEnds) }
-func (*world) win(context.Context, func()) error { return nil }
-func (w *world) Announce() error                 { w.announced++; return nil }
+func (f *fakeHost) hasAddress() bool                { return time.Now().Before(f.addressEnds) }
+func (*fakeHost) win(context.Context, func()) error { return nil }
+func (f *fakeHost) Announce() error                 { f.announced++; return nil }
 
-func (w *world) renew(context.Context) (time.Duration, error) {
-	if w.failure != nil {
-		return 0, w.failure
+func (f *fakeHost) renew(context.Context) (time.Duration, error) {
+	if f.failure != nil {
+		return 0, f.failure
 	}
-	w.leaseEnds = time.Now().Add(leaseTime)
-	time.Sleep(w.delay)
+	f.leaseEnds = time.Now().Add(leaseTime)
+	time.Sleep(f.delay)
 	return leaseTime, nil
 }
 
-func (w *world) resign(context.Context) error {
-	assert.False(w.t, w.holds(), "the lease was given up before the address")
-	w.resigned = true
+func (f *fakeHost) resign(context.Context) error {
+	assert.False(f.t, f.hasAddress(), "the lease was given up before the address")
+	f.resigned = true
 	return nil
 }
 
-func (w *world) Hold(lifetime time.Duration) error {
-	w.addressEnds = time.Now().Add(lifetime)
-	assert.GreaterOrEqual(w.t, lifetime, time.Second)
-	assert.False(w.t, w.addressEnds.Add(floating.Lag).After(w.leaseEnds), "the address could outlast the lease")
+func (f *fakeHost) Hold(lifetime time.Duration) error {
+	f.addressEnds = time.Now().Add(lifetime)
+	assert.GreaterOrEqual(f.t, lifetime, time.Second)
+	assert.False(f.t, f.addressEnds.Add(floating.Lag).After(f.leaseEnds), "the address could outlast the lease")
 	return nil
 }
 
-func (w *world) Release() error {
-	if w.cannotRelease == nil {
-		w.addressEnds = time.Time{}
+func (f *fakeHost) Release() error {
+	if f.cannotRelease == nil {
+		f.addressEnds = time.Time{}
 	}
-	return w.cannotRelease
+	return f.cannotRelease
 }
 
-// standFor runs a candidate until it gives up, or for a time after which its task,
-// and perhaps its agent, is stopped.
-func (w *world) standFor(limit time.Duration, agentStops bool) error {
-	task, cancel := context.WithTimeout(w.t.Context(), limit)
+// runFor runs a candidate until it gives up or limit has passed. With agentStops, the agent's
+// context ends at the limit too.
+func (f *fakeHost) runFor(limit time.Duration, agentStops bool) error {
+	task, cancel := context.WithTimeout(f.t.Context(), limit)
 	defer cancel()
-	agent := w.t.Context()
+	agent := f.t.Context()
 	if agentStops {
 		agent = task
 	}
-	return candidate{election: w, address: w, report: func(bool) {}}.stand(task, agent)
+	return candidate{election: f, address: f, report: func(bool) {}}.run(task, agent)
 }
 
 func TestCandidate(t *testing.T) {
 	const while = time.Minute + time.Millisecond
-	for name, test := range map[string]func(*testing.T, *world){
-		"a node that steps down releases the address, and then the lease": func(t *testing.T, w *world) {
-			_ = w.standFor(while, false)
-			assert.True(t, w.resigned)
-			assert.Equal(t, announcements, w.announced)
+	for name, test := range map[string]func(*testing.T, *fakeHost){
+		"a node that steps down releases the address, and then the lease": func(t *testing.T, f *fakeHost) {
+			_ = f.runFor(while, false)
+			assert.True(t, f.resigned)
+			assert.Equal(t, announcements, f.announced)
 		},
-		"an agent that stops leaves both to the next": func(t *testing.T, w *world) {
-			_ = w.standFor(while, true)
-			assert.True(t, w.holds())
-			assert.False(t, w.resigned)
+		"an agent that stops leaves both to the next": func(t *testing.T, f *fakeHost) {
+			_ = f.runFor(while, true)
+			assert.True(t, f.hasAddress())
+			assert.False(t, f.resigned)
 		},
-		"an address that cannot be released keeps the lease": func(t *testing.T, w *world) {
-			w.cannotRelease = errors.New("busy")
-			assert.ErrorIs(t, w.standFor(while, false), w.cannotRelease)
-			assert.False(t, w.resigned)
+		"an address that cannot be released keeps the lease": func(t *testing.T, f *fakeHost) {
+			f.cannotRelease = errors.New("busy")
+			assert.ErrorIs(t, f.runFor(while, false), f.cannotRelease)
+			assert.False(t, f.resigned)
 		},
-		"slow answers never let the address outlast the lease": func(t *testing.T, w *world) {
-			for w.delay = 0; w.delay < 2*leaseTime; w.delay += 250 * time.Millisecond {
-				_ = w.standFor(while, true)
+		"slow answers never let the address outlast the lease": func(t *testing.T, f *fakeHost) {
+			for f.delay = 0; f.delay < 2*leaseTime; f.delay += 250 * time.Millisecond {
+				_ = f.runFor(while, true)
 			}
-			assert.False(t, w.holds())
+			assert.False(t, f.hasAddress())
 		},
-		"a lease that is lost or cannot be renewed ends the attempt": func(t *testing.T, w *world) {
-			for _, w.failure = range []error{errLost, errors.New("no leader")} {
-				assert.ErrorIs(t, w.standFor(while, false), w.failure)
-				assert.Zero(t, w.announced)
+		"a lease that is lost or cannot be renewed ends the attempt": func(t *testing.T, f *fakeHost) {
+			for _, f.failure = range []error{errLost, errors.New("no leader")} {
+				assert.ErrorIs(t, f.runFor(while, false), f.failure)
+				assert.Zero(t, f.announced)
 			}
 		},
 	} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, &world{t: t}) }) })
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, &fakeHost{t: t}) }) })
 	}
 }
 
-func TestFitness(t *testing.T) {
+func TestCheckEligible(t *testing.T) {
 	voter, ready := &resources.Membership{ID: "1", Voting: true}, &resources.APIServerHealth{Ready: true}
-	assert.NoError(t, fitness(voter, ready))
-	assert.Error(t, fitness(nil, nil))
-	assert.Error(t, fitness(voter, &resources.APIServerHealth{HasServed: true}))
-	assert.Error(t, fitness(&resources.Membership{ID: "1"}, ready))
-	assert.Error(t, fitness(&resources.Membership{ID: "1", Voting: true, Leaving: true}, ready))
+	assert.NoError(t, checkEligible(voter, ready))
+	assert.Error(t, checkEligible(nil, nil))
+	assert.Error(t, checkEligible(voter, &resources.APIServerHealth{HasServed: true}))
+	assert.Error(t, checkEligible(&resources.Membership{ID: "1"}, ready))
+	assert.Error(t, checkEligible(&resources.Membership{ID: "1", Voting: true, Leaving: true}, ready))
 }
 
 func TestLinkFor(t *testing.T) {
