@@ -52,7 +52,7 @@ type Options struct {
 }
 
 // optionsEntry stores the running agent's options, so that an uninstall can use the same ones.
-const optionsEntry store.Entry[Options] = store.OutlastsReset + "options"
+const optionsEntry store.Entry[Options] = store.KeepOnResetPrefix + "options"
 
 // ErrRestart asks the caller of Run to run the agent again, in a new process.
 var ErrRestart = errors.New("the agent must start over")

@@ -116,7 +116,7 @@ func (n *node) controllers() []reconcile.Controller {
 	)
 }
 
-// firewallControllers returns none during an install or uninstall (see StandIn), which leaves the
+// firewallControllers returns none during an install or uninstall (see Offline), which leaves the
 // firewall as it is.
 func (n *node) firewallControllers() []reconcile.Controller {
 	if n.firewall == nil {

@@ -70,7 +70,7 @@ func (r doctorReport) print(cmd *cobra.Command, asJSON bool) error {
 	r.Findings.Print(out)
 	summary := "Nothing was found that keeps this host from being a node."
 	if !r.OK {
-		summary = "This host cannot be a node until the errors are put right."
+		summary = "This host cannot be a node until the errors are fixed."
 	}
 	_, err := fmt.Fprintln(out, summary)
 	return err

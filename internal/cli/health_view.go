@@ -67,7 +67,7 @@ func (v *healthView) clear() {
 	}
 }
 
-var healthMarks = map[health.State]string{health.OK: "ok  ", health.Skipped: "skip", health.Failed: "FAIL", health.Held: "held"}
+var healthMarks = map[health.State]string{health.OK: "ok  ", health.Skipped: "skip", health.Failed: "FAIL", health.Blocked: "held"}
 
 // healthText formats a report, with the root cause on its first line.
 func healthText(report health.Report) string {
@@ -79,7 +79,7 @@ func healthText(report health.Report) string {
 		}
 		text += strings.Join(nodes, ", ")
 	}
-	if limits := report.Limits(); limits != "" {
+	if limits := report.UncheckedNote(); limits != "" {
 		text += "\n" + limits
 	}
 	if len(report.Checks) > 0 {

@@ -50,7 +50,7 @@ Give the config with --config, or let the node wait for one with
 				}
 				return nil
 			}
-			return install.Install(cmd.Context(), agent.StandIn{}, request, install.Reporter{Out: cmd.ErrOrStderr()})
+			return install.Install(cmd.Context(), agent.Offline{}, request, install.Reporter{Out: cmd.ErrOrStderr()})
 		},
 	}
 	flags := cmd.Flags()
@@ -90,7 +90,7 @@ machine config that decrypts them. The program itself stays.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.ErrOrStderr()
-			removal, err := install.PlanRemoval(agent.StandIn{})
+			removal, err := install.PlanRemoval(agent.Offline{})
 			if errors.Is(err, install.ErrNotInstalled) {
 				fmt.Fprintln(out, err)
 				return nil

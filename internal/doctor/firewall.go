@@ -16,7 +16,7 @@ const FirewallID = "firewall"
 
 func (s Subject) findBlockingFirewalls() ([]firewall.Blocker, error) {
 	node := &render.Node{Model: cmp.Or(s.Model, defaultWorker)}
-	return firewall.Blockers(append(node.Openings(), node.PeerOpenings(firewall.UplinkSubnets())...))
+	return firewall.Blockers(append(node.FirewallRules(), node.PeerFirewallRules(firewall.UplinkSubnets())...))
 }
 
 // checkFirewall never reports an Error, because a rule that Thole cannot parse may let

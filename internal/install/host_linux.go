@@ -17,13 +17,13 @@ const (
 )
 
 // Node is the agent's code that installing and uninstalling run in their own process.
-// Configure and Retire need the agent to be stopped.
+// Configure and Reset need the agent to be stopped.
 type Node interface {
 	Running() bool
 	Config() ([]byte, error)
 	Imported(config []byte) (bool, error)
 	Configure(ctx context.Context, config []byte) (warnings []string, err error)
-	Retire(ctx context.Context, force bool, report Reporter) error
+	Reset(ctx context.Context, force bool, report Reporter) error
 }
 
 // Reporter prints what is being done.

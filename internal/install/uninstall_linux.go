@@ -199,7 +199,7 @@ func (r *Removal) resetNode(ctx context.Context, report Reporter) error {
 	}
 	kept, err := r.keepConfig()
 	if err == nil {
-		err = r.node.Retire(ctx, r.Force, report)
+		err = r.node.Reset(ctx, r.Force, report)
 	}
 	switch {
 	case err == nil:

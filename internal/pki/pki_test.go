@@ -110,7 +110,7 @@ func TestRenewAt(t *testing.T) {
 func TestKeep(t *testing.T) {
 	certificate := Certificate{Request: request, Path: filepath.Join(t.TempDir(), "kept.pem"), CA: newCA(t)}
 	keep := func(now time.Time) ([]byte, time.Time) {
-		text, due, err := certificate.Keep(files.Private, now)
+		text, due, err := certificate.Ensure(files.Private, now)
 		require.NoError(t, err)
 		stored, err := os.ReadFile(certificate.Path)
 		require.NoError(t, err)
@@ -128,7 +128,7 @@ func TestKeep(t *testing.T) {
 	assert.NotEqual(t, renewed, setBack)
 
 	for _, wrong := range []time.Time{epoch.Add(-Day), epoch.Add(2 * Year)} {
-		_, _, err := certificate.Keep(files.Private, wrong)
+		_, _, err := certificate.Ensure(files.Private, wrong)
 		assert.ErrorContains(t, err, "check this host's clock")
 	}
 	untouched, _ := keep(epoch)
@@ -136,7 +136,7 @@ func TestKeep(t *testing.T) {
 
 	// A certificate that cannot be stored is still returned, and valid.
 	certificate.Path += "/below"
-	text, _, err := certificate.Keep(files.Private, epoch)
+	text, _, err := certificate.Ensure(files.Private, epoch)
 	assert.Error(t, err)
 	_, err = Verify(text, certificate.CA.Crt, epoch)
 	assert.NoError(t, err)

@@ -58,9 +58,9 @@ type Certificate struct {
 	CA   *talosx509.PEMEncodedCertificateAndKey
 }
 
-// Keep returns the certificate and key in the file, and when they are next due for
+// Ensure returns the certificate and key in the file, and when they are next due for
 // renewal. It first issues new ones if they are missing or due.
-func (c Certificate) Keep(access files.Access, now time.Time) ([]byte, time.Time, error) {
+func (c Certificate) Ensure(access files.Access, now time.Time) ([]byte, time.Time, error) {
 	stored, err := os.ReadFile(c.Path)
 	// An unreadable file is replaced like a missing one. If the fault persists, the write
 	// reports it.

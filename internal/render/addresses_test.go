@@ -71,7 +71,7 @@ func TestClientsFollowTheKubeletsAddresses(t *testing.T) {
 		_, findings := node.Plan()
 		require.NoError(t, findings.Err(), given)
 		assert.Equal(t, want, [2]string{node.KubeletAPI().String(), node.KubeletHealth().String()}, given)
-		assert.Contains(t, node.Openings(), firewall.TCP(netip.MustParseAddrPort(want[0]).Port()), given)
+		assert.Contains(t, node.FirewallRules(), firewall.TCP(netip.MustParseAddrPort(want[0]).Port()), given)
 	}
 }
 

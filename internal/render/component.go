@@ -51,9 +51,9 @@ type Component struct {
 	Files fileset.Set
 }
 
-// Stamp marks the pod with the version of its Config resource, which is how
+// SetConfigVersion marks the pod with the version of its Config resource, which is how
 // talosctl tells that a change has arrived.
-func (c Component) Stamp(version string) {
+func (c Component) SetConfigVersion(version string) {
 	c.Pod.Annotations[constants.AnnotationStaticPodConfigVersion] = version
 }
 

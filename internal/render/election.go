@@ -14,12 +14,12 @@ type LeaseTimes struct {
 }
 
 var (
-	// SharedLease is for a control plane with peers, whose API servers take over through KubePrism.
-	SharedLease = LeaseTimes{Duration: 25 * time.Second, RenewDeadline: 20 * time.Second}
-	// SoleLease is for a cluster's only control plane. It outlasts a restart of the API server,
+	// MultiControlPlaneLease is for a control plane with peers, whose API servers take over through KubePrism.
+	MultiControlPlaneLease = LeaseTimes{Duration: 25 * time.Second, RenewDeadline: 20 * time.Second}
+	// SingleControlPlaneLease is for a cluster's only control plane. It outlasts a restart of the API server,
 	// and a failed trial of a config change with its rollback. A long lease delays nothing:
 	// no other node waits to lead, and the agent releases the lease of a leader that has exited.
-	SoleLease = LeaseTimes{Duration: 130 * time.Second, RenewDeadline: 2 * time.Minute}
+	SingleControlPlaneLease = LeaseTimes{Duration: 130 * time.Second, RenewDeadline: 2 * time.Minute}
 )
 
 // setsLeaseTimes reports whether the user sets either lease time. Thole then sets neither,

@@ -23,7 +23,7 @@ func TestTheUsersLeaseTimesTakePrecedence(t *testing.T) {
 		`{leader-elect-renew-deadline: 5s}`:  {"", "5s"},
 	} {
 		node := testconfig.Node(t, machine.TypeControlPlane, "cluster: {controllerManager: {extraArgs: "+args+"}}")
-		manager, _ := render.ControllerManager(node.ControllerManagerConfig(), node.Secrets(), render.SoleLease)
+		manager, _ := render.ControllerManager(node.ControllerManagerConfig(), node.Secrets(), render.SingleControlPlaneLease)
 		flags := manager.Pod.Spec.Containers[0].Command
 		assert.Equal(t, want, [2]string{render.FlagValue(flags, "leader-elect-lease-duration"), render.FlagValue(flags, "leader-elect-renew-deadline")}, args)
 	}

@@ -11,9 +11,9 @@ import (
 // PodTunnelPort is the UDP port of the built-in pod network.
 const PodTunnelPort = 4789
 
-// Openings returns what a firewall must let through from anywhere. All these
+// FirewallRules returns what a firewall must let through from anywhere. All these
 // ports ask for credentials. A node with no config needs only the Talos API.
-func (n *Node) Openings() []firewall.Opening {
+func (n *Node) FirewallRules() []firewall.Opening {
 	all := []firewall.Opening{firewall.TCP(constants.ApidPort)}
 	if n == nil {
 		return all
@@ -33,10 +33,10 @@ func (n *Node) Openings() []firewall.Opening {
 	return all
 }
 
-// PeerOpenings returns what must be open to the other nodes and to nobody else:
+// PeerFirewallRules returns what must be open to the other nodes and to nobody else:
 // the pod network's VXLAN tunnel does not authenticate packets. When all traffic goes
 // through KubeSpan, the tunnel needs no open port.
-func (n *Node) PeerOpenings(peers []netip.Prefix) []firewall.Opening {
+func (n *Node) PeerFirewallRules(peers []netip.Prefix) []firewall.Opening {
 	if n == nil || !n.BuiltinPodNetwork() || n.KubeSpan != nil && !n.KubeSpan.AllowDownPeerBypass {
 		return nil
 	}

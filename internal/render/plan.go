@@ -84,10 +84,10 @@ func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 	}
 	add(APIServer(n.APIServerConfigs(), keys))
 	if spec := n.ControllerManagerConfig(); spec.Enabled {
-		add(ControllerManager(spec, keys, SharedLease))
+		add(ControllerManager(spec, keys, MultiControlPlaneLease))
 	}
 	if spec := n.SchedulerConfig(); spec.Enabled {
-		add(Scheduler(spec, keys, SharedLease))
+		add(Scheduler(spec, keys, MultiControlPlaneLease))
 	}
 
 	bootstrap, more := n.BootstrapConfig()

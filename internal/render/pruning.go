@@ -10,9 +10,9 @@ import (
 // deleted when it leaves the manifests.
 const PruneAnnotation = "thole.dev/prune"
 
-// HoldsData reports whether deleting an object of a kind takes data with it. Such
+// DeletingLosesData reports whether deleting an object of a kind takes data with it. Such
 // an object is pruned only if its annotation says so.
-func HoldsData(kind schema.GroupKind) bool {
+func DeletingLosesData(kind schema.GroupKind) bool {
 	return slices.Contains([]schema.GroupKind{
 		{Kind: "Namespace"}, {Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"},
 	}, kind)

@@ -43,10 +43,10 @@ type ObservedAddress struct {
 // KubeSpan, the WireGuard mesh between the nodes. Each peer's resources have its
 // public key as their ID.
 var (
-	MeshIdentity  = manyIn(kubespan.NamespaceName, kubespan.NewIdentity).ID(kubespan.LocalIdentity)
-	PeerSpecs     = manyIn(kubespan.NamespaceName, kubespan.NewPeerSpec)
-	PeerStatuses  = manyIn(kubespan.NamespaceName, kubespan.NewPeerStatus)
-	PeerEndpoints = manyIn(kubespan.NamespaceName, kubespan.NewEndpoint)
+	KubeSpanIdentity = manyIn(kubespan.NamespaceName, kubespan.NewIdentity).ID(kubespan.LocalIdentity)
+	PeerSpecs        = manyIn(kubespan.NamespaceName, kubespan.NewPeerSpec)
+	PeerStatuses     = manyIn(kubespan.NamespaceName, kubespan.NewPeerStatus)
+	PeerEndpoints    = manyIn(kubespan.NamespaceName, kubespan.NewEndpoint)
 
 	// PeersDecided exists once every known peer has its spec.
 	PeersDecided = milestones.ID("kubespan-peers-decided")

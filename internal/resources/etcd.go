@@ -54,9 +54,9 @@ type Membership struct {
 	// leaves, since the cluster's endpoint may be this node, and then leads to no other
 	// member.
 	Peers []string `json:"peers,omitempty" yaml:"peers,omitempty"`
-	// Namesake is the ID of another member that has this node's name and was seen alive. A
+	// SameNameMember is the ID of another member that has this node's name and was seen alive. A
 	// join never removes it as a stale entry for this node.
-	Namesake string `json:"namesake,omitempty" yaml:"namesake,omitempty"`
+	SameNameMember string `json:"namesake,omitempty" yaml:"namesake,omitempty"`
 
 	// Leaving is true once the member's removal has been requested.
 	Leaving bool `json:"leaving,omitempty" yaml:"leaving,omitempty"`

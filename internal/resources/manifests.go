@@ -16,8 +16,8 @@ type ManifestSet struct {
 	// Manifests are the IDs of the manifests whose content is available, in order.
 	Manifests []string       `yaml:"manifests"`
 	Objects   []WantedObject `yaml:"objects"`
-	// Hold, if not empty, is the reason why no object may be pruned for now.
-	Hold string `yaml:"hold,omitempty"`
+	// NoPruneReason, if not empty, is the reason why no object may be pruned for now.
+	NoPruneReason string `yaml:"hold,omitempty"`
 }
 
 // WantedObject is one object of a manifest.
@@ -55,8 +55,8 @@ const (
 	ObjectPending ObjectState = "Pending"
 	ObjectApplied ObjectState = "Applied"
 	ObjectFailed  ObjectState = "Failed"
-	// ObjectHeld exists in the cluster, and its update is deferred for the reason given.
-	ObjectHeld ObjectState = "Held"
+	// ObjectDeferred exists in the cluster, and its update is deferred for the reason given.
+	ObjectDeferred ObjectState = "Held"
 	// ObjectTakenOver belongs to Helm, Flux or Argo CD.
 	ObjectTakenOver ObjectState = "TakenOver"
 	// ObjectFinished is a Job that has already run.

@@ -51,9 +51,9 @@ var (
 	// FirewallTried exists once the agent has opened the firewall, has failed to, or was
 	// not asked to.
 	FirewallTried = milestones.ID("firewall-tried")
-	// ConfigOnTrial exists while the Model has, or may get, manifests from a config that
+	// ConfigInTryMode exists while the Model has, or may get, manifests from a config that
 	// was applied in try mode.
-	ConfigOnTrial = milestones.ID("config-on-trial")
+	ConfigInTryMode = milestones.ID("config-on-trial")
 	// BundleTried exists once the image bundle's import has been attempted, even if it
 	// failed, as images can still be pulled.
 	BundleTried = milestones.ID("bundle-tried")
@@ -133,9 +133,10 @@ type ServiceSpec struct {
 	Files map[string]string `yaml:"files,omitempty"`
 	// SecretsHash restarts the service when a key or CA that it has read changes.
 	SecretsHash string `yaml:"secretsHash,omitempty"`
-	// Lineage is the identity that the service runs under, such as the kubelet's node
-	// name. A stored spec of another Lineage cannot be used in place of this one.
-	Lineage string `yaml:"lineage,omitempty"`
+	// Identity is the identity that the service runs under, such as the kubelet's node
+	// name. A stored spec of another Identity cannot be used in place of this one.
+	// The tags are those of the first release, whose stored specs are still read.
+	Identity string `json:"Lineage" yaml:"lineage,omitempty"`
 }
 
 // Want is whether a service is to run.

@@ -32,12 +32,12 @@ type Sender struct {
 // When says when an applied config becomes active.
 type When int
 
-// The values of When. OnTrial is talosctl's try mode: the config is active at once,
+// The values of When. TryMode is talosctl's try mode: the config is active at once,
 // and is not stored.
 const (
 	Now When = iota
 	NextBoot
-	OnTrial
+	TryMode
 )
 
 // ApplyResult is what the sender of a config should know.

@@ -18,10 +18,10 @@ const keptServiceEvents = 64
 // RunService returns the spec that runs a rendered service with a program, and the
 // service's secrets. Those are left out of the spec, so the caller must write them
 // now.
-func RunService(program, lineage string, service render.Service) (ServiceSpec, fileset.Set) {
+func RunService(program, identity string, service render.Service) (ServiceSpec, fileset.Set) {
 	spec := ServiceSpec{
 		Want: Run, Program: program, Image: service.Image, Args: service.Args, Env: service.Env,
-		User: service.Files.Owner, Files: map[string]string{}, Lineage: lineage,
+		User: service.Files.Owner, Files: map[string]string{}, Identity: identity,
 	}
 	secrets := service.Files
 	secrets.Files = nil

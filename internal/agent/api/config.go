@@ -24,7 +24,7 @@ var applyModes = map[machine.ApplyConfigurationRequest_Mode]resources.When{
 	machine.ApplyConfigurationRequest_NO_REBOOT: resources.Now,
 	machine.ApplyConfigurationRequest_REBOOT:    resources.NextBoot,
 	machine.ApplyConfigurationRequest_STAGED:    resources.NextBoot,
-	machine.ApplyConfigurationRequest_TRY:       resources.OnTrial,
+	machine.ApplyConfigurationRequest_TRY:       resources.TryMode,
 }
 
 func (m machineService) ApplyConfiguration(ctx context.Context, request *machine.ApplyConfigurationRequest) (*machine.ApplyConfigurationResponse, error) {
@@ -49,7 +49,7 @@ func (m machineService) ApplyConfiguration(ctx context.Context, request *machine
 	switch {
 	case result.When == resources.Now:
 		reply.Mode, reply.ModeDetails = machine.ApplyConfigurationRequest_NO_REBOOT, "Applied configuration without a reboot"
-	case result.When == resources.OnTrial:
+	case result.When == resources.TryMode:
 		reply.ModeDetails = fmt.Sprintf("Applied configuration in try mode. It is reverted in %s, unless it is applied in another mode before then", timeout)
 	case reply.Mode == machine.ApplyConfigurationRequest_STAGED:
 		reply.ModeDetails = "Staged configuration for the next boot"

@@ -66,9 +66,9 @@ func (c clusterService) HealthCheck(request *cluster.HealthCheckRequest, stream 
 		return status.Errorf(codes.Aborted, "the health check was cut short: %v", err)
 	case report.Status != health.Healthy:
 		return status.Error(codes.FailedPrecondition, report.Explain())
-	case report.Limits() != "":
+	case report.UncheckedNote() != "":
 		// Some checks were skipped. The stream cannot report a partial pass, so return an error.
-		return status.Error(codes.PermissionDenied, "the other checks pass; "+report.Limits())
+		return status.Error(codes.PermissionDenied, "the other checks pass; "+report.UncheckedNote())
 	default:
 		return nil
 	}

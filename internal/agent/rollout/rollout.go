@@ -217,7 +217,7 @@ func (r *Rollout) publish(ctx context.Context) error {
 	for _, part := range legacyParts {
 		mark(resources.LegacySpecInUse(string(part)), slices.Contains(r.record.Configs[r.record.Running[part]].Legacy, part))
 	}
-	mark(resources.ConfigOnTrial, r.record.Configs[r.record.Wanted].TryMode || r.record.Configs[r.record.Running[Manifests]].TryMode)
+	mark(resources.ConfigInTryMode, r.record.Configs[r.record.Wanted].TryMode || r.record.Configs[r.record.Running[Manifests]].TryMode)
 	mark(resources.OtherConfigsInUse, len(r.record.Configs) > 1)
 
 	if r.record.Wanted == "" {

@@ -189,7 +189,7 @@ func TestTryModeReturnsToWhatRanAndNotToWhatWasRejected(t *testing.T) {
 	n.want(Request{Config: load(t, "cluster: {etcd: {extraArgs: {log-level: warn}}}"), TryMode: true, Applied: true})
 	n.begin()
 	n.pass()
-	assert.NotNil(t, resources.ConfigOnTrial.Get(n.env))
+	assert.NotNil(t, resources.ConfigInTryMode.Get(n.env))
 
 	n.restart()
 	require.True(t, n.Status().Pending[0].Final)
@@ -197,7 +197,7 @@ func TestTryModeReturnsToWhatRanAndNotToWhatWasRejected(t *testing.T) {
 	n.pass()
 	assert.Empty(t, n.model().ControlPlane.Etcd.ExtraArgs)
 	assert.Contains(t, n.Status().Rejected, Etcd)
-	assert.Nil(t, resources.ConfigOnTrial.Get(n.env))
+	assert.Nil(t, resources.ConfigInTryMode.Get(n.env))
 }
 
 func TestUntestedChangeKeepsItsWayBack(t *testing.T) {

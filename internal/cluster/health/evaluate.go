@@ -139,7 +139,7 @@ func evaluate(s *snapshot, until Until) Report {
 			f.Check, f.rootCause = c.name, f.Headline()
 			state := Failed
 			if i := slices.IndexFunc(earlier, func(cause *finding) bool { return c.isExplainedBy(cause, f) }); i >= 0 {
-				state, f.rootCause = Held, earlier[i].rootCause
+				state, f.rootCause = Blocked, earlier[i].rootCause
 			} else {
 				f.Details = slices.DeleteFunc(f.Details, func(detail string) bool { return strings.Contains(f.Cause, strings.TrimPrefix(detail, nodeSays)) })
 				report.rejected = report.rejected || f.rejected

@@ -245,7 +245,7 @@ func TestEachFaultIsReportedOnceWithoutItsConsequences(t *testing.T) {
 				assert.NotEmpty(t, problem.Next)
 			}
 			assert.Equal(t, len(test.problems) == 0, report.Status == Healthy)
-			assert.Equal(t, test.held, states(report, Held))
+			assert.Equal(t, test.held, states(report, Blocked))
 			assert.Equal(t, test.skipped, states(report, Skipped))
 			assert.Empty(t, report.Unchecked)
 			assert.False(t, report.rejected)
@@ -271,7 +271,7 @@ func TestNoNodesIsNotHealthy(t *testing.T) {
 
 func TestTranscriptStopsAtAFailureAndRepeatsNothing(t *testing.T) {
 	report := Report{Nodes: []Node{{Addresses: addresses("192.0.2.1")}, {Addresses: addresses("192.0.2.2")}}, Checks: []Result{
-		{Name: "a", Description: "a", State: OK}, {Name: "b", Description: "b", State: Held, Reason: "why"}, {Name: "c", Description: "c", State: Skipped},
+		{Name: "a", Description: "a", State: OK}, {Name: "b", Description: "b", State: Blocked, Reason: "why"}, {Name: "c", Description: "c", State: Skipped},
 	}}
 	var transcript Transcript
 	assert.Equal(t, []string{

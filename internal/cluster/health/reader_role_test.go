@@ -52,7 +52,7 @@ func TestTheReaderRoleRunsTheChecksThatItIsAllowed(t *testing.T) {
 				assert.Contains(t, problems[0], test.problem)
 			}
 			assert.Equal(t, "nodes-report kube-proxy coredns", states(report, Skipped))
-			assert.Equal(t, "not checked: nodes-report, kube-proxy, coredns; these need a talosconfig with the role os:admin", report.Limits())
+			assert.Equal(t, "not checked: nodes-report, kube-proxy, coredns; these need a talosconfig with the role os:admin", report.UncheckedNote())
 		})
 	}
 }

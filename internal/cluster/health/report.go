@@ -28,12 +28,12 @@ const (
 // State says how one check ended.
 type State string
 
-// The states. A check is Held if all its findings are consequences of other checks' failures.
+// The states. A check is Blocked if all its findings are consequences of other checks' failures.
 const (
 	OK      State = "ok"
 	Skipped State = "skipped"
 	Failed  State = "failed"
-	Held    State = "held"
+	Blocked State = "held"
 )
 
 // Report is the outcome of one round of checks. Scripts depend on its JSON keys.
@@ -103,8 +103,8 @@ func (p Problem) String() string {
 	return strings.Join(append([]string{p.Headline()}, p.Details...), "\n    ") + "\n  next: " + p.Next
 }
 
-// Limits returns a line that names the checks which the caller's role did not allow, or "".
-func (r Report) Limits() string {
+// UncheckedNote returns a line that names the checks which the caller's role did not allow, or "".
+func (r Report) UncheckedNote() string {
 	if len(r.Unchecked) == 0 {
 		return ""
 	}

@@ -32,7 +32,7 @@ func (t *Transcript) Next(report Report) []string {
 			text = "OK"
 		case Skipped:
 			text = "SKIP"
-		case Failed, Held:
+		case Failed, Blocked:
 		}
 		if t.lastText[result.Name] == "" {
 			lines = append(lines, prefix+"...")
@@ -40,7 +40,7 @@ func (t *Transcript) Next(report Report) []string {
 		if t.lastText[result.Name] != text {
 			t.lastText[result.Name], lines = text, append(lines, prefix+text)
 		}
-		if result.State == Failed || result.State == Held {
+		if result.State == Failed || result.State == Blocked {
 			break
 		}
 	}

@@ -17,13 +17,13 @@ import (
 // etcd's usual interval.
 const trafficWindow = 3 * time.Second
 
-// LeaderHears reports whether the leader, which runs on the given host, is getting
+// LeaderReceivesFrom reports whether the leader, which runs on the given host, is getting
 // messages from the member with an ID. Every live member sends some, in answer to
 // heartbeats.
 //
 // etcd exposes this only in its metrics. The gauge etcd_network_active_peers is of no
 // use: in 3.6 it can stay set for a member that is dead.
-func LeaderHears(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string, id uint64) (bool, error) {
+func LeaderReceivesFrom(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string, id uint64) (bool, error) {
 	security, err := credentials(ca)
 	if err != nil {
 		return false, err

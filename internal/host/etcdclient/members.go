@@ -20,31 +20,31 @@ import (
 // requestTimeout is long enough for etcd to elect a leader.
 const requestTimeout = 4 * time.Second
 
-// The errors of Agreed and AgreedIn.
+// The errors of QuorumMembers and QuorumMembersOf.
 var (
 	ErrNoAnswer = errors.New("no member of etcd answers")
 	ErrNoQuorum = errors.New("etcd has no quorum")
 )
 
-// Roster is a member list that a quorum agrees on, with the ID of its cluster.
-type Roster struct {
+// MemberList is a member list that a quorum agrees on, with the ID of its cluster.
+type MemberList struct {
 	Cluster uint64
 	Members []*etcdserverpb.Member
 	// Host is the host that answered.
 	Host string
 }
 
-// Agreed asks all hosts at once for a linearizable member list, and returns the first.
-func Agreed(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) (Roster, error) {
-	return AgreedIn(ctx, ca, 0, hosts)
+// QuorumMembers asks all hosts at once for a linearizable member list, and returns the first.
+func QuorumMembers(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) (MemberList, error) {
+	return QuorumMembersOf(ctx, ca, 0, hosts)
 }
 
-// AgreedIn is Agreed, but ignores members of any cluster other than the one with the
+// QuorumMembersOf is QuorumMembers, but ignores members of any cluster other than the one with the
 // given ID, unless that is 0.
-func AgreedIn(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster uint64, hosts []string) (Roster, error) {
+func QuorumMembersOf(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster uint64, hosts []string) (MemberList, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	answers, failures := make(chan Roster, len(hosts)), make(chan error, len(hosts))
+	answers, failures := make(chan MemberList, len(hosts)), make(chan error, len(hosts))
 	for _, host := range hosts {
 		go func() {
 			failure := ErrNoAnswer
@@ -58,7 +58,7 @@ func AgreedIn(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster
 					failure = ErrNoAnswer
 					return failure
 				}
-				answers <- Roster{Cluster: list.Header.ClusterId, Members: list.Members, Host: host}
+				answers <- MemberList{Cluster: list.Header.ClusterId, Members: list.Members, Host: host}
 				return nil
 			}) != nil {
 				failures <- failure
@@ -76,18 +76,18 @@ func AgreedIn(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, cluster
 			}
 		}
 	}
-	return Roster{}, worst
+	return MemberList{}, worst
 }
 
-// AgreedByEach returns the answer of every host that has a quorum, in the order of the hosts.
-func AgreedByEach(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) []Roster {
-	rosters := make([]Roster, len(hosts))
+// QuorumMembersFromEach returns the answer of every host that has a quorum, in the order of the hosts.
+func QuorumMembersFromEach(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) []MemberList {
+	rosters := make([]MemberList, len(hosts))
 	var group sync.WaitGroup
 	for i, host := range hosts {
-		group.Go(func() { rosters[i], _ = Agreed(ctx, ca, []string{host}) })
+		group.Go(func() { rosters[i], _ = QuorumMembers(ctx, ca, []string{host}) })
 	}
 	group.Wait()
-	return slices.DeleteFunc(rosters, func(roster Roster) bool { return roster.Host == "" })
+	return slices.DeleteFunc(rosters, func(roster MemberList) bool { return roster.Host == "" })
 }
 
 // StatusOf asks the member on a host about itself.

@@ -16,7 +16,7 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-var founder = Founder{Name: "a", Token: "token", PeerURLs: []string{"https://192.0.2.1:2380", "https://[2001:db8::1]:2380"}}
+var founder = FirstMember{Name: "a", Token: "token", PeerURLs: []string{"https://192.0.2.1:2380", "https://[2001:db8::1]:2380"}}
 
 func revision(main uint64) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, main), '_', 0, 0, 0, 0, 0, 0, 0, 0)

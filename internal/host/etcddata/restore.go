@@ -20,15 +20,15 @@ import (
 // revisions are marked as compacted, so every watcher has to list again.
 const revisionBump = 1_000_000_000
 
-// Founder is the first member of a new cluster.
-type Founder struct {
+// FirstMember is the first member of a new cluster.
+type FirstMember struct {
 	Name, Token string
 	PeerURLs    []string
 }
 
 // Stage verifies a snapshot, and restores it into a staging folder as the data of a
 // new cluster. The member's current data is not touched until Install.
-func (d Dir) Stage(path string, skipHash bool, founder Founder) error {
+func (d Dir) Stage(path string, skipHash bool, founder FirstMember) error {
 	if err := Verify(path, skipHash); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (d Dir) Stage(path string, skipHash bool, founder Founder) error {
 	return nil
 }
 
-func (d Dir) stage(path string, skipHash bool, founder Founder) error {
+func (d Dir) stage(path string, skipHash bool, founder FirstMember) error {
 	if err := errors.Join(d.Unstage(), files.MakeDir(d.Path, files.Access{Mode: 0o700, Owner: d.Owner})); err != nil {
 		return err
 	}

@@ -8,11 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Hold takes a write lease on a file, so that every open of it blocks until release is
+// BlockOpens takes a write lease on a file, so that every open of it blocks until release is
 // called, even in this process. The kernel ends the lease by itself if this process
-// exits, or after fs.lease-break-time. Hold fails if the file is already open
+// exits, or after fs.lease-break-time. BlockOpens fails if the file is already open
 // anywhere.
-func Hold(path string) (release func() error, err error) {
+func BlockOpens(path string) (release func() error, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

@@ -16,11 +16,11 @@ func TestHoldKeepsReadersWaitingUntilItIsReleased(t *testing.T) {
 
 	reader, err := os.Open(path)
 	require.NoError(t, err)
-	_, err = Hold(path)
+	_, err = BlockOpens(path)
 	require.ErrorIs(t, err, syscall.EAGAIN, "a file that is open cannot be leased")
 	require.NoError(t, reader.Close())
 
-	release, err := Hold(path)
+	release, err := BlockOpens(path)
 	require.NoError(t, err)
 	_, err = os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	require.ErrorIs(t, err, syscall.EWOULDBLOCK)

@@ -59,7 +59,7 @@ func (s Set) Write(now time.Time) (time.Time, error) {
 
 	first := now.Add(pki.Year)
 	for _, certificate := range s.Certificates {
-		_, due, err := certificate.Keep(fileAccess, now)
+		_, due, err := certificate.Ensure(fileAccess, now)
 		if err != nil {
 			return now, err
 		}

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lag is how long the kernel may keep an address beyond its lifetime.
-const Lag = 1250 * time.Millisecond
+// ExpiryLag is how long the kernel may keep an address beyond its lifetime.
+const ExpiryLag = 1250 * time.Millisecond
 
 // Address is an address and the link that it is for.
 type Address struct {
@@ -25,8 +25,8 @@ type Address struct {
 	Addr netip.Addr
 }
 
-// Hold adds or renews the address. The lifetime is in whole seconds, and at least one.
-func (a Address) Hold(lifetime time.Duration) error {
+// Assign adds or renews the address. The lifetime is in whole seconds, and at least one.
+func (a Address) Assign(lifetime time.Duration) error {
 	link, err := netlink.LinkByName(a.Link)
 	if err == nil {
 		// The address has no subnet and a preferred lifetime of zero, so the kernel never

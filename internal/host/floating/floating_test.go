@@ -59,14 +59,14 @@ func TestAddress(t *testing.T) {
 				})
 			})
 
-			require.NoError(t, a.Hold(time.Hour))
+			require.NoError(t, a.Assign(time.Hour))
 			require.True(t, assigned())
 			require.NoError(t, a.Release())
 			require.False(t, assigned())
 			require.NoError(t, a.Release())
 
-			require.NoError(t, a.Hold(time.Hour))
-			require.NoError(t, a.Hold(time.Second))
+			require.NoError(t, a.Assign(time.Hour))
+			require.NoError(t, a.Assign(time.Second))
 			await(t, "the kernel to remove the address", func() bool { return !assigned() })
 		})
 	}

@@ -41,8 +41,8 @@ func (s *Store) ExtractProgram(ctx context.Context, name, path, target string) e
 	return nil
 }
 
-// TakeService is ExtractProgram for the program in /usr/local/bin that has target's base name.
-func (s *Store) TakeService(ctx context.Context, name, target string) error {
+// ExtractService is ExtractProgram for the program in /usr/local/bin that has target's base name.
+func (s *Store) ExtractService(ctx context.Context, name, target string) error {
 	if err := files.MakeDir(filepath.Dir(target), files.Access{Mode: 0o755}); err != nil {
 		return err
 	}

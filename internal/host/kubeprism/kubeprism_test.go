@@ -37,7 +37,7 @@ func startFixture(t *testing.T) fixture {
 	dir, ca := t.TempDir(), testconfig.Node(t, machine.TypeControlPlane).Cluster.CA
 	pair, _, err := pki.Certificate{Path: dir + "/pair.pem", CA: ca, Request: pki.Request{
 		CommonName: "test", Hosts: []string{"localhost"}, Server: true, Client: true, Lifetime: pki.Year,
-	}}.Keep(files.Private, time.Now())
+	}}.Ensure(files.Private, time.Now())
 	require.NoError(t, err)
 	free := listen(t, "127.0.0.1:0")
 	require.NoError(t, free.Close())

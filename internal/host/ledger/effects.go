@@ -25,7 +25,7 @@ const (
 	Socket Kind = "socket"
 )
 
-// FirewallRule is the kind of an Opening.
+// FirewallRule is the kind of an AddFirewallRule.
 const FirewallRule Kind = "firewall rule"
 
 // withParents inserts, before each File or Dir change, a Dir change for each of its

@@ -17,7 +17,7 @@ import (
 	"github.com/tholepin/thole/internal/host/podcgroups"
 )
 
-// Other programs of the node make these kinds, so they are valid only in Foresee.
+// Other programs of the node make these kinds, so they are valid only in RecordExternal.
 const (
 	// Cgroups is the kubelet's cgroup tree of that name. Undoing it kills whatever still
 	// runs in it.
@@ -31,14 +31,14 @@ const (
 	SharedTable Kind = "iptables table"
 )
 
-// externalOwner is the owner of the records that Foresee makes. It is stored on disk.
+// externalOwner is the owner of the records that RecordExternal makes. It is stored on disk.
 const externalOwner = "programs"
 
-// Foresee records changes that the node's other programs, such as the kubelet, are
+// RecordExternal records changes that the node's other programs, such as the kubelet, are
 // expected to make, so that UndoAll undoes them too. It changes nothing on the host.
 // Settings are recorded with their current value; anything else that exists already is
 // not the node's, and is not recorded.
-func (l *Ledger) Foresee(changes ...Change) error {
+func (l *Ledger) RecordExternal(changes ...Change) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 

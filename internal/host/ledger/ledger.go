@@ -48,8 +48,8 @@ type Change struct {
 	opening *firewall.Rule
 }
 
-// Opening is the change that adds a rule to the host's firewall.
-func Opening(rule firewall.Rule) Change {
+// AddFirewallRule is the change that adds a rule to the host's firewall.
+func AddFirewallRule(rule firewall.Rule) Change {
 	return Change{Kind: FirewallRule, Name: rule.String(), opening: &rule}
 }
 
@@ -122,7 +122,7 @@ func Open(st *store.Store) (*Ledger, error) { return Node.Open(st) }
 
 // Open reads the ledger.
 func (s Scope) Open(st *store.Store) (*Ledger, error) {
-	l := &Ledger{store: st, entry: store.Mirrored[recordList](store.OutlastsReset + s)}
+	l := &Ledger{store: st, entry: store.Mirrored[recordList](store.KeepOnResetPrefix + s)}
 	records, err := l.entry.Load(st)
 	if err != nil {
 		return nil, err
@@ -227,7 +227,7 @@ func (l *Ledger) undo(record Record) error {
 }
 
 // neededBy reports whether another record still needs the change. A setting recorded
-// by Foresee asks for no particular value, so it does not count.
+// by RecordExternal asks for no particular value, so it does not count.
 func (r Record) neededBy(other Record) bool {
 	return r.Kind == other.Kind && r.Name == other.Name && r.Appended == other.Appended && (other.Owner != externalOwner || r.Kind != Setting)
 }

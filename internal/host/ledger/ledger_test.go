@@ -151,16 +151,16 @@ func TestOtherProgramsChangesAreUndone(t *testing.T) {
 	h := newHost(t)
 	original := h.snapshot()
 	external := []Change{h.setting(""), h.file("/theirs", ""), h.file("/new/file", ""), h.file("/never", ""), {Kind: Setting, Name: h.dir + "/unknown"}}
-	require.NoError(t, h.ledger().Foresee(external...))
+	require.NoError(t, h.ledger().RecordExternal(external...))
 	assert.Equal(t, original, h.snapshot())
 
-	// An owner's value is undone although Foresee has also recorded the setting.
+	// An owner's value is undone although RecordExternal has also recorded the setting.
 	require.NoError(t, h.ledger().Converge("owner", h.setting("3")))
 	require.NoError(t, h.ledger().Converge("owner"))
 	assert.Equal(t, original, h.snapshot())
 
 	require.NoError(t, errors.Join(os.WriteFile(h.dir+"/setting", []byte("9"), 0), os.Mkdir(h.dir+"/new", 0o700), os.WriteFile(h.dir+"/new/file", nil, 0o600)))
-	require.NoError(t, h.ledger().Foresee(external...))
+	require.NoError(t, h.ledger().RecordExternal(external...))
 	require.NoError(t, h.ledger().UndoAll())
 	assert.Equal(t, original, h.snapshot())
 }

@@ -56,12 +56,12 @@ func TestList(t *testing.T) {
 
 func TestVXLANConvergesFromAnyState(t *testing.T) {
 	wire(t)
-	terminal := func(n byte, host string) links.Terminal {
-		return links.Terminal{Host: netip.MustParseAddr(host), MAC: [6]byte{2, 5: n}, Subnets: []netip.Prefix{
+	terminal := func(n byte, host string) links.TunnelEnd {
+		return links.TunnelEnd{Host: netip.MustParseAddr(host), MAC: [6]byte{2, 5: n}, Subnets: []netip.Prefix{
 			netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 244, n, 0}), 24), netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 7: n}), 64),
 		}}
 	}
-	tunnel := func(mtu int, local links.Terminal, peers ...links.Terminal) links.VXLAN {
+	tunnel := func(mtu int, local links.TunnelEnd, peers ...links.TunnelEnd) links.VXLAN {
 		return links.VXLAN{Name: "tunnel", ID: 1, Port: 4789, MTU: mtu, Local: local, Peers: peers}
 	}
 	self := terminal(1, "192.0.2.1")

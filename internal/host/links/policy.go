@@ -142,8 +142,8 @@ func Watch(ctx context.Context, protocol int, groups []uint, matters func(syscal
 	}
 }
 
-// Raise gives a link an MTU and exactly the given addresses, and sets it up.
-func Raise(name string, mtu int, addresses ...netip.Prefix) error {
+// SetUp gives a link an MTU and exactly the given addresses, and sets it up.
+func SetUp(name string, mtu int, addresses ...netip.Prefix) error {
 	link, err := netlink.LinkByName(name)
 	if err == nil {
 		err = setUp(link, mtu)

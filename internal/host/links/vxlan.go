@@ -19,12 +19,12 @@ type VXLAN struct {
 	Name     string
 	ID, Port int
 	MTU      int
-	Local    Terminal
-	Peers    []Terminal
+	Local    TunnelEnd
+	Peers    []TunnelEnd
 }
 
-// Terminal is one end of a tunnel.
-type Terminal struct {
+// TunnelEnd is one end of a tunnel.
+type TunnelEnd struct {
 	// Host is the address that encapsulated packets go to.
 	Host netip.Addr
 	MAC  [6]byte

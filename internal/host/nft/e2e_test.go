@@ -57,7 +57,7 @@ func TestStandbyReplacesTheLast(t *testing.T) {
 		{"10.96.0.1:443", "192.0.2.2:6443", "ip daddr 10.96.0.1 tcp dport 443 fib daddr type != local dnat ip to 192.0.2.2:6443"},
 		{"[fd00::1]:443", "[fd01::2]:6443", "ip6 daddr fd00::1 tcp dport 443 fib daddr type != local dnat ip6 to [fd01::2]:6443"},
 	} {
-		require.NoError(t, nft.Standby{Service: netip.MustParseAddrPort(step[0]), Backend: netip.MustParseAddrPort(step[1])}.Write("standby"))
+		require.NoError(t, nft.FallbackDNAT{Service: netip.MustParseAddrPort(step[0]), Backend: netip.MustParseAddrPort(step[1])}.Write("standby"))
 		assert.Contains(t, listing(t, "standby"), "policy accept; "+step[2]+" }")
 	}
 }

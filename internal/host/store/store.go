@@ -83,12 +83,12 @@ func (s *Store) Write(name string, data []byte) error {
 // Remove deletes an entry, if it exists.
 func (s *Store) Remove(name string) error { return files.Remove(s.Path(name)) }
 
-// OutlastsReset is the name prefix of the entries that Clear keeps.
-const OutlastsReset = "kept-"
+// KeepOnResetPrefix is the name prefix of the entries that Clear keeps.
+const KeepOnResetPrefix = "kept-"
 
 // Clear deletes every entry but the named ones, and those that outlast a reset.
 func (s *Store) Clear(except ...string) error {
 	return files.Prune(s.dir, func(name string) bool {
-		return name == formatEntry || strings.HasPrefix(name, OutlastsReset) || slices.Contains(except, name)
+		return name == formatEntry || strings.HasPrefix(name, KeepOnResetPrefix) || slices.Contains(except, name)
 	})
 }

@@ -70,8 +70,8 @@ type Peer struct {
 	Endpoint netip.AddrPort
 }
 
-// Seen is a peer's status as the link reports it.
-type Seen struct {
+// PeerStatus is a peer's status as the link reports it.
+type PeerStatus struct {
 	Endpoint       netip.AddrPort
 	Handshake      time.Time
 	Received, Sent int64
@@ -79,7 +79,7 @@ type Seen struct {
 
 // Converge reads a link's peers, calls plan for the wanted settings, and changes only
 // what differs, so that the sessions of unchanged peers continue.
-func Converge(name string, plan func(map[Key]Seen) Device) error {
+func Converge(name string, plan func(map[Key]PeerStatus) Device) error {
 	client, err := wgctrl.New()
 	if err != nil {
 		return fmt.Errorf("open WireGuard: %w", err)
@@ -90,10 +90,10 @@ func Converge(name string, plan func(map[Key]Seen) Device) error {
 		return fmt.Errorf("read link %s: %w", name, err)
 	}
 
-	seen := make(map[Key]Seen, len(current.Peers))
+	seen := make(map[Key]PeerStatus, len(current.Peers))
 	for _, peer := range current.Peers {
 		endpoint := peer.Endpoint.AddrPort()
-		seen[peer.PublicKey] = Seen{
+		seen[peer.PublicKey] = PeerStatus{
 			Endpoint: netip.AddrPortFrom(endpoint.Addr().Unmap(), endpoint.Port()), Handshake: peer.LastHandshakeTime, Received: peer.ReceiveBytes, Sent: peer.TransmitBytes,
 		}
 	}

@@ -135,7 +135,7 @@ func (c *collector) addManifests(plan *render.Plan) {
 			}
 			doc.subject = header.GetKind() + " " + path.Join(namespace, header.GetName())
 			choice := header.GetAnnotations()[render.PruneAnnotation]
-			doc.kept = choice != "true" && (choice != "" || render.HoldsData(header.GroupVersionKind().GroupKind()))
+			doc.kept = choice != "true" && (choice != "" || render.DeletingLosesData(header.GroupVersionKind().GroupKind()))
 		}
 	}
 	for _, download := range plan.Downloads {

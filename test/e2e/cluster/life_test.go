@@ -22,7 +22,7 @@ func (s suite) firstStart(t *testing.T) {
 	s.Settled(t, s.controlPlane)
 	harness.Eventually(t, func(t *assert.CollectT) {
 		assert.Equal(t, "0 0 0", s.Kubectl("-n", "kube-system", "get", "pods", "-l", "tier=control-plane", "-o",
-			"jsonpath={.items[*].status.containerStatuses[0].restartCount}").Run(t), "nothing was let go too early")
+			"jsonpath={.items[*].status.containerStatuses[0].restartCount}").Run(t), "nothing was started too early")
 	})
 	log := s.Talosctl(s.controlPlane, "logs", "machined").Run(t)
 	assert.Regexp(t, `starting ahead of the API server.*kube-controller-manager`, log)

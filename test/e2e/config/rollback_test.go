@@ -180,7 +180,7 @@ func (s suite) kubeletCutOff(t *testing.T) {
 		assert.Contains(t, s.OnNode(s.ip, "busybox", "cat", "/proc/"+pid+"/cmdline").Run(t), "--max-requests-inflight=401")
 		s.Kubectl("get", "--raw", "/readyz").Run(t)
 	})
-	assert.Contains(t, s.Talosctl(s.ip, "service", "kubelet").Run(t), "has not let go")
+	assert.Contains(t, s.Talosctl(s.ip, "service", "kubelet").Run(t), "stuck replacing a static pod")
 
 	s.OnNode(s.ip, "nft", "delete table inet cut").Run(t)
 	s.Settled(t, s.ip)

@@ -142,7 +142,7 @@ func (c cluster) noCNI(t *testing.T) {
 	c.Kubectl("get", "nodes").Run(t)
 
 	report := c.expectCause(t, c.cp, "^the node has no pod network", c.lists()...)
-	assert.Equal(t, health.Held, result(report, "coredns").State)
+	assert.Equal(t, health.Blocked, result(report, "coredns").State)
 
 	c.Patch(t, c.cp+","+c.worker, "cluster: {network: {cni: {name: flannel}}}")
 	c.wait(t, c.lists()...)
@@ -277,7 +277,7 @@ func (c cluster) nodeStopped(t *testing.T) {
 		report := c.expectCause(t, c.worker, "^the node is down or unreachable")
 		assert.Contains(t, report.Problems[0].Details[0], "tried "+c.worker)
 		assert.Len(t, report.Problems, 1)
-		assert.Equal(t, health.Held, result(report, "kubelet").State)
+		assert.Equal(t, health.Blocked, result(report, "kubelet").State)
 	})
 	t.Run("talosctl", func(t *testing.T) {
 		t.Parallel()
@@ -304,7 +304,7 @@ func (c cluster) apiServerCrashing(t *testing.T) {
 	c.OnNode(c.cp, "sh", "-c", `mount --bind /dev/null "$0" && kill -KILL "$1"`, key, pid).Run(t)
 
 	report := c.expectCause(t, c.cp, `(?s)^kube-apiserver is crashing: [^\n]*status 1\b.*log: [^\n]*service-account`, "--control-plane-nodes", c.cp)
-	assert.Equal(t, health.Held, result(report, "nodes-ready").State)
+	assert.Equal(t, health.Blocked, result(report, "nodes-ready").State)
 	assert.Equal(t, health.OK, result(report, "etcd").State)
 }
 

@@ -107,7 +107,7 @@ func (s suite) servingCertificates(t *testing.T) {
 	for host, node := range refused {
 		s.requestCertificate(t, node, host)
 		harness.Eventually(t, func(t *assert.CollectT) {
-			assert.Regexp(t, fmt.Sprintf(`request %s .* Node %s could pass for the API server`, host, node), s.Talosctl(s.controlPlane, "get", "waits").Run(t))
+			assert.Regexp(t, fmt.Sprintf(`request %s .* Node %s could impersonate the API server`, host, node), s.Talosctl(s.controlPlane, "get", "waits").Run(t))
 		})
 		assert.Contains(t, s.Kubectl("get", "csr", host).Run(t), "Pending")
 		s.Kubectl("delete", "csr", host).Run(t)

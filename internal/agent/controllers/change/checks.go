@@ -166,7 +166,7 @@ func (c *checker) canTest(ctx context.Context, node render.Node, part rollout.Pa
 	case rollout.Proxy, rollout.CoreDNS, rollout.Manifests:
 		// An object is not applied until all control planes want the same text for it.
 		return apiAnswers() && !slices.ContainsFunc(resources.ManifestObjects.List(c.view), func(object resources.Item[resources.ObjectStatus]) bool {
-			return object.Spec.State == resources.ObjectHeld
+			return object.Spec.State == resources.ObjectDeferred
 		})
 	default:
 		return true

@@ -126,7 +126,7 @@ func (p program) check(ctx context.Context, report func(string)) (answer string,
 		mountErr := store.Command(ctx, p.image, nobody, append([]string{"/usr/local/bin/" + p.name}, p.args...), func(cmd *exec.Cmd) { answer, err = checkFlags(cmd) })
 		return answer, errors.Join(mountErr, err)
 	}
-	switch err := store.TakeService(ctx, p.image, path); {
+	switch err := store.ExtractService(ctx, p.image, path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return err.Error(), nil
 	case err != nil:

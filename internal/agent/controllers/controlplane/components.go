@@ -76,7 +76,7 @@ func apiServer(p *reconcile.Pass, node *render.Node) (*render.Component, config.
 	resources.AuditPolicyConfig.Put(p, configs.Audit)
 	resources.AuthorizationConfig.Put(p, configs.Authorization)
 	rendered, findings := render.APIServer(configs, node.Secrets())
-	rendered.Stamp(resources.APIServerConfig.Version(p))
+	rendered.SetConfigVersion(resources.APIServerConfig.Version(p))
 	return &rendered, findings
 }
 
@@ -86,7 +86,7 @@ func controllerManager(p *reconcile.Pass, node *render.Node) (*render.Component,
 		return nil, nil
 	}
 	rendered, findings := render.ControllerManager(spec, node.Secrets(), leaseTimes(p))
-	rendered.Stamp(resources.ControllerManagerConfig.Version(p))
+	rendered.SetConfigVersion(resources.ControllerManagerConfig.Version(p))
 	return &rendered, findings
 }
 
@@ -96,7 +96,7 @@ func scheduler(p *reconcile.Pass, node *render.Node) (*render.Component, config.
 		return nil, nil
 	}
 	rendered, findings := render.Scheduler(spec, node.Secrets(), leaseTimes(p))
-	rendered.Stamp(resources.SchedulerConfig.Version(p))
+	rendered.SetConfigVersion(resources.SchedulerConfig.Version(p))
 	return &rendered, findings
 }
 

@@ -40,7 +40,7 @@ func (h *headStart) begin(p *reconcile.Pass, kubeconfig string, limit time.Durat
 	}
 	h.ends = time.Now().Add(limit)
 	var err error
-	if h.release, err = files.Hold(kubeconfig); err != nil {
+	if h.release, err = files.BlockOpens(kubeconfig); err != nil {
 		p.Log.Info("starting only once the API server is ready", zap.Error(err))
 		return false
 	}

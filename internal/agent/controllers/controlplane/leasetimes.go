@@ -10,7 +10,7 @@ import (
 // when the last but one leaves.
 func leaseTimes(r resources.Reader) render.LeaseTimes {
 	if membership := resources.EtcdMembership.Get(r); membership != nil && len(membership.Peers) == 0 {
-		return render.SoleLease
+		return render.SingleControlPlaneLease
 	}
-	return render.SharedLease
+	return render.MultiControlPlaneLease
 }

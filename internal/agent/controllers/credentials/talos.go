@@ -68,7 +68,7 @@ func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request p
 func ensureCertificate(p *reconcile.Pass, disk *store.Store, entry string, certificate pki.Certificate, now time.Time) ([]byte, error) {
 	_, _ = read(disk, entry) // Called only to report a damaged file, which Keep then replaces.
 	certificate.Path = disk.Path(entry)
-	text, due, err := certificate.Keep(files.Private, now)
+	text, due, err := certificate.Ensure(files.Private, now)
 	if err == nil {
 		p.At(time.Now().Add(due.Sub(now)))
 	}

@@ -82,7 +82,7 @@ func TestLocalAffiliate(t *testing.T) {
 	start := func(disk *store.Store) *agent {
 		a := startAgent(t, disk, node)
 		a.Eventually(func(t *assert.CollectT) { assert.Contains(t, a.Wait("local-affiliate").Reason, "identity") })
-		resources.MeshIdentity.Put(a, kubespan.IdentitySpec{PublicKey: "key", Address: netip.MustParsePrefix("fd00::1/64")})
+		resources.KubeSpanIdentity.Put(a, kubespan.IdentitySpec{PublicKey: "key", Address: netip.MustParsePrefix("fd00::1/64")})
 		resources.PublicAddress.Put(a, resources.ObservedAddress{Address: netip.MustParseAddr("203.0.113.7")})
 		return a
 	}

@@ -64,14 +64,14 @@ func identityController(disk *store.Store) reconcile.Controller {
 func localController(disk *store.Store, operatingSystem string) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "local-affiliate",
-		Inputs:  resources.NodeAnd(resources.Identity, resources.MeshIdentity, resources.NodeStatuses, resources.PublicAddress),
+		Inputs:  resources.NodeAnd(resources.Identity, resources.KubeSpanIdentity, resources.NodeStatuses, resources.PublicAddress),
 		Outputs: []resources.Ref{resources.LocalAffiliate},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil || !node.Discovery.Enabled {
 				return podSubnetsEntry.Remove(disk)
 			}
-			identity, mesh := resources.Identity.Get(p), resources.MeshIdentity.Get(p)
+			identity, mesh := resources.Identity.Get(p), resources.KubeSpanIdentity.Get(p)
 			if identity == nil || node.KubeSpan != nil && mesh == nil {
 				return reconcile.Waiting("the node's identity")
 			}

@@ -79,7 +79,7 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 		return err
 	}
 	ifAlone := func(then func() error) error {
-		if _, err := etcdclient.Agreed(ctx, self.CA, []string{etcdclient.Local}); err == nil {
+		if _, err := etcdclient.QuorumMembers(ctx, self.CA, []string{etcdclient.Local}); err == nil {
 			return fmt.Errorf("%w: etcd runs on this node, and has a quorum", resources.ErrBootstrapped)
 		}
 		return m.election.run(ctx, self.Peers, self.ask(r, m.election.id), refuseFounders, then)
@@ -87,7 +87,7 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 	if err := ifAlone(func() error { return nil }); err != nil {
 		return err
 	}
-	if err := m.data.Stage(upload, skipHash, etcddata.Founder{Name: self.Name, Token: event.origin.Token, PeerURLs: self.PeerURLs}); err != nil {
+	if err := m.data.Stage(upload, skipHash, etcddata.FirstMember{Name: self.Name, Token: event.origin.Token, PeerURLs: self.PeerURLs}); err != nil {
 		return err
 	}
 	// Check again: restoring a large snapshot takes long enough for the old cluster to have come

@@ -26,14 +26,14 @@ type blockedError struct {
 
 func (e blockedError) Error() string { return e.reason + "; " + e.remedy }
 
-func removeCommand(memberList etcdclient.Roster, other *etcdserverpb.Member) string {
+func removeCommand(memberList etcdclient.MemberList, other *etcdserverpb.Member) string {
 	return fmt.Sprintf("'talosctl -n %s etcd remove-member %s'", memberList.Host, idOf(other))
 }
 
 // join adds this node to the cluster as a learner. It can be repeated after a crash at any point.
 // sameNameID is a member with this node's name that was seen alive earlier; it is never replaced.
 func (m member) join(ctx context.Context, sameNameID string) (joined, error) {
-	memberList, err := etcdclient.Agreed(ctx, m.CA, m.Peers)
+	memberList, err := etcdclient.QuorumMembers(ctx, m.CA, m.Peers)
 	if errors.Is(err, etcdclient.ErrNoQuorum) {
 		err = blockedError{reason: err.Error(), remedy: "bring its other members back, or recover with 'talosctl bootstrap --recover-from'"}
 	}
@@ -65,7 +65,7 @@ func (m member) isUnstartedSelf(other *etcdserverpb.Member) bool {
 
 // replacedMembers returns the stale members that this node replaces: one with its peer URL, and one
 // with its name that is not alive.
-func (m member) replacedMembers(memberList etcdclient.Roster, sameNameID string, isAlive func(*etcdserverpb.Member) (bool, error)) ([]*etcdserverpb.Member, error) {
+func (m member) replacedMembers(memberList etcdclient.MemberList, sameNameID string, isAlive func(*etcdserverpb.Member) (bool, error)) ([]*etcdserverpb.Member, error) {
 	var replaced []*etcdserverpb.Member
 	for _, other := range memberList.Members {
 		if m.sharesURL(other) {
@@ -96,13 +96,13 @@ func (m member) replacedMembers(memberList etcdclient.Roster, sameNameID string,
 
 // isAlive reports whether another member's host answers this node, or the leader is in contact with
 // that member. The second check covers a firewall that hides it from this node alone.
-func (m member) isAlive(ctx context.Context, memberList etcdclient.Roster, other *etcdserverpb.Member) (bool, error) {
+func (m member) isAlive(ctx context.Context, memberList etcdclient.MemberList, other *etcdserverpb.Member) (bool, error) {
 	if etcdclient.Alive(ctx, hostsOf(other)) {
 		return true, nil
 	}
 	// A quorum read needs a live leader, so the leader that the status names right after it is
 	// alive.
-	if _, err := etcdclient.Agreed(ctx, m.CA, []string{memberList.Host}); err != nil {
+	if _, err := etcdclient.QuorumMembers(ctx, m.CA, []string{memberList.Host}); err != nil {
 		return false, err
 	}
 	status, err := etcdclient.StatusOf(ctx, m.CA, memberList.Host)
@@ -116,7 +116,7 @@ func (m member) isAlive(ctx context.Context, memberList etcdclient.Roster, other
 		}
 		for _, host := range hostsOf(leader) {
 			var connected bool
-			if connected, err = etcdclient.LeaderHears(ctx, m.CA, host, other.ID); err == nil {
+			if connected, err = etcdclient.LeaderReceivesFrom(ctx, m.CA, host, other.ID); err == nil {
 				return connected, nil
 			}
 		}
@@ -125,7 +125,7 @@ func (m member) isAlive(ctx context.Context, memberList etcdclient.Roster, other
 }
 
 // add removes the replaced members, adds this node as a learner, and returns the new member list.
-func (m member) add(ctx context.Context, memberList etcdclient.Roster, replaced []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
+func (m member) add(ctx context.Context, memberList etcdclient.MemberList, replaced []*etcdserverpb.Member) (members []*etcdserverpb.Member, err error) {
 	rest := slices.DeleteFunc(slices.Clone(memberList.Members), func(other *etcdserverpb.Member) bool { return slices.Contains(replaced, other) })
 	unreachable := m.unreachable(ctx, rest)
 	err = etcdclient.With(ctx, m.CA, memberList.Host, func(ctx context.Context, client *clientv3.Client) error {

@@ -48,15 +48,15 @@ func union(lists ...[]string) []string {
 }
 
 // memberList reads the cluster's members through the local member or any known peer.
-func (m member) memberList(ctx context.Context) (etcdclient.Roster, error) {
+func (m member) memberList(ctx context.Context) (etcdclient.MemberList, error) {
 	return m.memberListFrom(ctx, append([]string{etcdclient.Local}, m.Peers...))
 }
 
 // memberListFrom reads the cluster's members through the given hosts, ignoring those in another
 // cluster.
-func (m member) memberListFrom(ctx context.Context, hosts []string) (etcdclient.Roster, error) {
+func (m member) memberListFrom(ctx context.Context, hosts []string) (etcdclient.MemberList, error) {
 	cluster, _ := talosetcd.ParseMemberID(m.Cluster) // An unknown cluster is 0, which matches any.
-	return etcdclient.AgreedIn(ctx, m.CA, cluster, hosts)
+	return etcdclient.QuorumMembersOf(ctx, m.CA, cluster, hosts)
 }
 
 // hosts returns the hosts in this member's peer URLs.

@@ -71,7 +71,7 @@ func TestHasRoom(t *testing.T) {
 }
 
 func TestReplacedMembers(t *testing.T) {
-	memberList := etcdclient.Roster{Members: voters(3), Host: "192.0.2.1"}
+	memberList := etcdclient.MemberList{Members: voters(3), Host: "192.0.2.1"}
 	second := memberList.Members[1]
 	for name, test := range map[string]struct {
 		self       member
@@ -100,7 +100,7 @@ func TestReplacedMembers(t *testing.T) {
 
 func TestAMemberOfTheSameNameThatMayBeAliveIsNotReplaced(t *testing.T) {
 	self := member{Name: "n2", PeerURLs: peerURLs(9)}
-	replaced, err := self.replacedMembers(etcdclient.Roster{Members: voters(3)}, "", func(*etcdserverpb.Member) (bool, error) { return false, errors.New("no metrics") })
+	replaced, err := self.replacedMembers(etcdclient.MemberList{Members: voters(3)}, "", func(*etcdserverpb.Member) (bool, error) { return false, errors.New("no metrics") })
 	assert.Empty(t, replaced)
 	blocked, _ := errors.AsType[blockedError](err)
 	assert.Contains(t, blocked.reason, "may be alive (no metrics)")
@@ -110,14 +110,14 @@ func TestAMemberOfTheSameNameThatMayBeAliveIsNotReplaced(t *testing.T) {
 func TestEventFrom(t *testing.T) {
 	members, origin := voters(3), &render.EtcdOrigin{}
 	self := member{ID: idOf(members[2]), Name: "n3", PeerURLs: peerURLs(3)}
-	assert.Equal(t, listed{of: origin, peers: []string{"192.0.2.1", "192.0.2.2"}}, self.eventFrom(etcdclient.Roster{Members: members}, origin))
+	assert.Equal(t, listed{of: origin, peers: []string{"192.0.2.1", "192.0.2.2"}}, self.eventFrom(etcdclient.MemberList{Members: members}, origin))
 
 	// Another member at its address is not this one.
-	assert.IsType(t, unlisted{}, self.eventFrom(etcdclient.Roster{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}}, origin))
+	assert.IsType(t, unlisted{}, self.eventFrom(etcdclient.MemberList{Members: []*etcdserverpb.Member{members[0], {ID: 7, PeerURLs: peerURLs(3)}}}, origin))
 
 	members[2].Name, members[2].IsLearner = "", true
 	assert.Equal(t, []string{"n2=https://192.0.2.2:2380", "n3=https://192.0.2.3:2380"},
-		self.eventFrom(etcdclient.Roster{Members: members[1:]}, origin).(listed).firstStart.Peers)
+		self.eventFrom(etcdclient.MemberList{Members: members[1:]}, origin).(listed).firstStart.Peers)
 }
 
 func TestCountQuorum(t *testing.T) {

@@ -39,7 +39,7 @@ func (r record) keepsEtcdStopped() bool { return r.isOut() || r.Phase == resourc
 // resource returns the record as it is published and stored.
 func (r record) resource() resources.Membership {
 	return resources.Membership{
-		Phase: r.Phase, Origin: r.Origin, ID: r.ID, Cluster: r.Cluster, HasData: r.HasData, Peers: r.Peers, Namesake: r.SameNameID, LeftIn: r.LeftIn,
+		Phase: r.Phase, Origin: r.Origin, ID: r.ID, Cluster: r.Cluster, HasData: r.HasData, Peers: r.Peers, SameNameMember: r.SameNameID, LeftIn: r.LeftIn,
 		Voting:     r.Phase == resources.EtcdFounding || r.Phase == resources.EtcdVoter || r.Phase == resources.EtcdLeaving,
 		Leaving:    r.isLeaving(),
 		Left:       r.keepsEtcdStopped(),
@@ -55,7 +55,7 @@ type storedRecord resources.Membership
 const membershipEntry store.Mirrored[storedRecord] = "etcd-membership"
 
 func (s storedRecord) record() record {
-	return record{Phase: s.phase(), Origin: s.Origin, ID: s.ID, Cluster: s.Cluster, HasData: s.HasData, Peers: s.Peers, SameNameID: s.Namesake, LeftIn: s.LeftIn}
+	return record{Phase: s.phase(), Origin: s.Origin, ID: s.ID, Cluster: s.Cluster, HasData: s.HasData, Peers: s.Peers, SameNameID: s.SameNameMember, LeftIn: s.LeftIn}
 }
 
 func (s storedRecord) phase() resources.EtcdPhase {

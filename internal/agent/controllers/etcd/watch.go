@@ -82,7 +82,7 @@ func (m *Membership) report(found faults) {
 // faults that it finds.
 func (m *Membership) inspect(ctx context.Context, self member, current record, healthy bool) (faults, error) {
 	var found faults
-	own, other := self.splitByCluster(etcdclient.AgreedByEach(ctx, self.CA, append([]string{etcdclient.Local}, self.Peers...)))
+	own, other := self.splitByCluster(etcdclient.QuorumMembersFromEach(ctx, self.CA, append([]string{etcdclient.Local}, self.Peers...)))
 	if own != nil && self.ID != "" && self.Cluster != "" {
 		if err := m.apply(self.eventFrom(*own, current.Origin)); err != nil {
 			return found, err
@@ -104,7 +104,7 @@ func (m *Membership) inspect(ctx context.Context, self member, current record, h
 
 // splitByCluster returns the first member list of the member's own cluster, and the first of
 // another. If its cluster ID is not known yet, any list counts as its own.
-func (m member) splitByCluster(lists []etcdclient.Roster) (own, other *etcdclient.Roster) {
+func (m member) splitByCluster(lists []etcdclient.MemberList) (own, other *etcdclient.MemberList) {
 	for _, memberList := range slices.Backward(lists) {
 		if m.Cluster == "" || m.Cluster == talosetcd.FormatMemberID(memberList.Cluster) {
 			own = &memberList
@@ -116,7 +116,7 @@ func (m member) splitByCluster(lists []etcdclient.Roster) (own, other *etcdclien
 }
 
 // eventFrom returns the event that says whether the cluster's member list has this member.
-func (m member) eventFrom(memberList etcdclient.Roster, origin *render.EtcdOrigin) event {
+func (m member) eventFrom(memberList etcdclient.MemberList, origin *render.EtcdOrigin) event {
 	peers := m.otherHosts(memberList.Members)
 	switch i := slices.IndexFunc(memberList.Members, m.is); {
 	case i < 0:

@@ -20,7 +20,7 @@ func changesOf(kind ledger.Kind, names ...string) []ledger.Change {
 // outside Thole's own. It is separate from Controller because containerd starts before there is a
 // config.
 func BeforeRuntime(hostLedger *ledger.Ledger) error {
-	return hostLedger.Foresee(changesOf(ledger.Dir, paths.CNIConfig, paths.CNIPlugins, "/var/lib/cni/results", "/run/containerd/s", "/run/netns")...)
+	return hostLedger.RecordExternal(changesOf(ledger.Dir, paths.CNIConfig, paths.CNIPlugins, "/var/lib/cni/results", "/run/containerd/s", "/run/netns")...)
 }
 
 // recordProgramChanges records in the ledger what the kubelet, kube-proxy and the portmap CNI
@@ -49,5 +49,5 @@ func recordProgramChanges(hostLedger *ledger.Ledger, node render.Node) error {
 	} {
 		changes = append(changes, group...)
 	}
-	return errors.Join(loaded, hostLedger.Foresee(changes...))
+	return errors.Join(loaded, hostLedger.RecordExternal(changes...))
 }

@@ -43,7 +43,7 @@ func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 	return intentEntry.Remove(n.Store)
 }
 
-const resetEntry store.Entry[bool] = store.OutlastsReset + "was-reset"
+const resetEntry store.Entry[bool] = store.KeepOnResetPrefix + "was-reset"
 
 // WasReset reports whether the node has ever been reset.
 func (n *Node) WasReset() bool { return files.Exists(n.Store.Path(resetEntry.File())) }

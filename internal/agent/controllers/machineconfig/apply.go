@@ -75,12 +75,12 @@ func (m *Manager) awaitChangeWait(ctx context.Context) {
 var acceptedMessages = map[resources.When]string{
 	resources.Now:      "a config was applied",
 	resources.NextBoot: "a config was staged for the next boot",
-	resources.OnTrial:  "a config was applied in try mode",
+	resources.TryMode:  "a config was applied in try mode",
 }
 
 func (m *Manager) commit(ctx context.Context, cfg *config.Config, request resources.ApplyRequest) error {
 	switch request.When {
-	case resources.OnTrial:
+	case resources.TryMode:
 		return m.try(ctx, cfg, request.Timeout)
 	case resources.NextBoot:
 		if err := stagedEntry.Save(m.store, staged{Boot: resources.Boot.Get(m.view).ID, Replaces: hash(m.stored.Text), Text: string(cfg.Text)}); err != nil {

@@ -29,6 +29,7 @@ func (m *Manager) check(request resources.ApplyRequest) (*config.Config, *render
 		return cfg, plan, cfg.Locate(findings)
 	}
 
+	findings = findings.WithoutRepeats(m.stored)
 	step := render.Transition{Current: *current, Next: next, Joined: m.joined(*current, request.When), EtcdImage: m.servedEtcdImage()}
 	checkStep(step, request.Senders, &findings)
 
@@ -37,7 +38,7 @@ func (m *Manager) check(request resources.ApplyRequest) (*config.Config, *render
 	step.Current.Model = m.stored.Model
 	var fromStored config.Findings
 	checkStep(step, request.Senders, &fromStored)
-	if request.When == resources.OnTrial {
+	if request.When == resources.TryMode {
 		render.CheckReversible(step.Current, next, &fromStored)
 	}
 	findings.Add(fromStored.Refusals()...)

@@ -20,7 +20,7 @@ import (
 )
 
 var everyMode = map[string]resources.ApplyRequest{
-	"auto": {}, "staged": {When: resources.NextBoot}, "try": {When: resources.OnTrial, Timeout: time.Minute}, "dry run": {DryRun: true},
+	"auto": {}, "staged": {When: resources.NextBoot}, "try": {When: resources.TryMode, Timeout: time.Minute}, "dry run": {DryRun: true},
 }
 
 func configured(t *testing.T, typ machine.Type, patches ...string) agent {
@@ -97,7 +97,7 @@ func TestASenderIsNotLockedOut(t *testing.T) {
 func TestTryModeIsNoStepOfARotation(t *testing.T) {
 	keys := testconfig.Secrets(t).Certs
 	a := configured(t, machine.TypeWorker)
-	_, err := a.Apply(t.Context(), resources.ApplyRequest{Text: testconfig.Text(t, machine.TypeWorker, accepting(keys.K8s)), When: resources.OnTrial, Timeout: time.Hour})
+	_, err := a.Apply(t.Context(), resources.ApplyRequest{Text: testconfig.Text(t, machine.TypeWorker, accepting(keys.K8s)), When: resources.TryMode, Timeout: time.Hour})
 	require.NoError(t, err)
 	a.expectRefused(testconfig.Text(t, machine.TypeWorker, accepting(keys.OS), "machine: {ca: {crt: "+base64.StdEncoding.EncodeToString(keys.K8s.Crt)+"}}"), `machine.ca \(line`)
 }

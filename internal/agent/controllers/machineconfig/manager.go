@@ -33,7 +33,7 @@ const (
 	configEntry = "config.yaml"
 	// importedEntry is the hash of the file that was last given with --config. It is stored twice,
 	// because without it that file would overwrite whatever has since been applied through the API.
-	importedEntry store.Mirrored[string] = store.OutlastsReset + "imported"
+	importedEntry store.Mirrored[string] = store.KeepOnResetPrefix + "imported"
 	stagedEntry   store.Entry[staged]    = "staged"
 )
 

@@ -126,7 +126,7 @@ func (a *applier) publish(p *reconcile.Pass, set resources.ManifestSet) {
 		case resources.ObjectFailed:
 			resources.ManifestErrors.ID(next.id).Put(p, resources.ObjectError{Error: next.err.Error()})
 			problems = append(problems, problem{id: next.id, text: fmt.Sprintf("%s of manifest %s: %s", next.id, next.Manifest, next.Reason)})
-		case resources.ObjectHeld, resources.ObjectPending:
+		case resources.ObjectDeferred, resources.ObjectPending:
 			awaited = append(awaited, fmt.Sprintf("%s of manifest %s: %s", next.id, next.Manifest, next.Reason))
 		default:
 			continue

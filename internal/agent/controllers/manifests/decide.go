@@ -83,7 +83,7 @@ func decideWanted(wanted entry, s situation) (action, outcome) {
 	case s.live.GetAnnotations()[digestKey] == wanted.Digest:
 		return leave, applied
 	case dispute != "":
-		return leave, outcome{state: resources.ObjectHeld, reason: dispute, memory: applied.memory}
+		return leave, outcome{state: resources.ObjectDeferred, reason: dispute, memory: applied.memory}
 	default:
 		return apply, applied
 	}
@@ -115,7 +115,7 @@ func decideUnwanted(old entry, s situation) (action, outcome) {
 	case choice == "true":
 	case choice != "":
 		return kept("its annotation %s is not \"true\"", pruneKey)
-	case render.HoldsData(old.groupKind()):
+	case render.DeletingLosesData(old.groupKind()):
 		return kept("a %s is pruned only with the annotation %s=true", old.Kind, pruneKey)
 	case annotations[adoptedKey] != "":
 		return kept("it was there before its manifest, and is pruned only with the annotation %s=true", pruneKey)

@@ -38,10 +38,10 @@ func TestDecideWanted(t *testing.T) {
 		},
 		"current":                   {plain, situation{live: annotated(digestKey, "new"), claims: differs}, leave, resources.ObjectApplied},
 		"being deleted":             {plain, situation{live: deleting}, leave, resources.ObjectPending},
-		"edited, on trial":          {plain, situation{live: old, hold: "trial"}, apply, resources.ObjectApplied},
-		"edited, in dispute":        {plain, situation{live: old, claims: differs}, leave, resources.ObjectHeld},
+		"edited, in try mode":       {plain, situation{live: old, hold: "trial"}, apply, resources.ObjectApplied},
+		"edited, in dispute":        {plain, situation{live: old, claims: differs}, leave, resources.ObjectDeferred},
 		"edited, against the dead":  {plain, situation{live: old, claims: []claim{{entry: entry{Digest: "old"}}}}, apply, resources.ObjectApplied},
-		"edited, with no inventory": {plain, situation{live: old, unrecorded: true}, leave, resources.ObjectHeld},
+		"edited, with no inventory": {plain, situation{live: old, unrecorded: true}, leave, resources.ObjectDeferred},
 		"edited, and taken over":    {plain, situation{live: old, takenBy: helm}, leave, resources.ObjectTakenOver},
 		"a Job, with no inventory":  {job, situation{unrecorded: true}, leave, resources.ObjectPending},
 		"a Job that ran":            {job, situation{claims: []claim{{entry: entry{memory: memory{Ran: true}}}}}, leave, resources.ObjectFinished},
@@ -89,10 +89,10 @@ func TestAHoldGivesUpNoClaim(t *testing.T) {
 		wantedObject("05-url", "v1", "Namespace", "twice"), wantedObject("05-url", "v1", "ConfigMap", "only"),
 	}})
 	second := wantedObject("99-inline", "v1", "Namespace", "twice")
-	set := resources.ManifestSet{Manifests: []string{"99-inline"}, Objects: []resources.WantedObject{second}, Hold: "05-url is not at hand"}
+	set := resources.ManifestSet{Manifests: []string{"99-inline"}, Objects: []resources.WantedObject{second}, NoPruneReason: "05-url is not at hand"}
 	assert.Equal(t, before, follow(before, set))
 
-	set.Hold = ""
+	set.NoPruneReason = ""
 	retired := before[1]
 	retired.Retired = true
 	assert.Equal(t, []entry{entryOf(second), retired}, follow(before, set))

@@ -251,12 +251,12 @@ func holds(t *testing.T, api *bareapi.Server) {
 	p.settle()
 	uid := p.live("relocated").UID
 
-	resources.ConfigOnTrial.Put(p, resources.Milestone{})
+	resources.ConfigInTryMode.Put(p, resources.Milestone{})
 	p.configure(inline(t, "trial", configMap("tried", "a: x")))
-	p.expect("configmap/dropped", resources.ObjectKept, "on trial")
+	p.expect("configmap/dropped", resources.ObjectKept, "in try mode")
 	p.expectData("tried", data("a=x"))
 	p.configure(first)
-	resources.ConfigOnTrial.Remove(p)
+	resources.ConfigInTryMode.Remove(p)
 	p.expectData("tried", nil)
 
 	byURL := `cluster: {extraManifests: ["` + server.URL + `/app.yaml"]}`
@@ -300,7 +300,7 @@ func disagreement(t *testing.T, api *bareapi.Server) {
 	version := a.live("shared").ResourceVersion
 
 	a.configure(next)
-	a.expect("configmap/shared", resources.ObjectHeld, "control plane b")
+	a.expect("configmap/shared", resources.ObjectDeferred, "control plane b")
 	a.expect("configmap/leaving", resources.ObjectKept, "control plane b")
 	a.expectData("coming", data("a=z"))
 	b.boot(old).settle()
@@ -325,7 +325,7 @@ func deadControlPlane(t *testing.T, api *bareapi.Server) {
 	b.boot(old).settle()
 	a.boot(inline(t, "app", configMap("stale", "a: x")+configMap("obsolete", "a: x"))).settle()
 	a.configure(inline(t, "app", configMap("stale", "a: z")))
-	a.expect("configmap/stale", resources.ObjectHeld, "control plane b")
+	a.expect("configmap/stale", resources.ObjectDeferred, "control plane b")
 
 	// One that lives is waited for through more heartbeats than fit in the silence.
 	beats := map[string]bool{}
@@ -343,7 +343,7 @@ func deadControlPlane(t *testing.T, api *bareapi.Server) {
 	a.settle()
 	assert.Equal(t, data("a=x"), a.live("lone").Data)
 
-	b.boot(old).expect("configmap/stale", resources.ObjectHeld, "control plane a")
+	b.boot(old).expect("configmap/stale", resources.ObjectDeferred, "control plane a")
 	assert.Equal(t, data("a=z"), a.live("stale").Data)
 }
 
@@ -353,7 +353,7 @@ func upgrade(t *testing.T, api *bareapi.Server) {
 	a.settle()
 	b.settle()
 	a.configure(config("a: z, added: z"))
-	a.expect("configmap/upgraded", resources.ObjectHeld, "")
+	a.expect("configmap/upgraded", resources.ObjectDeferred, "")
 
 	// The client replaces the whole object with what it reads from one node.
 	var published corev1.ConfigMap
@@ -365,7 +365,7 @@ func upgrade(t *testing.T, api *bareapi.Server) {
 	})
 	replaced, err := api.CoreV1().ConfigMaps(published.Namespace).Update(t.Context(), &published, metav1.UpdateOptions{FieldManager: "talosctl"})
 	require.NoError(t, err)
-	b.boot(config("a: x")).expect("configmap/upgraded", resources.ObjectHeld, "")
+	b.boot(config("a: x")).expect("configmap/upgraded", resources.ObjectDeferred, "")
 	b.configure(config("a: z, added: z"))
 	a.expect("configmap/upgraded", resources.ObjectApplied, "")
 	b.expect("configmap/upgraded", resources.ObjectApplied, "")

@@ -55,7 +55,7 @@ func follow(before []entry, set resources.ManifestSet) []entry {
 		switch {
 		case old.Digest == next.Digest:
 			next.TakenBy = old.TakenBy
-		case known && !old.Retired && set.Hold != "" && !slices.Contains(set.Manifests, old.Manifest):
+		case known && !old.Retired && set.NoPruneReason != "" && !slices.Contains(set.Manifests, old.Manifest):
 			// The text that counts may be in the manifest that is not at hand.
 			next = old
 		}
@@ -63,7 +63,7 @@ func follow(before []entry, set resources.ManifestSet) []entry {
 	}
 	for _, old := range before {
 		if _, gone := left[old.ref]; gone {
-			old.Retired = old.Retired || set.Hold == ""
+			old.Retired = old.Retired || set.NoPruneReason == ""
 			entries = append(entries, old)
 		}
 	}

@@ -36,13 +36,13 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 	failures := &diagnostics{after: timing.Standing}
 	return reconcile.Controller{
 		Name:    "manifests",
-		Inputs:  resources.NodeAnd(resources.ConfigOnTrial),
+		Inputs:  resources.NodeAnd(resources.ConfigInTryMode),
 		Outputs: []resources.Ref{resources.BootstrapManifestsConfig, resources.ExtraManifestsConfig, resources.WantedManifests, resources.Diagnostics},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
-			// A trial may begin or end between any two reads.
-			onTrial := resources.ConfigOnTrial.Get(p) != nil
+			// Try mode may begin or end between any two reads.
+			tryMode := resources.ConfigInTryMode.Get(p) != nil
 			node := resources.ControlPlane(p)
-			onTrial = onTrial || resources.ConfigOnTrial.Get(p) != nil
+			tryMode = tryMode || resources.ConfigInTryMode.Get(p) != nil
 			if node == nil {
 				return own.forget()
 			}
@@ -60,8 +60,8 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 			}
 			all = append(all, own.load(p, node.Model, key)...)
 			set := gather(node.Name(), all)
-			if onTrial {
-				set.Hold = "the config is on trial"
+			if tryMode {
+				set.NoPruneReason = "the config is in try mode"
 			} else {
 				p.Unfinished(own.tidy(node.Model))
 			}
@@ -95,7 +95,7 @@ func gather(node string, all []manifest) resources.ManifestSet {
 	set, positions := resources.ManifestSet{Node: node}, map[ref]int{}
 	for _, m := range all {
 		if m.err != nil {
-			set.Hold = cmp.Or(set.Hold, "manifest "+m.id+" is not at hand")
+			set.NoPruneReason = cmp.Or(set.NoPruneReason, "manifest "+m.id+" is not at hand")
 			continue
 		}
 		// URLs may differ only in what an ID leaves out.

@@ -36,7 +36,7 @@ func wantedOnce(env *reconciletest.Env, hold string) (set *resources.ManifestSet
 	env.Eventually(func(t *assert.CollectT) {
 		set = resources.WantedManifests.Get(env)
 		require.NotNil(t, set)
-		assert.Equal(t, hold, set.Hold)
+		assert.Equal(t, hold, set.NoPruneReason)
 	})
 	return set
 }
@@ -78,12 +78,12 @@ cluster:
 		require.NoError(t, err)
 		return entries
 	}
-	resources.ConfigOnTrial.Put(env, resources.Milestone{})
+	resources.ConfigInTryMode.Put(env, resources.Milestone{})
 	env.SetNode(controlPlane(t, "a"))
 	env.Eventually(func(t *assert.CollectT) { assert.Empty(t, resources.ExtraManifestsConfig.Get(env).ExtraManifests) })
-	wantedOnce(env, "the config is on trial")
+	wantedOnce(env, "the config is in try mode")
 	assert.Len(t, cached(t), 4)
-	resources.ConfigOnTrial.Remove(env)
+	resources.ConfigInTryMode.Remove(env)
 	env.Eventually(func(t *assert.CollectT) { assert.Empty(t, cached(t)) })
 }
 

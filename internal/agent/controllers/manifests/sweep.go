@@ -89,7 +89,7 @@ func (s *sweeper) sweep(ctx context.Context) report {
 	}
 
 	s.cluster.served.Clear()
-	known, index := situation{hold: s.set.Hold, unrecorded: unrecorded != nil}, indexClaims(own, peers)
+	known, index := situation{hold: s.set.NoPruneReason, unrecorded: unrecorded != nil}, indexClaims(own, peers)
 	outcomes := s.each(steps(s.set, own.entries), func(next step) outcome { return s.take(ctx, next, known, index) })
 	if unrecorded != nil {
 		return report{outcomes: outcomes, err: unrecorded}

@@ -50,7 +50,7 @@ func startHost(t *testing.T, self, other byte) *reconciletest.Env {
 	node.Cluster.Secret = key(1)
 	env.SetNode(node)
 	peer, addr := identityOf(other), netip.AddrFrom4([4]byte{192, 0, 2, other})
-	resources.MeshIdentity.Put(env, identityOf(self))
+	resources.KubeSpanIdentity.Put(env, identityOf(self))
 	resources.PeerSpecs.ID(peer.PublicKey).Put(env, kubespan.PeerSpecSpec{
 		Address: peer.Address.Addr(), AllowedIPs: []netip.Prefix{single(addr), single(peer.Address.Addr())}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(addr, port)},
 	})
@@ -123,7 +123,7 @@ func TestTunnel(t *testing.T) {
 
 	resources.PeerSpecs.ID(peer.PublicKey).Remove(env)
 	env.Eventually(func(t *assert.CollectT) { assert.Empty(t, resources.PeerStatuses.List(env)) })
-	require.NoError(t, wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.Seen) wireguard.Device {
+	require.NoError(t, wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.PeerStatus) wireguard.Device {
 		assert.Empty(t, seen)
 		return wireguard.Device{}
 	}))

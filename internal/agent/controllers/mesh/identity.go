@@ -37,7 +37,7 @@ func identityController(disk *store.Store) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "kubespan-identity",
 		Inputs:  []resources.Ref{resources.Model},
-		Outputs: []resources.Ref{resources.MeshIdentity},
+		Outputs: []resources.Ref{resources.KubeSpanIdentity},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			model := resources.Model.Get(p)
 			if model == nil {
@@ -48,7 +48,7 @@ func identityController(disk *store.Store) reconcile.Controller {
 			}
 			stored, err := identityEntry.Once(disk, newIdentity)
 			if err == nil {
-				resources.MeshIdentity.Put(p, stored.spec(model.Cluster.ID))
+				resources.KubeSpanIdentity.Put(p, stored.spec(model.Cluster.ID))
 			}
 			return err
 		},

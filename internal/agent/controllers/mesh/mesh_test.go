@@ -134,7 +134,7 @@ func TestTheOwnerKeepsAContestedAddressAcrossARestart(t *testing.T) {
 	run := func(arrivals ...[]cluster.AffiliateSpec) {
 		env := reconciletest.New(t)
 		env.SetNode(testconfig.Node(t, machine.TypeWorker, meshOn))
-		resources.MeshIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})
+		resources.KubeSpanIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})
 		resources.LocalAffiliate.Put(env, resources.Announcement{Affiliate: affiliate(1)})
 		defer env.Start(peersController(disk, kube.NewNodes()))()
 		env.Eventually(func(t *assert.CollectT) { assert.Contains(t, env.Wait("kubespan-peers").Reason, "last known members") })
@@ -170,7 +170,7 @@ func TestTheOlderNodeKeepsItsPodSubnet(t *testing.T) {
 			nodes.Listed(map[string]bool{"n2": true, "n3": true})
 		}
 		env.SetNode(testconfig.Node(t, machine.TypeWorker, meshOn))
-		resources.MeshIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})
+		resources.KubeSpanIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})
 		resources.LocalAffiliate.Put(env, resources.Announcement{Affiliate: affiliate(1)})
 		resources.Affiliates.ID("id2").Put(env, affiliate(2, part))
 		resources.Affiliates.ID("id3").Put(env, affiliate(3, subnet))
@@ -191,7 +191,7 @@ func TestAdvance(t *testing.T) {
 	first, second, roamed := netip.MustParseAddrPort("192.0.2.2:51820"), netip.MustParseAddrPort("198.51.100.2:51820"), netip.MustParseAddrPort("203.0.113.2:4000")
 	var (
 		status kubespan.PeerStatusSpec
-		seen   wireguard.Seen
+		seen   wireguard.PeerStatus
 		spec   kubespan.PeerSpecSpec
 		none   netip.AddrPort
 	)
@@ -214,7 +214,7 @@ func TestAdvance(t *testing.T) {
 	expect(14, unknown, none, "it has its time")
 	expect(15, unknown, second, "then the next")
 	expect(30, unknown, first, "and round again")
-	seen = wireguard.Seen{Endpoint: roamed, Handshake: at(31)}
+	seen = wireguard.PeerStatus{Endpoint: roamed, Handshake: at(31)}
 	expect(32, up, none, "a learned endpoint is kept")
 	status = kubespan.PeerStatusSpec{}
 	expect(305, up, none, "also by a new agent")

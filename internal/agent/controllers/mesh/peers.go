@@ -33,7 +33,7 @@ func peersController(disk *store.Store, nodes *kube.Nodes) reconcile.Controller 
 	c := &peers{disk: disk, nodes: nodes, changes: nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })}
 	return reconcile.Controller{
 		Name:      "kubespan-peers",
-		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.LocalAffiliate, resources.MembersLoaded, resources.Affiliates, resources.Members),
+		Inputs:    resources.NodeAnd(resources.KubeSpanIdentity, resources.LocalAffiliate, resources.MembersLoaded, resources.Affiliates, resources.Members),
 		Outputs:   []resources.Ref{resources.PeerSpecs, resources.PeersDecided, resources.Diagnostics},
 		Reconcile: c.reconcile,
 	}
@@ -46,7 +46,7 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 		c.owners = nil
 		return contestedEntry.Remove(c.disk)
 	}
-	identity, local := resources.MeshIdentity.Get(p), resources.LocalAffiliate.Get(p)
+	identity, local := resources.KubeSpanIdentity.Get(p), resources.LocalAffiliate.Get(p)
 	if identity == nil || local == nil || resources.MembersLoaded.Get(p) == nil {
 		return reconcile.Waiting("the last known members")
 	}

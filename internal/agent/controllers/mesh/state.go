@@ -22,7 +22,7 @@ const (
 
 // advance updates a peer's status from WireGuard's view of it. It also returns the endpoint to
 // switch to, which is zero if there is to be no change.
-func advance(status kubespan.PeerStatusSpec, spec kubespan.PeerSpecSpec, seen wireguard.Seen, now time.Time) (kubespan.PeerStatusSpec, netip.AddrPort) {
+func advance(status kubespan.PeerStatusSpec, spec kubespan.PeerSpecSpec, seen wireguard.PeerStatus, now time.Time) (kubespan.PeerStatusSpec, netip.AddrPort) {
 	status.Label, status.Endpoint, status.LastHandshakeTime = spec.Label, seen.Endpoint, seen.Handshake
 	status.ReceiveBytes, status.TransmitBytes = seen.Received, seen.Sent
 	status.State = peerState(status, now)

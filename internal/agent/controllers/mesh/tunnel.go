@@ -58,14 +58,14 @@ func tunnelController(disk *store.Store, hostLedger *ledger.Ledger, now func() t
 	t := &tunnel{hostLedger: hostLedger, disk: disk, now: now}
 	return reconcile.Controller{
 		Name:      owner,
-		Inputs:    resources.NodeAnd(resources.MeshIdentity, resources.PeersDecided, resources.PeerSpecs, resources.NodeStatuses),
+		Inputs:    resources.NodeAnd(resources.KubeSpanIdentity, resources.PeersDecided, resources.PeerSpecs, resources.NodeStatuses),
 		Outputs:   []resources.Ref{resources.PeerStatuses},
 		Reconcile: t.reconcile,
 	}
 }
 
 func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
-	node, identity := resources.Node(p), resources.MeshIdentity.Get(p)
+	node, identity := resources.Node(p), resources.KubeSpanIdentity.Get(p)
 	if node == nil || node.KubeSpan == nil {
 		return t.turnOff(p, node)
 	}
@@ -145,13 +145,13 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 	}
 	// The kernel's WireGuard turns off send_redirects for the whole host, so record its value for a
 	// reset to restore.
-	p.Unfinished(t.hostLedger.Foresee(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
+	p.Unfinished(t.hostLedger.RecordExternal(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
 	link, err := wireguard.EnsureLink(linkName)
 	if err != nil {
 		return err
 	}
 	// A host without IPv6 gets no mesh address, and still carries IPv4.
-	p.Unfinished(links.Raise(linkName, mtu, address, placeholder))
+	p.Unfinished(links.SetUp(linkName, mtu, address, placeholder))
 	// Replies to a peer are routed to the link only by their mark, which a strict reverse-path
 	// filter ignores. The kernel uses the looser of this setting and the host's.
 	if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+linkName+"/rp_filter", []byte("2"), 0); err != nil {
@@ -179,7 +179,7 @@ func (t *tunnel) configure(p *reconcile.Pass, node render.Node, identity kubespa
 		Keepalive: constants.KubeSpanDefaultPeerKeepalive, Peers: map[wireguard.Key]wireguard.Peer{},
 	}
 	statuses := make([]kubespan.PeerStatusSpec, len(specs))
-	err := wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.Seen) wireguard.Device {
+	err := wireguard.Converge(linkName, func(seen map[wireguard.Key]wireguard.PeerStatus) wireguard.Device {
 		for i, item := range specs {
 			key, _ := wgtypes.ParseKey(item.ID) // A PeerSpec's ID is its public key.
 			if previous := resources.PeerStatuses.ID(item.ID).Get(p); previous != nil {

@@ -113,7 +113,7 @@ func TestMetrics(t *testing.T) {
 		want[`thole_certificate_expiry_timestamp_seconds{certificate="`+certificate.Path+`"}`] = float64(now.Add(certificate.Lifetime).Unix())
 		certificate.Path = root + certificate.Path
 		require.NoError(t, os.MkdirAll(filepath.Dir(certificate.Path), 0o700))
-		_, _, err := certificate.Keep(files.Private, now)
+		_, _, err := certificate.Ensure(files.Private, now)
 		require.NoError(t, err)
 	}
 	expect(want)

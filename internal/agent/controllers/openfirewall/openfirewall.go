@@ -50,10 +50,10 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes, wanted, maintenanc
 
 			p.After(recheckPeriod)
 			for _, filter := range firewall.Filters() {
-				p.Unfinished(o.open(filter, "ports", node.Openings()))
+				p.Unfinished(o.open(filter, "ports", node.FirewallRules()))
 				// Until the Nodes are known, leave the rules of an earlier agent as they are.
 				if node == nil || nodes.Complete() {
-					p.Unfinished(o.open(filter, "peers", node.PeerOpenings(peers(node, nodes.All()))))
+					p.Unfinished(o.open(filter, "peers", node.PeerFirewallRules(peers(node, nodes.All()))))
 				}
 			}
 			return nil
@@ -73,7 +73,7 @@ func (o opener) open(filter firewall.Filter, group string, openings []firewall.O
 	if err == nil {
 		var changes []ledger.Change
 		for _, rule := range rules {
-			changes = append(changes, ledger.Opening(rule))
+			changes = append(changes, ledger.AddFirewallRule(rule))
 		}
 		err = o.hostLedger.Converge(owner, changes...)
 	}

@@ -41,7 +41,7 @@ type network struct {
 	flannelChanges *kube.Subscription[bool]
 	filtered       nft.VXLANFilter
 	masqueraded    []netip.Prefix
-	standby        nft.Standby
+	standby        nft.FallbackDNAT
 }
 
 // Controller runs the pod network while the config asks for flannel.
@@ -128,7 +128,7 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 		if err := nft.Masquerade(tableName, subnets); err != nil {
 			problems = append(problems, err)
 		} else {
-			n.masqueraded, n.standby = subnets, nft.Standby{}
+			n.masqueraded, n.standby = subnets, nft.FallbackDNAT{}
 		}
 	}
 	return errors.Join(append(problems, tunnel.Converge())...)

@@ -89,7 +89,7 @@ func planFilter(self kube.Node, local netip.Addr, all []kube.Node) nft.VXLANFilt
 // planStandby returns a temporary NAT rule from the "kubernetes" Service to an API server, for use
 // until kube-proxy has written its own. CoreDNS starts at the same time as kube-proxy, and would
 // otherwise lose its first connections and back off.
-func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, bool) {
+func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.FallbackDNAT, bool) {
 	var servers []netip.Addr
 	if node.ControlPlane != nil {
 		servers = node.NodeIPs()
@@ -99,19 +99,19 @@ func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.Standby, b
 	service := node.APIService()
 	i := slices.IndexFunc(servers, func(addr netip.Addr) bool { return addr.Is4() == service.Addr().Is4() })
 	if i < 0 {
-		return nft.Standby{}, false
+		return nft.FallbackDNAT{}, false
 	}
-	return nft.Standby{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
+	return nft.FallbackDNAT{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
 }
 
 // tunnelEnd returns one node's end of the tunnel, with a MAC that every node can derive from its
 // pod subnet.
-func tunnelEnd(host netip.Addr, subnets []netip.Prefix) links.Terminal {
+func tunnelEnd(host netip.Addr, subnets []netip.Prefix) links.TunnelEnd {
 	sum := sha256.Sum256([]byte(subnets[0].String()))
 	mac := [6]byte(sum[:])
 	// Locally administered, and not multicast.
 	mac[0] = mac[0]&^0b01 | 0b10
-	return links.Terminal{Host: host, MAC: mac, Subnets: subnets}
+	return links.TunnelEnd{Host: host, MAC: mac, Subnets: subnets}
 }
 
 type (

@@ -34,7 +34,7 @@ func TestPlanStandby(t *testing.T) {
 	announced := &k8s.EndpointSpec{Addresses: []netip.Addr{netip.MustParseAddr("2001:db8::9"), netip.MustParseAddr("192.0.2.99")}}
 
 	standby, _ := planStandby(&controlPlane, announced)
-	assert.Equal(t, nft.Standby{Service: netip.MustParseAddrPort("10.96.0.1:443"), Backend: netip.AddrPortFrom(controlPlane.NodeIPs()[0], 6443)}, standby)
+	assert.Equal(t, nft.FallbackDNAT{Service: netip.MustParseAddrPort("10.96.0.1:443"), Backend: netip.AddrPortFrom(controlPlane.NodeIPs()[0], 6443)}, standby)
 	standby, _ = planStandby(&worker, announced)
 	assert.Equal(t, "192.0.2.99:6443", standby.Backend.String())
 	_, known := planStandby(&worker, nil)

@@ -43,7 +43,7 @@ func Program(service string) reconcile.Controller {
 				return reconcile.Waiting("containerd and its images")
 			}
 			// Success needs no handling here: the next pass finds the file.
-			_, reason := source.get(p, node, image, func(ctx context.Context, store *images.Store) error { return store.TakeService(ctx, image, path) })
+			_, reason := source.get(p, node, image, func(ctx context.Context, store *images.Store) error { return store.ExtractService(ctx, image, path) })
 			return reason
 		},
 	}

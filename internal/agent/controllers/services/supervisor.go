@@ -155,7 +155,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
 	if err != nil {
 		return err
 	}
-	if legacy != nil && legacy.Lineage == spec.Lineage {
+	if legacy != nil && legacy.Identity == spec.Identity {
 		legacy.SecretsHash = spec.SecretsHash
 		spec = *legacy
 	}

@@ -76,9 +76,9 @@ func (r servingRequest) match(node *corev1.Node, api apiNames, local localKubele
 		case !slices.ContainsFunc(node.Status.Addresses, func(address corev1.NodeAddress) bool { return canonical(address.Address) == host }):
 			return fmt.Errorf("%q is not among the addresses of Node %s", host, node.Name)
 		case api.reserves(host):
-			return fmt.Errorf("with %q, Node %s could pass for the API server or a Service", host, node.Name)
+			return fmt.Errorf("with %q, Node %s could impersonate the API server or a Service", host, node.Name)
 		case api.has(host) && !local.sent(r):
-			return fmt.Errorf("with %q, Node %s could pass for the API server; a control plane grants such a name only to its own kubelet", host, node.Name)
+			return fmt.Errorf("with %q, Node %s could impersonate the API server; a control plane grants such a name only to its own kubelet", host, node.Name)
 		}
 	}
 	return nil

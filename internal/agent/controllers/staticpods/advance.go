@@ -73,7 +73,7 @@ func (s *server) advanceHandover(ctx context.Context, p *reconcile.Pass, name st
 		p.After(startPoll)
 		return true
 	case restartKubelet:
-		p.Log.Warn("the kubelet has not let go of a static pod", zap.String("id", name))
+		p.Log.Warn("the kubelet is stuck replacing a static pod", zap.String("id", name))
 		// One restart is enough for all pods that were unlisted before it.
 		if s.restarted.Before(current.fetchedAt) {
 			s.restarted = time.Now()

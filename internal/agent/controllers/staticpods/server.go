@@ -96,7 +96,7 @@ func (s *server) reconcile(ctx context.Context, p *reconcile.Pass) error {
 		}
 	}
 	if !s.restarted.IsZero() {
-		resources.PodHandoverRestart.Put(p, resources.RestartRequest{ID: s.restarted.String(), Reason: "it has not let go of a static pod"})
+		resources.PodHandoverRestart.Put(p, resources.RestartRequest{ID: s.restarted.String(), Reason: "it is stuck replacing a static pod"})
 	}
 	list, err := json.Marshal(config.Object{"apiVersion": "v1", "kind": "PodList", "items": items})
 	if err != nil {

@@ -31,7 +31,7 @@ type election interface {
 
 // address is the part of floating.Address that a candidate uses.
 type address interface {
-	Hold(lifetime time.Duration) error
+	Assign(lifetime time.Duration) error
 	Announce() error
 	Release() error
 }
@@ -85,7 +85,7 @@ func (c candidate) keepRenewing(ctx context.Context) error {
 
 		now := time.Now()
 		if lifetime := safeLifetime(leaseEnds, now); err == nil && lifetime > 0 {
-			if err := c.address.Hold(lifetime); err != nil {
+			if err := c.address.Assign(lifetime); err != nil {
 				return err
 			}
 			if now.After(addressEnds) {
@@ -110,5 +110,5 @@ func (c candidate) keepRenewing(ctx context.Context) error {
 
 // safeLifetime returns the longest address lifetime that ends before the lease does.
 func safeLifetime(leaseEnds, now time.Time) time.Duration {
-	return (leaseEnds.Sub(now) - floating.Lag).Truncate(time.Second)
+	return (leaseEnds.Sub(now) - floating.ExpiryLag).Truncate(time.Second)
 }

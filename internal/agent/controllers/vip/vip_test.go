@@ -48,10 +48,10 @@ func (f *fakeHost) resign(context.Context) error {
 	return nil
 }
 
-func (f *fakeHost) Hold(lifetime time.Duration) error {
+func (f *fakeHost) Assign(lifetime time.Duration) error {
 	f.addressEnds = time.Now().Add(lifetime)
 	assert.GreaterOrEqual(f.t, lifetime, time.Second)
-	assert.False(f.t, f.addressEnds.Add(floating.Lag).After(f.leaseEnds), "the address could outlast the lease")
+	assert.False(f.t, f.addressEnds.Add(floating.ExpiryLag).After(f.leaseEnds), "the address could outlast the lease")
 	return nil
 }
 

@@ -20,9 +20,9 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// StandIn does a stopped agent's work inside the install and uninstall commands. They therefore
+// Offline does a stopped agent's work inside the install and uninstall commands. They therefore
 // need no API credentials, and work even if the agent cannot start.
-type StandIn struct{}
+type Offline struct{}
 
 // existingStore opens the state store, or returns nil if no agent has run on this host.
 func existingStore() (*store.Store, error) {
@@ -46,7 +46,7 @@ func lastOptions(disk *store.Store) (Options, error) {
 }
 
 // Running reports whether an agent runs.
-func (StandIn) Running() bool {
+func (Offline) Running() bool {
 	file, err := os.Open(lockFile)
 	if err != nil {
 		return false
@@ -57,7 +57,7 @@ func (StandIn) Running() bool {
 }
 
 // Config returns the stored machine config, or nil.
-func (StandIn) Config() ([]byte, error) {
+func (Offline) Config() ([]byte, error) {
 	disk, err := existingStore()
 	if disk == nil {
 		return nil, err
@@ -66,7 +66,7 @@ func (StandIn) Config() ([]byte, error) {
 }
 
 // Imported reports whether a config is the one that was last given as a file.
-func (StandIn) Imported(text []byte) (bool, error) {
+func (Offline) Imported(text []byte) (bool, error) {
 	disk, err := existingStore()
 	if disk == nil {
 		return false, err
@@ -75,7 +75,7 @@ func (StandIn) Imported(text []byte) (bool, error) {
 }
 
 // Configure checks and stores a machine config, and returns its warnings.
-func (StandIn) Configure(ctx context.Context, text []byte) ([]string, error) {
+func (Offline) Configure(ctx context.Context, text []byte) ([]string, error) {
 	lock, err := lockHost()
 	if err != nil {
 		return nil, err
@@ -89,9 +89,9 @@ func (StandIn) Configure(ctx context.Context, text []byte) ([]string, error) {
 	return n.config.ImportText(ctx, text)
 }
 
-// Retire resets the node and stops its services. With force it neither drains the node nor leaves
+// Reset resets the node and stops its services. With force it neither drains the node nor leaves
 // etcd, and continues even if the reset fails.
-func (StandIn) Retire(ctx context.Context, force bool, report install.Reporter) error {
+func (Offline) Reset(ctx context.Context, force bool, report install.Reporter) error {
 	lock, err := lockHost()
 	if err != nil {
 		return err

@@ -13,14 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Standby is a fallback DNAT rule: it sends a TCP Service's traffic to Backend until
+// FallbackDNAT is a fallback DNAT rule: it sends a TCP Service's traffic to Backend until
 // kube-proxy or its replacement has a rule for that Service.
-type Standby struct{ Service, Backend netip.AddrPort }
+type FallbackDNAT struct{ Service, Backend netip.AddrPort }
 
 // Write puts the rule in an existing table, replacing the previous one. It runs after
 // other programs' DNAT rules, and the first match wins. It skips a Service address
 // that is assigned to the host, as it is under IPVS.
-func (s Standby) Write(name string) error {
+func (s FallbackDNAT) Write(name string) error {
 	conn := new(nftables.Conn)
 	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
 	chain := conn.AddChain(&nftables.Chain{
