@@ -18,7 +18,7 @@ func (n *node) kubeletControllers() []reconcile.Controller {
 		kubelet.Service(n.podServer.Token),
 		services.Controller(n.store, services.Service{
 			ID: render.KubeletService, Probe: kubelet.Probe(view), BeforeStart: kubelet.BeforeStart(view),
-			RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart},
+			RestartedBy: []resources.Single[resources.RestartRequest]{resources.PodHandoverRestart, resources.PodAdmissionRestart},
 		}),
 	}
 }

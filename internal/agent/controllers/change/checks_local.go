@@ -155,6 +155,11 @@ func (c *checker) podIsUp(ctx context.Context, node render.Node, component strin
 	} else if pod == nil {
 		return nil, fmt.Errorf("%s has no pod", component)
 	}
+	var status corev1.PodStatus
+	if known := resources.StaticPodStatuses.ID(pod.Namespace + "/" + component + "-" + node.Name()).Get(c.view); known != nil &&
+		render.Decode(known.PodStatus, &status) == nil && status.Phase == corev1.PodFailed {
+		return nil, refused{fmt.Errorf("the kubelet has rejected the pod of %s: %s", component, status.Message)}
+	}
 	// Each second of a second try would be a second without the API.
 	crashLoop := 2
 	if component == k8s.APIServerID {

@@ -21,27 +21,29 @@ import (
 
 const settledPeriod = 15 * time.Second
 
-// Statuses publishes the status of a control plane's static pods, as its kubelet reports it. A
-// worker has no credentials that its kubelet would accept.
+// Statuses publishes the status of a control plane's static pods, as its kubelet reports it, and
+// restarts a kubelet that has rejected one. A worker has no credentials that its kubelet would accept.
 func Statuses() reconcile.Controller {
-	kubelet := resources.Services.ID(render.KubeletService)
+	kubelet, kubeletSpec := resources.ServiceStatuses.ID(render.KubeletService), resources.ServiceSpecs.ID(render.KubeletService)
 	var (
 		poll = reconcile.Backoff{First: 250 * time.Millisecond, Longest: 2 * time.Second}
-		// changed is when the wanted pods last changed. The kubelet takes a while to follow.
+		// changed is when the wanted pods last changed, or the kubelet started. It takes a while to follow.
 		changed time.Time
 		seen    string
+		readmit readmission
 	)
 	return reconcile.Controller{
 		Name:    "static-pod-statuses",
 		Service: render.KubeletService,
-		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.StaticPods, resources.APIServerStatus, kubelet),
-		Outputs: []resources.Ref{resources.StaticPodStatuses},
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.StaticPods, resources.APIServerStatus, kubelet, kubeletSpec),
+		Outputs: []resources.Ref{resources.StaticPodStatuses, resources.PodAdmissionRestart},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node, access, wanted := resources.Node(p), resources.KubeAccess.Get(p), p.All(resources.StaticPods.Pointer())
-			if server := resources.APIServerStatus.Get(p); node == nil || server == nil || !server.HasServed || access == nil || kubelet.Get(p) == nil {
+			service := kubelet.Get(p)
+			if server := resources.APIServerStatus.Get(p); node == nil || server == nil || !server.HasServed || access == nil || service == nil {
 				return nil
 			}
-			var versions string
+			versions := service.Started.String()
 			for _, pod := range wanted {
 				versions += pod.Metadata().ID() + pod.Metadata().Version().String()
 			}
@@ -56,6 +58,9 @@ func Statuses() reconcile.Controller {
 			}
 			for _, pod := range pods {
 				resources.StaticPodStatuses.ID(pod.Namespace+"/"+pod.Name).Put(p, k8s.StaticPodStatusSpec{PodStatus: render.ToObject(pod.Status)})
+			}
+			if readmit.observe(pods, kubeletSpec.Version(p), service.Started, time.Now()); !readmit.restarted.IsZero() {
+				resources.PodAdmissionRestart.Put(p, resources.RestartRequest{ID: readmit.restarted.String(), Reason: "it has rejected a control plane pod"})
 			}
 			if len(pods) < len(wanted) || slices.ContainsFunc(pods, unsettled) || time.Since(changed) < settledPeriod {
 				p.After(poll.Next())
