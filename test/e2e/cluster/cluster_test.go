@@ -33,12 +33,16 @@ func TestCluster(t *testing.T) {
 	t.Run("flag change", s.flagChange)
 	t.Run("killed agent", s.killedAgent)
 	t.Run("frozen and dead agent", func(t *testing.T) { c.ExpectWorkWithoutAgent(t, c.Nodes()[1], 0) })
-	t.Run("CPU policy", s.cpuPolicy)
+	if harness.Long {
+		t.Run("CPU policy", s.cpuPolicy)
+	}
 	t.Run("damaged state", s.damagedState)
 	t.Run("healthy after damage", s.healthyAfterDamage)
 	t.Run("service restart", s.serviceRestart)
 	t.Run("power cut", s.powerCut)
 	t.Run("shutdown and reboot", s.shutdownAndReboot)
 	t.Run("reset", s.reset)
-	t.Run("moved API server", s.movedAPIServer)
+	if harness.Long {
+		t.Run("moved API server", s.movedAPIServer)
+	}
 }

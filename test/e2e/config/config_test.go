@@ -32,12 +32,14 @@ func TestConfig(t *testing.T) {
 	t.Run("dry run and try", s.dryRunAndTry)
 	t.Run("unknown flag", s.unknownFlag)
 	t.Run("crashing flag", s.crashingFlag)
-	t.Run("crashing services", s.crashingServices)
-	t.Run("snippet and flag", s.snippetAndFlag)
-	t.Run("etcd never serves", s.etcdNeverServes)
-	t.Run("trying again", s.tryingAgain)
 	t.Run("harmful changes", s.harmfulChanges)
-	t.Run("kubelet cut off", s.kubeletCutOff)
+	if harness.Long {
+		t.Run("crashing services", s.crashingServices)
+		t.Run("snippet and flag", s.snippetAndFlag)
+		t.Run("etcd never serves", s.etcdNeverServes)
+		t.Run("trying again", s.tryingAgain)
+		t.Run("kubelet cut off", s.kubeletCutOff)
+	}
 	t.Run("edit with a reboot", s.editWithReboot)
 	t.Run("becoming a worker", s.becomingWorker)
 }

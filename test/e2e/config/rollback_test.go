@@ -160,7 +160,7 @@ func (s suite) tryingAgain(t *testing.T) {
 }
 
 func (s suite) harmfulChanges(t *testing.T) {
-	harmful.Try(t, s.Cluster, harmful.Pick(t, s.Cluster, 1, "kube-controller-manager --controllers", "kubelet setting maxPods"))
+	harmful.Try(t, s.Cluster, harmful.Pick(t, s.Cluster, 1, "Service subnet", "kube-scheduler --leader-elect-resource-lock", "kubelet setting maxPods"))
 }
 
 // A kubelet that has reached no API server since it started stops no pod. That is

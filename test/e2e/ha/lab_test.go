@@ -54,6 +54,9 @@ func newLab(t *testing.T, hosts int) *lab {
 	return &lab{Cluster: c, configs: dir, ca: config.Cluster().Etcd().CA()}
 }
 
+// nextEtcdImage is a second name for etcd's image, for a change of image that can be made offline.
+const nextEtcdImage = release.EtcdImage + "-next"
+
 // etcdBundle cuts the project's bundle down to etcd's image.
 func etcdBundle(t *testing.T) string {
 	source, err := os.Open(harness.Root("bin/bundle.tar"))
@@ -97,6 +100,9 @@ func etcdBundle(t *testing.T) string {
 	for _, blob := range append(manifest.Layers, manifest.Config) {
 		addBlob(blob)
 	}
+	next := index.Manifests[0]
+	next.Annotations = map[string]string{"io.containerd.image.name": nextEtcdImage}
+	index.Manifests = append(index.Manifests, next)
 	text, err := json.Marshal(index)
 	add("index.json", text)
 	add("oci-layout", read("oci-layout"))

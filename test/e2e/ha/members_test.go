@@ -248,7 +248,7 @@ func (l *lab) maintain(t *testing.T, ip, member string) {
 }
 
 func (l *lab) saveUnasked(t *testing.T, ip string) {
-	l.ctl(ip, "patch", "mc", "--patch", `{cluster: {apiServer: {image: "registry.k8s.io/kube-apiserver:v1.34.99"}}}`).Run(t)
+	l.ctl(ip, "patch", "mc", "--patch", `{cluster: {etcd: {image: "`+nextEtcdImage+`"}}}`).Run(t)
 	for _, reason := range []string{"scheduled", "upgrade"} {
 		harness.Eventually(t, func(t *assert.CollectT) {
 			assert.Equal(t, 1, strings.Count(l.ctl(ip, "get", "etcdsnapshots", "-o", "yaml").Run(t), "reason: "+reason))
@@ -257,6 +257,9 @@ func (l *lab) saveUnasked(t *testing.T, ip string) {
 		require.Len(t, saved, 1)
 		assert.NoError(t, etcddata.Verify(saved[0], false))
 	}
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, l.ctl(ip, "get", "configevents", "-o", "yaml").Run(t), "etcd (cluster.etcd.image) has passed")
+	})
 }
 
 func (l *lab) recoverInPlace(t *testing.T, survivor, joiner string, lost ...string) {
