@@ -14,6 +14,7 @@ type callFailure int
 
 const (
 	noAnswer callFailure = iota
+	connectionRefused
 	connectionClosed
 	clientRejected
 	wrongAddress
@@ -36,7 +37,7 @@ var failurePatterns = []struct {
 	{"client certificate", clientRejected},
 	{"remote error: tls:", clientRejected},
 	{"x509:", otherAuthority},
-	{"connection refused", connectionClosed},
+	{"connection refused", connectionRefused},
 	{"connection reset by peer", connectionClosed},
 	{"handshake failed: EOF", connectionClosed},
 }
@@ -79,6 +80,9 @@ func explainUnreachable(n *node) (cause, next string) {
 	case clientRejected:
 		return "the node does not accept the control plane's certificate", "make machine.ca and machine.acceptedCAs the same on both"
 	case connectionClosed:
+		return "the node seems to have no config, as after a reset: its Talos API closes connections without an answer",
+			"give it a config with 'talosctl apply-config --insecure' from an address that it accepts, or if it was reset for good: " + remove
+	case connectionRefused:
 		return "the machine is up, but its Talos API refuses connections",
 			"look at 'systemctl status thole' and the firewall there, or if the node was reset: " + remove
 	default:

@@ -21,6 +21,8 @@ func TestOnlyAMachineThatDoesNotAnswerIsReportedDown(t *testing.T) {
 		{handshake + x509.HostnameError{Certificate: &x509.Certificate{}, Host: "192.0.2.12"}.Error(), "no config", "kubectl delete node n2", "no config"},
 		{handshake + x509.HostnameError{Certificate: &x509.Certificate{}, Host: "n2"}.Error(), "no config", "kubectl delete node n2", "no config"},
 		{handshake + x509.HostnameError{Certificate: elsewhere, Host: "192.0.2.12"}.Error(), "not for this address", "certSANs", "certSANs"},
+		{"transport: authentication handshake failed: EOF", "no config", "kubectl delete node n2", "control plane is up"},
+		{"transport: authentication handshake failed: read: connection reset by peer", "no config", "kubectl delete node n2", "control plane is up"},
 		{handshake + x509.UnknownAuthorityError{}.Error(), "not from this cluster's CA", "CA rotation", "this cluster's talosconfig"},
 		{handshake + x509.CertificateInvalidError{Reason: x509.Expired}.Error(), "expired", "clocks", "clocks"},
 		{"error reading server preface: remote error: tls: expired certificate", "expired", "clocks", "clocks"},

@@ -207,10 +207,10 @@ func (c cluster) otherClustersTalosconfig(t *testing.T) {
 	assert.Contains(t, report.Problems[0].Next, "use this cluster's talosconfig")
 }
 
-// resetWithoutDrain leaves no note on the Node, so only the certificate tells of it.
+// resetWithoutDrain leaves no note on the Node, and the node then takes no connection from a control plane.
 func (c cluster) resetWithoutDrain(t *testing.T) {
 	c.Talosctl(c.worker, "reset", "--graceful=false", "--wait=false").Run(t)
-	report := c.expectCause(t, c.worker, "^the node has no config: it was reset")
+	report := c.expectCause(t, c.worker, "^the node seems to have no config, as after a reset")
 	assert.Contains(t, report.Problems[0].Next, "kubectl delete node "+c.workerName)
 	assert.NotContains(t, report.Explain(), "start the machine")
 }
@@ -260,10 +260,13 @@ func (c cluster) processOf(t *testing.T, node, name string) string {
 }
 
 func (c cluster) diagnostic(t *testing.T) {
-	const message = "machine.kubelet.nodeIP.validSubnets matches none"
+	const message = "network was rolled back after a change to machine.kubelet.nodeIP: "
 	c.Patch(t, c.worker, "machine: {kubelet: {nodeIP: {validSubnets: [203.0.113.0/24]}}}")
-	c.expectCause(t, c.worker, "^(kubelet has not started: )?"+message)
-	assert.Contains(t, c.Talosctl(c.cp, "health", "--wait-timeout=1s").Fail(t), "waiting for no diagnostics: "+c.workerName+" ("+c.worker+"): "+message)
+	c.expectCause(t, c.worker, "^"+message+".*an address for the kubelet, in machine.kubelet.nodeIP.validSubnets")
+	assert.Contains(t, c.Talosctl(c.cp, "health", "--wait-timeout=1h").Fail(t), c.workerName+" ("+c.worker+"): "+message)
+
+	c.Patch(t, c.worker, "machine: {kubelet: {nodeIP: {$patch: delete}}}")
+	c.wait(t)
 }
 
 func (c cluster) stop(t *testing.T, node string) {

@@ -59,7 +59,7 @@ func (c *checker) list(node render.Node) []check {
 	})
 	add(true, check{
 		name: kubeletHealthy, run: c.service(render.KubeletService, node.Kubelet.Image), core: true,
-		grace: 30 * time.Second, causes: causes{rollout.Kubelet, rollout.Containerd, rollout.Host},
+		grace: 30 * time.Second, causes: causes{rollout.Kubelet, rollout.Containerd, rollout.Host, rollout.Network},
 	})
 	add(controlPlane, check{
 		name: serverReady, needs: etcdServes, run: with(c.apiServerReady), core: true,

@@ -84,6 +84,8 @@ func Service(token string) reconcile.Controller {
 
 func startCondition(r resources.Reader, node *render.Node) error {
 	switch binary, runtime := program.Get(r), containerd.Get(r); {
+	case len(node.NodeIPs()) == 0 && len(node.Kubelet.NodeIP) > 0:
+		return reconcile.Waiting("an address for the kubelet, in machine.kubelet.nodeIP.validSubnets and the family of the Service subnets; this host has %v", node.Addresses())
 	case len(node.NodeIPs()) == 0:
 		return reconcile.Waiting("an address for the kubelet, in the family of the Service subnets; this host has %v", node.Addresses())
 	case runtime == nil || !runtime.Healthy || resources.BundleTried.Get(r) == nil:
