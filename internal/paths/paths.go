@@ -36,6 +36,8 @@ const (
 	// KubePrism has the program and control socket of KubePrism, the node's local load
 	// balancer for the API servers.
 	KubePrism = Run + "/kubeprism"
+	// TestPodLogs has the log of the pod with which the agent tests the container runtime.
+	TestPodLogs = Run + "/test-pod"
 )
 
 // Files that more than one part of the node uses.

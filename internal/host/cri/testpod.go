@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/uuid"
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/tholepin/thole/internal/paths"
 )
 
 // TestPod is a pod that only shows whether the runtime can start one.
@@ -25,15 +27,21 @@ const cleanUpTimeout = 15 * time.Second
 var testLabels = map[string]string{"thole.dev/test-pod": "true"}
 
 // Try starts a pod with one container, and removes it again.
+//
+// The container must have an absolute log path, although it logs nothing. The kubelet (seen with
+// 1.34.3) collects every container that is not running, and first deletes the files that match
+// its log path followed by "*". With no log path those are the entries of the kubelet's working
+// directory, which is "/", and the host loses its /bin link.
 func (c *Client) Try(ctx context.Context, pod TestPod) (err error) {
 	namespaces := &runtime.NamespaceOption{Network: runtime.NamespaceMode_NODE, Pid: runtime.NamespaceMode_CONTAINER}
 	if pod.PodNetwork {
 		namespaces.Network = runtime.NamespaceMode_POD
 	}
 	config := &runtime.PodSandboxConfig{
-		Metadata: &runtime.PodSandboxMetadata{Namespace: "kube-system", Name: "thole-test", Uid: uuid.NewString()},
-		Labels:   testLabels,
-		Linux:    &runtime.LinuxPodSandboxConfig{CgroupParent: pod.CgroupParent, SecurityContext: &runtime.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
+		Metadata:     &runtime.PodSandboxMetadata{Namespace: "kube-system", Name: "thole-test", Uid: uuid.NewString()},
+		Labels:       testLabels,
+		LogDirectory: paths.TestPodLogs,
+		Linux:        &runtime.LinuxPodSandboxConfig{CgroupParent: pod.CgroupParent, SecurityContext: &runtime.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
@@ -47,7 +55,7 @@ func (c *Client) Try(ctx context.Context, pod TestPod) (err error) {
 		return fmt.Errorf("start a sandbox: %w", err)
 	}
 	container, err := c.service.CreateContainer(ctx, &runtime.CreateContainerRequest{PodSandboxId: sandbox.PodSandboxId, SandboxConfig: config, Config: &runtime.ContainerConfig{
-		Metadata: &runtime.ContainerMetadata{Name: "test"}, Image: &runtime.ImageSpec{Image: pod.Image},
+		Metadata: &runtime.ContainerMetadata{Name: "test"}, Image: &runtime.ImageSpec{Image: pod.Image}, LogPath: "test.log",
 		Linux: &runtime.LinuxContainerConfig{SecurityContext: &runtime.LinuxContainerSecurityContext{NamespaceOptions: namespaces}},
 	}})
 	if err != nil {
