@@ -24,12 +24,12 @@ var extraArgs = map[string]string{
 }
 
 // numericFlag matches a flag that takes a number or a duration, in the help of Kubernetes's programs and of etcd.
-var numericFlag = regexp.MustCompile(`(?m)^\s+--([a-z0-9-]+) (?:(?:duration|u?int\d*|float\d*)\s|'[1-9]\d+'$)`)
+var numericFlag = regexp.MustCompile(`(?m)^\s+--([a-z0-9-]+) (?:(?:duration|u?int\d*|float\d*)\s|'[1-9]\d*[smh]?'$)`)
 
 // mistypedFlags returns changes that each give one flag of a running program a value of the wrong type.
 func mistypedFlags(t *testing.T, c *harness.Cluster, r *rand.Rand, program string, count int) []Change {
 	ip := c.IPs[0]
-	pid := c.OnNode(ip, "busybox", "pgrep", "-f", "^[^ ]*/"+program+" ").Run(t)
+	pid := c.PIDs(t, ip, program)[0]
 	stdout, stderr, _ := c.OnNode(ip, "/proc/"+pid+"/exe", "--help").Outputs() // Some exit with a failure after their help.
 	flags := numericFlag.FindAllStringSubmatch(stdout+stderr, -1)
 	require.GreaterOrEqual(t, len(flags), count, "%s: %s", program, stderr)
