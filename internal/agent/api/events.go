@@ -135,9 +135,10 @@ func (h *history) follow(ctx context.Context, st state.State) error {
 			case <-ctx.Done():
 				return
 			case change := <-changes:
-				if change.Type == state.Created || change.Type == state.Updated {
+				switch change.Type {
+				case state.Created, state.Updated:
 					h.recordChange(change)
-				} else if change.Type == state.Errored {
+				case state.Errored:
 					// A watch that has fallen behind ends with an error, so start a new one.
 					err := errors.Join(change.Error, h.follow(ctx, st))
 					h.add("", &machine.TaskEvent{Task: "events were lost: " + err.Error(), Action: machine.TaskEvent_STOP})

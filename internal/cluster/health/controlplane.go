@@ -123,8 +123,8 @@ func hasExited(c *machine.ContainerInfo) bool { return c.GetStatus() == "CONTAIN
 
 func (e *evaluation) noAPI(s *snapshot) {
 	var f *finding
-	switch {
-	case s.kube.server == "":
+	switch s.kube.server {
+	case "":
 		f = e.fail(nil, "use a control plane as the endpoint", "get a kubeconfig: %s", message(s.kube.err))
 	default:
 		f = e.fail(nil, "check that this address leads to the control planes, or give another with --k8s-endpoint",

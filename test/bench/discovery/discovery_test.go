@@ -28,8 +28,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tholepin/thole/internal/agent/controllers/discovery"  //nolint:depguard // It stands in for the agent.
-	"github.com/tholepin/thole/internal/agent/controllers/nodeobject" //nolint:depguard // It stands in for the agent.
+	"github.com/tholepin/thole/internal/agent/controllers/discovery"
+	"github.com/tholepin/thole/internal/agent/controllers/nodeobject"
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/kube"
