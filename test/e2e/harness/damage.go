@@ -84,6 +84,8 @@ func (c *Cluster) running(t require.TestingT, ip string) running {
 // whether the agent set the file aside, which must then be a Diagnostic.
 func (c *Cluster) DamageFile(t *testing.T, ip, file string, damage Damage) (setAside bool) {
 	t.Helper()
+	// Another test may be killing the control plane's agent, which would otherwise forward the calls.
+	c = &Cluster{Cluster: c.Cluster, IPs: c.IPs, direct: true}
 	before, agent, path := c.running(t, ip), c.AgentPID(t, ip), c.ProcPath(ip, "root"+file)
 	require.True(t, c.Signal(ip, "agent", syscall.SIGSTOP))
 	content, err := os.ReadFile(path)

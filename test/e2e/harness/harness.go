@@ -51,6 +51,9 @@ type Cluster struct {
 	*localcluster.Cluster
 	// IPs are the nodes' addresses, control planes first.
 	IPs []string
+
+	// direct makes talosctl call each node itself, and not through a control plane.
+	direct bool
 }
 
 // Create makes a cluster that is destroyed when the test ends. If the test has
@@ -89,6 +92,9 @@ func Create(t *testing.T, options localcluster.Options) *Cluster {
 
 // Talosctl is a talosctl command for the given nodes, separated by commas.
 func (c *Cluster) Talosctl(nodes string, args ...string) Command {
+	if c.direct {
+		args = append([]string{"--endpoints", nodes}, args...)
+	}
 	return c.Command("talosctl", append([]string{"--nodes", nodes}, args...)...)
 }
 
