@@ -35,9 +35,9 @@ func TestCluster(t *testing.T) {
 	t.Run("frozen and dead agent", func(t *testing.T) { c.ExpectWorkWithoutAgent(t, c.Nodes()[1], 0) })
 	if harness.Long {
 		t.Run("CPU policy", s.cpuPolicy)
+		t.Run("damaged state", s.damagedState)
+		t.Run("healthy after damage", s.healthyAfterDamage)
 	}
-	t.Run("damaged state", s.damagedState)
-	t.Run("healthy after damage", s.healthyAfterDamage)
 	t.Run("service restart", s.serviceRestart)
 	t.Run("power cut", s.powerCut)
 	t.Run("shutdown and reboot", s.shutdownAndReboot)

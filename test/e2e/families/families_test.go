@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && long
 
 // Package families tests clusters with IPv6.
 package families

@@ -60,7 +60,9 @@ func TestHealth(t *testing.T) {
 	t.Run("attach", c.attach)
 	t.Run("node cordoned", c.cordoned)
 	t.Run("kubelet down", c.kubeletDown)
-	t.Run("diagnostic", c.diagnostic)
+	if harness.Long {
+		t.Run("diagnostic", c.diagnostic)
+	}
 	t.Run("node reset", c.resetWithoutDrain)
 	t.Run("node stopped", c.nodeStopped)
 	t.Run("disabled components", c.disabled)
