@@ -29,6 +29,11 @@ func PlaceProgram(path string) error {
 		return err
 	}
 	if syscall.Mount(self, path, "", syscall.MS_BIND, "") == nil {
+		// A shared mount would receive any mount made over the program's own path, and
+		// unmounting it here would unmount it there too.
+		if err := syscall.Mount("", path, "", syscall.MS_PRIVATE, ""); err != nil {
+			return fmt.Errorf("make the mount at %s private: %w", path, err)
+		}
 		return nil
 	}
 	// Fall back to a symlink: a program that an upgrade has replaced on disk cannot be mounted.
