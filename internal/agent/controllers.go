@@ -29,7 +29,6 @@ import (
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/doctor"
 	"github.com/tholepin/thole/internal/host/cri"
-	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/kube"
@@ -107,7 +106,7 @@ func (n *node) controllers() []reconcile.Controller {
 			staticpods.Statuses(),
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			status.Controller(),
-			status.Timeline(n.runtime, footprint.Shrink),
+			status.Timeline(n.runtime),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),
 			notify.Controller(),

@@ -18,7 +18,6 @@ func (n *node) etcdControllers() []reconcile.Controller {
 			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
 			BeforeStart: func(resources.ServiceSpec) error { return n.etcd.MayStart() },
 			BeforeStop:  n.beforeEtcdStops,
-			RestartedBy: []resources.Single[resources.RestartRequest]{resources.EtcdLearnerRestart},
 		}),
 	}
 }

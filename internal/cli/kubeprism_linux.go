@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/agent"
-	"github.com/tholepin/thole/internal/host/footprint"
 	"github.com/tholepin/thole/internal/render"
 )
 
@@ -15,8 +14,6 @@ func newKubePrismCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// Release the memory that start-up touched: the proxy needs little of the binary.
-			footprint.Shrink()
 			return agent.RunKubePrism(cmd.Context(), args[0])
 		},
 	}

@@ -2,6 +2,7 @@ package render_test
 
 import (
 	"net/netip"
+	"path"
 	"slices"
 	"testing"
 
@@ -45,7 +46,7 @@ func TestClientsFollowTheAPIServersAddress(t *testing.T) {
 
 func kubeconfigOf(t *testing.T, component render.Component) string {
 	for _, file := range component.Files.Files {
-		if file.Path == render.ComponentKubeconfig(component.Pod.Name) {
+		if path.Base(file.Path) == "kubeconfig" {
 			return string(file.Content)
 		}
 	}

@@ -60,9 +60,6 @@ func (c Component) SetConfigVersion(version string) {
 // ComponentDir returns the folder on the host with all of a component's files.
 func ComponentDir(name string) string { return paths.ControlPlane + "/" + name }
 
-// ComponentKubeconfig returns the host's path to the credentials of the controller manager or the scheduler.
-func ComponentKubeconfig(name string) string { return secretsDir(name) + "/" + kubeconfigName }
-
 const kubeconfigName = "kubeconfig"
 
 func secretsDir(component string) string { return ComponentDir(component) + "/secrets" }
@@ -242,10 +239,6 @@ func (b *componentBuilder) quantities(kind string, given map[string]string) core
 	return list
 }
 
-// defaultGOGC is the heap growth, in percent, at which Go collects garbage; Go's own default
-// is 100. Unlike a memory limit it is relative, so it suits a cluster of any size.
-const defaultGOGC = "40"
-
 func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvVar {
 	env := []corev1.EnvVar{fieldEnv("POD_IP", "status.podIP")}
 	for _, name := range slices.Sorted(maps.Keys(b.env)) {
@@ -254,9 +247,6 @@ func (b *componentBuilder) environment(limits corev1.ResourceList) []corev1.EnvV
 		}
 		// The kubelet would expand $(NAME).
 		env = append(env, corev1.EnvVar{Name: name, Value: strings.ReplaceAll(b.env[name], "$", "$$")})
-	}
-	if _, given := b.env["GOGC"]; !given {
-		env = append(env, corev1.EnvVar{Name: "GOGC", Value: defaultGOGC})
 	}
 	if _, given := b.env["GOMEMLIMIT"]; !given && !limits.Memory().IsZero() {
 		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limits.Memory().Value()/100*95, 10)})

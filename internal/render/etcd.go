@@ -131,7 +131,7 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 		return pki.Request{CommonName: spec.Name, Hosts: slices.Concat(names, hosts), Server: true, Client: true, Lifetime: pki.Year}
 	}
 	// etcd gets none of the config's environment: members must not talk through a proxy.
-	return Service{Image: spec.Image, Args: args, Env: []string{"GOGC=" + defaultGOGC}, Files: fileset.Set{
+	return Service{Image: spec.Image, Args: args, Files: fileset.Set{
 		Owner: EtcdUID,
 		Dirs:  []string{paths.EtcdData},
 		Files: []fileset.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},

@@ -68,7 +68,7 @@ func kubeProxy(bootstrap BootstrapConfig) Manifest {
 			Name:    name,
 			Image:   bootstrap.ProxyImage,
 			Command: append([]string{"/usr/local/bin/" + name}, bootstrap.ProxyArgs...),
-			Env:     []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP"), {Name: "GOGC", Value: defaultGOGC}},
+			Env:     []corev1.EnvVar{fieldEnv("NODE_NAME", "spec.nodeName"), fieldEnv("POD_IP", "status.podIP")},
 			// Without a request, any busy pod could starve kube-proxy of CPU.
 			Resources:       corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}},
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},

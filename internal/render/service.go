@@ -27,9 +27,6 @@ type Service struct {
 // ServiceEnv returns the environment that the config gives the services.
 func (n Node) ServiceEnv() []string {
 	var env []string
-	if _, given := n.Env["GOGC"]; !given {
-		env = append(env, "GOGC="+defaultGOGC)
-	}
 	for _, name := range slices.Sorted(maps.Keys(n.Env)) {
 		env = append(env, name+"="+n.Env[name])
 	}

@@ -70,13 +70,11 @@ func (l *Lifecycle) Halts(service string) bool { return l != nil && slices.Conta
 // request changes.
 var RestartRequests = own[RestartRequest]("RestartRequests", meta.NonSensitive)
 
-// The restarts that the agent itself requests: of a kubelet that does not replace a
-// static pod or has rejected one, and of a stuck etcd learner. A client's request has the
-// service's name as its ID.
+// The restarts that the agent itself requests, of a kubelet that does not replace a
+// static pod or has rejected one. A client's request has the service's name as its ID.
 var (
 	PodHandoverRestart  = RestartRequests.ID("static-pods")
 	PodAdmissionRestart = RestartRequests.ID("static-pod-admission")
-	EtcdLearnerRestart  = RestartRequests.ID("etcd-learner")
 )
 
 // RestartRequest is one such request.

@@ -17,8 +17,7 @@ parameters:
 apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
-env:
-  GOGC: <secret>
+env: {}
 image: ""
 kind: Process
 name: containerd
@@ -101,8 +100,7 @@ args:
 - --peer-trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --watch-progress-notify-interval=5s
-env:
-  GOGC: <secret>
+env: {}
 image: registry.k8s.io/etcd:v3.6.17
 kind: Process
 name: etcd
@@ -156,8 +154,7 @@ args:
 - --hostname-override=node-1
 - --kubeconfig=/var/lib/thole/kubelet/kubeconfig
 - --node-ip=198.51.100.10
-env:
-  GOGC: <secret>
+env: {}
 image: ghcr.io/siderolabs/kubelet:v1.34.3
 kind: Process
 name: kubelet
@@ -348,8 +345,6 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
-    - name: GOGC
-      value: "40"
     image: registry.k8s.io/kube-apiserver:v1.34.3
     name: kube-apiserver
     readinessProbe:
@@ -585,8 +580,6 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
-    - name: GOGC
-      value: "40"
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     livenessProbe:
       httpGet:
@@ -715,8 +708,6 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
-    - name: GOGC
-      value: "40"
     image: registry.k8s.io/kube-scheduler:v1.34.3
     livenessProbe:
       httpGet:
@@ -985,8 +976,6 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
-        - name: GOGC
-          value: "40"
         image: registry.k8s.io/kube-proxy:v1.34.3
         name: kube-proxy
         resources:

@@ -41,7 +41,6 @@ apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
 env:
-  GOGC: <secret>
   https_proxy: <secret>
 image: ""
 kind: Process
@@ -177,8 +176,7 @@ args:
 - --peer-key-file=/var/lib/thole/etcd/peer.pem
 - --peer-trusted-ca-file=/var/lib/thole/etcd/ca.crt
 - --trusted-ca-file=/var/lib/thole/etcd/ca.crt
-env:
-  GOGC: <secret>
+env: {}
 image: registry.k8s.io/etcd:v3.5.21
 kind: Process
 name: etcd
@@ -237,7 +235,6 @@ args:
 - --node-ip=2001:db8::10,198.51.100.10
 - --rotate-server-certificates=true
 env:
-  GOGC: <secret>
   https_proxy: <secret>
 image: ghcr.io/siderolabs/kubelet:v1.30.5
 kind: Process
@@ -448,8 +445,6 @@ spec:
       value: <secret>
     - name: PRICE
       value: $$(5)
-    - name: GOGC
-      value: "40"
     - name: GOMEMLIMIT
       value: "398458880"
     image: registry.k8s.io/kube-apiserver:v1.30.5
@@ -710,8 +705,6 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.podIP
-    - name: GOGC
-      value: "40"
     image: registry.k8s.io/kube-controller-manager:v1.30.5
     livenessProbe:
       httpGet:

@@ -17,8 +17,7 @@ parameters:
 apiVersion: thole.dev/v1
 args:
 - --config=/var/lib/thole/runtime/containerd.toml
-env:
-  GOGC: <secret>
+env: {}
 image: ""
 kind: Process
 name: containerd
@@ -87,8 +86,7 @@ args:
 - --hostname-override=node-1
 - --kubeconfig=/var/lib/thole/kubelet/kubeconfig
 - --node-ip=198.51.100.10
-env:
-  GOGC: <secret>
+env: {}
 image: ghcr.io/siderolabs/kubelet:v1.34.3
 kind: Process
 name: kubelet

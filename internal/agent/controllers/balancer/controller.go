@@ -64,9 +64,6 @@ func Service() reconcile.Controller {
 			}
 			serviceSpec.Put(p, resources.ServiceSpec{
 				Want: resources.Run, Program: program, Args: []string{render.KubePrismService, listenAddress(node)},
-				// Most of the heap is allocated by package initialisers and stays live, so the
-				// default GOGC would double it for nothing.
-				Env: []string{"GOGC=25"},
 			})
 			return nil
 		},

@@ -43,7 +43,6 @@ type component struct {
 
 	runtime *cri.Client
 	disk    *store.Store
-	early   headStart
 	history history
 }
 
@@ -60,7 +59,7 @@ func Components(disk *store.Store, runtime *cri.Client) []reconcile.Controller {
 		c.runtime, c.disk, c.history = runtime, disk, history{disk: disk, entry: store.Entry[corev1.Pod]("pod-" + c.name)}
 		controllers = append(controllers, reconcile.Controller{
 			Name: c.name,
-			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.KubeAccess, resources.EtcdSaved,
+			Inputs: resources.NodeAnd(resources.EtcdMembership, resources.APIServerStatus, resources.HostPrepared, resources.EtcdSaved,
 				resources.LegacySpecInUse(c.name), resources.OtherConfigsInUse),
 			Outputs:   append(c.configs, resources.StaticPods, resources.Diagnostics, resources.PodDecided(c.name)),
 			Reconcile: c.reconcile,
@@ -112,17 +111,13 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 	if node != nil {
 		rendered, findings = c.render(p, node)
 	}
-	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
-	if c.early.stillBlocked(p, rendered != nil && server != nil && !server.HasServed) {
-		// Return before writeFiles, which would block on the kubeconfig's file lease.
-		return reconcile.Waiting("the API server")
-	}
 	if rendered == nil {
 		c.publish(p, nil)
 		p.Unfinished(c.remove(p))
 		return nil
 	}
 
+	membership, server := resources.EtcdMembership.Get(p), resources.APIServerStatus.Get(p)
 	if membership == nil || server == nil || resources.HostPrepared.Get(p) == nil {
 		return reconcile.Waiting("the state of the host, of etcd and of the API server")
 	}
@@ -133,14 +128,7 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 	p.Unfinished(err)
 
 	var pod *corev1.Pod
-	wait := c.startCondition(*membership, *server)
-	switch {
-	case wait == nil && c.name == k8s.APIServerID && !c.hasRun() && !server.HasServed && hasJoined(*membership):
-		wait = awaitFounder(p, node, *membership)
-	case err == nil && c.wantsHeadStart(*membership, *server) && c.early.begin(p, render.ComponentKubeconfig(c.name), headStartLimit):
-		wait = nil
-	}
-	switch {
+	switch wait := c.startCondition(*membership, *server); {
 	case wait != nil:
 		p.Unfinished(wait)
 	case err == nil:

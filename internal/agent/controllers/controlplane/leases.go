@@ -28,8 +28,10 @@ const (
 )
 
 // Leases frees a leader lease whose holder ran on this node and has exited. The controller manager
-// keeps its lease when it is stopped, and neither it nor the scheduler gives one up in a crash, so
-// the next leader would otherwise wait for the lease to expire.
+// (seen with 1.34.3) keeps its lease when it is stopped, and neither it nor the scheduler gives one
+// up in a crash. The next leader would wait for the lease to expire, so after a power cut or a
+// changed flag a cluster with one control plane would create no pod for two minutes; see
+// render.SingleControlPlaneLease.
 func Leases(containers *cri.Client) reconcile.Controller {
 	var (
 		seen  string

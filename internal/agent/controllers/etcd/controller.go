@@ -29,7 +29,7 @@ func (m *Membership) Controller() reconcile.Controller {
 		Name:      "etcd-membership",
 		Service:   render.EtcdService,
 		Inputs:    resources.NodeAnd(resources.Endpoints, resources.Boot, resources.Intent, resources.APICerts, program, serviceSpec, serviceStatus),
-		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.EtcdLearnerRestart, resources.Diagnostics},
+		Outputs:   []resources.Ref{resources.EtcdMembership, resources.EtcdMember, resources.Diagnostics},
 		Reconcile: m.reconcile,
 	}
 }
@@ -125,26 +125,17 @@ func (m *Membership) join(p *reconcile.Pass, self member, current record) error 
 }
 
 func (m *Membership) promote(p *reconcile.Pass, self member, current record) error {
-	learner := current.Phase == resources.EtcdLearner
 	done, err := p.Go(reconcile.Task{Name: "promote", Key: []any{self.PeerURLs, current.Origin, current.Peers, current.ID == ""}, Retry: joinRetry, Work: func(ctx context.Context, _ func()) error {
-		if learner {
-			if err := m.restartStalledLearner(ctx, self); err != nil {
-				return err
-			}
-		}
 		header, err := self.promote(ctx)
 		if err != nil {
 			return err
 		}
 		return m.apply(promoted{of: current.Origin, id: talosetcd.FormatMemberID(header.MemberId), cluster: talosetcd.FormatMemberID(header.ClusterId)})
 	}})
-	if learner && current.ID != "" && m.restartedLearner() == current.ID {
-		resources.EtcdLearnerRestart.Put(p, resources.RestartRequest{ID: current.ID, Reason: "the new member has caught up, but serves no clients"})
-	}
 	switch {
 	case done:
 		return nil
-	case !learner:
+	case current.Phase != resources.EtcdLearner:
 		return reconcile.Waiting("etcd to answer")
 	case err != nil:
 		return reconcile.Waiting("this etcd learner to be promoted (%v)", err)

@@ -24,22 +24,6 @@ func voters(count int) (members []*etcdserverpb.Member) {
 
 func peerURLs(host int) []string { return []string{fmt.Sprintf("https://192.0.2.%d:2380", host)} }
 
-func TestLearnerStage(t *testing.T) {
-	members := voters(3)
-	own := members[2]
-	self := member{ID: idOf(own), PeerURLs: own.PeerURLs}
-	members[0].ClientURLs = []string{"https://192.0.2.1:2379"}
-
-	assert.Equal(t, unlistedOrVoting, self.stageAmong(nil))
-	assert.Equal(t, unpublished, self.stageAmong(members), "its flags give it a name from the start")
-	own.IsLearner = true
-	assert.Equal(t, unpublished, self.stageAmong(members), "it may be loading a large snapshot")
-	own.ClientURLs = []string{"https://192.0.2.3:2379"}
-	assert.Equal(t, publishedLearner, self.stageAmong(members))
-	own.IsLearner = false
-	assert.Equal(t, unlistedOrVoting, self.stageAmong(members))
-}
-
 func TestCheckRemoval(t *testing.T) {
 	// The first member leaves, and the last ones are unreachable.
 	for _, test := range []struct {

@@ -32,8 +32,6 @@ type Membership struct {
 	leaveRequests int
 	refusal       error
 	faults        faults
-	// restarted is the ID of the learner for which restartStalledLearner has requested a restart.
-	restarted string
 }
 
 // NewMembership returns a Membership whose record is in the given store.

@@ -19,9 +19,10 @@ const (
 // The list first has neither version: a kubelet that sees the new pod while it is still stopping
 // the old one delays it by ten to fifteen seconds.
 //
-// A kubelet that has not reached an API server since it started stops no pod, and starts no other
-// of the same name. If it reaches one later, it may first wait two minutes for the removed pod's
-// volumes. Only restarting the kubelet clears either state.
+// A kubelet (seen with 1.34.3) that has not reached an API server since it started stops no pod,
+// and starts no other of the same name, so a config could never mend a crashing API server. If it
+// reaches one later, it may first wait two minutes for the removed pod's volumes. Only restarting
+// the kubelet clears either state. test/e2e/config reproduces the first.
 type handover struct {
 	// listed is true once the list has the new pod.
 	listed bool

@@ -21,10 +21,9 @@ const (
 	maxMoments    = 99
 )
 
-// Timeline publishes the time of each step of the node's start. It calls settled when there has
-// been no new step for settleTime.
-func Timeline(containers *cri.Client, settled func()) reconcile.Controller {
-	started, busy := time.Now(), true
+// Timeline publishes the time of each step of the node's start.
+func Timeline(containers *cri.Client) reconcile.Controller {
+	started := time.Now()
 	moments := []resources.Moment{{Time: started, Step: "agent started"}}
 	note := func(step string, at time.Time) {
 		if len(moments) < maxMoments && !slices.ContainsFunc(moments, func(known resources.Moment) bool { return known.Step == step }) {
@@ -40,12 +39,9 @@ func Timeline(containers *cri.Client, settled func()) reconcile.Controller {
 			for _, step := range stepsDone(p) {
 				note(step, time.Now())
 			}
-			wasBusy := busy
-			if busy = time.Since(moments[len(moments)-1].Time) < settleTime; busy {
+			if time.Since(moments[len(moments)-1].Time) < settleTime {
 				p.After(containerPoll)
 				noteContainers(ctx, containers, started, note)
-			} else if wasBusy {
-				settled()
 			}
 			slices.SortStableFunc(moments, func(a, b resources.Moment) int { return a.Time.Compare(b.Time) })
 			for i, moment := range moments {

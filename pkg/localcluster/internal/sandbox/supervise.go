@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/tholepin/thole/internal/host/footprint"
 )
 
 const (
@@ -76,7 +74,6 @@ func supervise(program []string) error {
 		case <-s.steady:
 			s.exits, s.crashes = 0, 0
 			_ = os.Remove(crashMarker)
-			footprint.Shrink()
 		case <-stop:
 			s.shutDown()
 			return nil
