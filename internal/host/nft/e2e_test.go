@@ -51,17 +51,6 @@ func TestMasqueradeReplacesAndRemovesOnlyItsTable(t *testing.T) {
 	assert.True(t, nft.Exists("other"))
 }
 
-func TestStandbyReplacesTheLast(t *testing.T) {
-	require.NoError(t, nft.Masquerade("standby", nil))
-	for _, step := range [][3]string{
-		{"10.96.0.1:443", "192.0.2.2:6443", "ip daddr 10.96.0.1 tcp dport 443 fib daddr type != local dnat ip to 192.0.2.2:6443"},
-		{"[fd00::1]:443", "[fd01::2]:6443", "ip6 daddr fd00::1 tcp dport 443 fib daddr type != local dnat ip6 to [fd01::2]:6443"},
-	} {
-		require.NoError(t, nft.FallbackDNAT{Service: netip.MustParseAddrPort(step[0]), Backend: netip.MustParseAddrPort(step[1])}.Write("standby"))
-		assert.Contains(t, listing(t, "standby"), "policy accept; "+step[2]+" }")
-	}
-}
-
 func TestSteering(t *testing.T) {
 	s := nft.Steering{
 		Mark: 0x40, OwnMark: 0x20, Mask: 0x60, MTU: 1420, Destinations: prefixes("192.0.2.2/32", "10.244.2.0/24", "10.244.2.0/25", "fd00::2/128"),

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -29,8 +28,6 @@ const (
 	repairPeriod = 10 * time.Second
 )
 
-var apiServers = resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
-
 type network struct {
 	hostLedger *ledger.Ledger
 	nodes      *kube.Nodes
@@ -41,7 +38,6 @@ type network struct {
 	flannelChanges *kube.Subscription[bool]
 	filtered       nft.VXLANFilter
 	masqueraded    []netip.Prefix
-	standby        nft.FallbackDNAT
 }
 
 // Controller runs the pod network while the config asks for flannel.
@@ -50,7 +46,7 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controll
 	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
 	return reconcile.Controller{
-		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, apiServers), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
+		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
 	}
 }
 
@@ -86,14 +82,6 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 			fmt.Errorf("%s\ndelete Node %s and restart its kubelet, so that it is given a free subnet", conflict, name))
 	}
 	p.Unfinished(n.converge(node, self, all, conflicts))
-	if standby, known := planStandby(node, apiServers.Get(p)); known && standby != n.standby && n.masqueraded != nil {
-		// This rule only speeds up the start, so a kernel that cannot load it gets a warning and no
-		// failure.
-		n.standby = standby
-		if err := standby.Write(tableName); err != nil {
-			p.Log.Warn(err.Error())
-		}
-	}
 	return nil
 }
 
@@ -128,7 +116,7 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 		if err := nft.Masquerade(tableName, subnets); err != nil {
 			problems = append(problems, err)
 		} else {
-			n.masqueraded, n.standby = subnets, nft.FallbackDNAT{}
+			n.masqueraded = subnets
 		}
 	}
 	return errors.Join(append(problems, tunnel.Converge())...)

@@ -17,8 +17,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
-
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/kube"
@@ -84,24 +82,6 @@ func planFilter(self kube.Node, local netip.Addr, all []kube.Node) nft.VXLANFilt
 		}
 	}
 	return filter
-}
-
-// planStandby returns a temporary NAT rule from the "kubernetes" Service to an API server, for use
-// until kube-proxy has written its own. CoreDNS starts at the same time as kube-proxy, and would
-// otherwise lose its first connections and back off.
-func planStandby(node *render.Node, announced *k8s.EndpointSpec) (nft.FallbackDNAT, bool) {
-	var servers []netip.Addr
-	if node.ControlPlane != nil {
-		servers = node.NodeIPs()
-	} else if announced != nil {
-		servers = announced.Addresses
-	}
-	service := node.APIService()
-	i := slices.IndexFunc(servers, func(addr netip.Addr) bool { return addr.Is4() == service.Addr().Is4() })
-	if i < 0 {
-		return nft.FallbackDNAT{}, false
-	}
-	return nft.FallbackDNAT{Service: service, Backend: netip.AddrPortFrom(servers[i], node.Cluster.LocalAPIServerPort)}, true
 }
 
 // tunnelEnd returns one node's end of the tunnel, with a MAC that every node can derive from its

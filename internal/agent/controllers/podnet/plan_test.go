@@ -6,16 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/machine"
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/kube"
-	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 func testNode(name, subnet string, addresses ...string) kube.Node {
@@ -27,18 +23,6 @@ func testNode(name, subnet string, addresses ...string) kube.Node {
 		node.Addresses = append(node.Addresses, netip.MustParseAddr(address))
 	}
 	return node
-}
-
-func TestPlanStandby(t *testing.T) {
-	controlPlane, worker := testconfig.Node(t, machine.TypeControlPlane), testconfig.Node(t, machine.TypeWorker)
-	announced := &k8s.EndpointSpec{Addresses: []netip.Addr{netip.MustParseAddr("2001:db8::9"), netip.MustParseAddr("192.0.2.99")}}
-
-	standby, _ := planStandby(&controlPlane, announced)
-	assert.Equal(t, nft.FallbackDNAT{Service: netip.MustParseAddrPort("10.96.0.1:443"), Backend: netip.AddrPortFrom(controlPlane.NodeIPs()[0], 6443)}, standby)
-	standby, _ = planStandby(&worker, announced)
-	assert.Equal(t, "192.0.2.99:6443", standby.Backend.String())
-	_, known := planStandby(&worker, nil)
-	assert.False(t, known)
 }
 
 func TestPlanTunnel(t *testing.T) {
