@@ -215,6 +215,21 @@ func TestUntestedChangeKeepsItsWayBack(t *testing.T) {
 	assert.Contains(t, n.Status().Rejected, Scheduler)
 }
 
+func TestUntestedChangeIsRolledBackForAFaultSeenElsewhere(t *testing.T) {
+	n := newNode(t)
+	n.apply("cluster: {scheduler: {extraArgs: {v: '1'}}}")
+	digest := n.Status().Pending[0].Digest()
+	n.begin()
+	require.NoError(t, n.Pass(t.Context(), *n.Status().Trial, true))
+	require.Equal(t, digest, n.Status().Watched[0].Change.Digest(), "the control planes know a change by its digest")
+
+	require.NoError(t, n.RollBack(t.Context(), n.Status(), Scheduler, []string{"a check"}, Fault{Check: "a check", Cause: "it broke elsewhere"}))
+	assert.Empty(t, n.model().ControlPlane.Scheduler.ExtraArgs)
+	assert.Equal(t, RolledBack, n.Status().Trial.Phase)
+	n.cured()
+	assert.Contains(t, n.Status().Rejected[Scheduler], "it broke elsewhere")
+}
+
 func TestNodeOutsideAClusterTakesAllButARejectedChangeAtOnce(t *testing.T) {
 	n := newNode(t)
 	n.apply(etcdFlag)

@@ -58,6 +58,7 @@ type Trial struct {
 // Watched is a change that has passed its trial.
 type Watched struct {
 	Part     Part
+	Change   Change
 	Required []string
 	// Untested is set if the trial could not show the change's effect.
 	Untested bool
@@ -83,7 +84,8 @@ func (r *Rollout) Status() Status {
 	}
 	for _, part := range Parts {
 		if watch, found := r.record.Watched[part]; found {
-			status.Watched = append(status.Watched, Watched{Part: part, Required: watch.Required, Untested: watch.Untested})
+			step := r.step(map[Part]configID{part: watch.Before}, map[Part]configID{part: r.record.Running[part]})
+			status.Watched = append(status.Watched, Watched{Part: part, Change: step.Change, Required: watch.Required, Untested: watch.Untested})
 		}
 		if r.record.blocks(part, r.digest) {
 			status.Rejected[part] = r.record.Rejected[part].Message
@@ -174,6 +176,14 @@ func (r *Rollout) Commit(ctx context.Context, trial Trial) error {
 // Reopen puts a watched change on trial again.
 func (r *Rollout) Reopen(ctx context.Context, status Status, part Part, required []string) error {
 	return r.updateIf(ctx, func() bool { return status.Changed == r.changed }, func() { r.record.reopen(part, required) })
+}
+
+// RollBack rolls a watched change back without another trial, for a fault that was seen elsewhere.
+func (r *Rollout) RollBack(ctx context.Context, status Status, part Part, required []string, fault Fault) error {
+	return r.updateIf(ctx, func() bool { return status.Changed == r.changed }, func() {
+		r.record.reopen(part, required)
+		r.record.fail(fault)
+	})
 }
 
 // EndWatch keeps for good every watched change that has been tested.

@@ -94,12 +94,15 @@ func (s suite) oneRollback(t *testing.T) {
 	assert.Equal(t, after, servers())
 }
 
-// A scheduler that is healthy and places no pod does no harm until it leads.
+// A scheduler that is healthy and places no pod does no harm until it leads. When the first to lead
+// is rolled back, the others must follow, and not each fail a trial of their own.
 func (s suite) standby(t *testing.T) {
 	s.Patch(t, s.all, "cluster: {scheduler: {config: {profiles: [{schedulerName: other}]}}}")
 	harness.Eventually(t, func(t *assert.CollectT) {
-		assert.Contains(t, s.get(t, "diagnostics", "message"), "kube-scheduler was rolled back after a change to cluster.scheduler.config.profiles")
+		diagnostics := s.get(t, "diagnostics", "message")
+		assert.Equal(t, 3, strings.Count(diagnostics, "kube-scheduler was rolled back after a change to cluster.scheduler.config.profiles"), diagnostics)
 	})
+	assert.Regexp(t, `rolling back the change to kube-scheduler .*, as control plane \S+ does`, s.get(t, "configevents", "message"))
 	s.Kubectl("create", "deployment", "placed", "--image", release.PauseImage).Run(t)
 	s.Kubectl("rollout", "status", "--timeout", harness.Patience.String(), "deployment/placed").Run(t)
 	s.Patch(t, s.all, "cluster: {scheduler: {config: {$patch: delete}}}")

@@ -105,10 +105,11 @@ func (r *runner) begin(ctx context.Context, step rollout.Step) error {
 		}); err != nil {
 			return err
 		}
-		if shared := r.turn.rejection(ctx, step); shared != nil && !step.Final && shared.Token != step.Overruled {
-			message := fmt.Sprintf("the change to %s was not tried here, as on control plane %s %s", step.Change, shared.Node, shared.Message)
+		if shared := r.othersRejection(ctx, step.Change); shared != nil && !step.Final && shared.Token != step.Overruled {
+			message := fmt.Sprintf("the change to %s was not tried here, as on control plane %s %s", step.Change, shared.Node, step.Rollback(shared.Fault.Cause))
 			return r.refuse(ctx, step, message, shared.Token)
 		}
+		r.withdrawRejection(ctx, step.Change)
 	}
 
 	r.progress.set(reconcile.Waiting("the node's checks before the change to %s", step.Change))

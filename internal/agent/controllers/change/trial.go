@@ -144,23 +144,15 @@ func hasServed(trial rollout.Trial, checks []check, failed *check) bool {
 func (r *runner) conclude(ctx context.Context, trial rollout.Trial) error {
 	r.checker.finish(ctx)
 	if trial.Phase != rollout.Trying {
-		message := trial.Rollback(trial.Fault.Cause)
-		token, err := r.turn.shareRejection(ctx, trial.Step, message)
-		if err != nil {
-			r.log.Warn("the other control planes may try this change too, as etcd did not take note of its rejection", zap.Error(err))
-		}
+		// etcd may have been down when the rollback began.
+		token := r.shareRejection(ctx, trial.Change, trial.Fault)
 		if err := r.changes.Reject(ctx, trial, token); err != nil {
 			return err
 		}
-		return r.event(ctx, resources.ChangeRejected, message)
+		return r.event(ctx, resources.ChangeRejected, trial.Rollback(trial.Fault.Cause))
 	}
 
 	untested := slices.ContainsFunc(trial.Parts, func(part rollout.Part) bool { return !r.checker.canTest(ctx, r.node(trial.After), part) })
-	if !untested {
-		if err := r.turn.withdrawRejection(ctx, trial.Step); err != nil {
-			r.log.Warn("withdraw any earlier rejection of the change from etcd", zap.Error(err))
-		}
-	}
 	if err := r.changes.Pass(ctx, trial, untested); err != nil {
 		return err
 	}
@@ -175,11 +167,16 @@ func (r *runner) fail(ctx context.Context, trial rollout.Trial, fault rollout.Fa
 	if err := r.changes.Fail(ctx, trial, fault); err != nil {
 		return err
 	}
-	format := "rolling back the change to %s: %s"
-	if trial.Final {
+	var format string
+	switch {
+	case trial.Final:
 		format = "the change to %s cannot be rolled back, and stays despite this: %s"
-	} else if trial.Phase != rollout.Trying {
+	case trial.Phase == rollout.Trying:
+		format = "rolling back the change to %s: %s"
+		r.shareRejection(ctx, trial.Change, fault)
+	default:
 		format = "rolling back the change to %s did not end the fault, so the change is not its cause: %s"
+		r.withdrawRejection(ctx, trial.Change)
 	}
 	return r.event(ctx, resources.ChangeFailed, fmt.Sprintf(format, trial.Change, fault.Cause))
 }

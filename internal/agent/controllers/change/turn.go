@@ -9,26 +9,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/agent/rollout"
 	"github.com/tholepin/thole/internal/host/etcdclient"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 const (
-	turnKey, rejectionPrefix = "/thole/turn", "/thole/rejected/"
+	turnKey = "/thole/turn"
 	// turnLease is how long the turn outlasts a holder that has died. It covers a restart of the holder's agent.
 	turnLease, turnRenewal = 90 * time.Second, 15 * time.Second
 	turnPoll               = 500 * time.Millisecond
 	// electionTime is how long etcd may fail before the cluster counts as having no quorum.
 	electionTime = 10 * time.Second
 	etcdTimeout  = 3 * time.Second
-	// rejectionLease covers a change that an operator takes from node to node by hand.
-	rejectionLease = 24 * time.Hour
 )
 
 // turn is the right to change a control plane, which one at a time has. It is a key in etcd,
@@ -44,13 +40,6 @@ type turn struct {
 type member struct {
 	ID   string `json:"id"`
 	Node string `json:"node"`
-}
-
-// sharedRejection tells the other control planes not to try a change.
-type sharedRejection struct {
-	member
-	Message string `json:"message"`
-	Token   string `json:"token"`
 }
 
 // take returns once this node has the turn, or etcd has no quorum. It calls waiting while another has it.
@@ -135,48 +124,6 @@ func acquire(ctx context.Context, view resources.Reader) (other *member, err err
 		}
 	})
 	return other, err
-}
-
-// rejection returns another control plane's rejection of a change, or nil if there is none or etcd does not answer.
-func (t *turn) rejection(ctx context.Context, step rollout.Step) (shared *sharedRejection) {
-	if t.view == nil {
-		return nil
-	}
-	_ = withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) (err error) {
-		shared, _, err = read[sharedRejection](ctx, client, rejectionPrefix+step.Digest())
-		return err
-	})
-	if self, _ := identify(t.view); shared != nil && shared.ID == self.ID {
-		return nil
-	}
-	return shared
-}
-
-// shareRejection returns the token of the rejection.
-func (t *turn) shareRejection(ctx context.Context, step rollout.Step, message string) (string, error) {
-	if t.view == nil {
-		return "", nil
-	}
-	shared := sharedRejection{Message: message, Token: uuid.NewString()}
-	shared.member, _ = identify(t.view)
-	return shared.Token, withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) error {
-		put, err := leasedPut(ctx, client, rejectionPrefix+step.Digest(), shared, rejectionLease)
-		if err == nil {
-			_, err = client.Do(ctx, put)
-		}
-		return err
-	})
-}
-
-// withdrawRejection is for a change that has passed on its next try.
-func (t *turn) withdrawRejection(ctx context.Context, step rollout.Step) error {
-	if t.view == nil {
-		return nil
-	}
-	return withEtcd(ctx, t.view, func(ctx context.Context, client *clientv3.Client) error {
-		_, err := client.Delete(ctx, rejectionPrefix+step.Digest())
-		return err
-	})
 }
 
 // read returns nil and revision zero for a key that does not exist.
