@@ -3,6 +3,7 @@ package bundle
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -12,10 +13,11 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/tholepin/thole/internal/host/files"
 )
 
 const (
@@ -77,33 +79,17 @@ func writeArchive(ctx context.Context, output string, fill func(*archive) error)
 	if info, err := os.Stat(output); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("write bundle %s: not a regular file", output)
 	}
-	temp, err := os.CreateTemp(filepath.Dir(output), "."+filepath.Base(output)+".*")
-	if err != nil {
-		return fmt.Errorf("write bundle %s: %w", output, err)
-	}
-	defer func() {
-		_ = temp.Close()
-		_ = os.Remove(temp.Name())
-	}()
-
-	buffer := bufio.NewWriterSize(cancellableWriter{temp, ctx.Err}, 1<<20)
-	a := &archive{tar: tar.NewWriter(buffer), stored: map[v1.Hash]bool{}}
-	if err := fill(a); err != nil {
-		return err
-	}
-	for _, step := range []func() error{
-		a.finish,
-		buffer.Flush,
-		func() error { return temp.Chmod(0o644) },
-		temp.Sync,
-		temp.Close,
-		func() error { return os.Rename(temp.Name(), output) },
-	} {
-		if err := step(); err != nil {
+	return files.WriteWith(output, files.Access{Mode: 0o644}, func(file io.Writer) error {
+		buffer := bufio.NewWriterSize(cancellableWriter{file, ctx.Err}, 1<<20)
+		a := &archive{tar: tar.NewWriter(buffer), stored: map[v1.Hash]bool{}}
+		if err := fill(a); err != nil {
+			return err
+		}
+		if err := cmp.Or(a.finish(), buffer.Flush()); err != nil {
 			return fmt.Errorf("write bundle %s: %w", output, err)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (a *archive) add(name string, platform v1.Platform, img image) error {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/pkg/attach"
 )
 
@@ -171,26 +172,12 @@ func mergeInto(log io.Writer, path string, added []byte, merge func(existing, ad
 	if err != nil {
 		return fmt.Errorf("merge into %s: %w; name another file", path, err)
 	}
-	if err := writePrivateFile(path, merged); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
+	}
+	if err := files.Write(path, merged, files.Private); err != nil {
+		return err
 	}
 	fmt.Fprintf(log, "%s has the context %q\n", path, name)
 	return nil
-}
-
-// writePrivateFile atomically writes a file of mode 0600, on any operating system.
-func writePrivateFile(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	temporary, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temporary.Name())
-	_, err = temporary.Write(data)
-	if err := errors.Join(err, temporary.Sync(), temporary.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temporary.Name(), path)
 }

@@ -6,70 +6,28 @@
 package files
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"syscall"
 )
 
-// Access says who may use a file. Owner is both its user and its group ID; zero means
-// those of this process.
+// Access says who may use a file.
 type Access struct {
-	Mode  fs.FileMode
+	Mode fs.FileMode
+	// Owner is a user ID. Zero leaves the file with the user and group of this process.
 	Owner int
+	// Group is a group ID. Zero means the same number as Owner.
+	Group int
 }
 
-// Private is for files that only the agent reads.
+func (a Access) group() int { return cmp.Or(a.Group, a.Owner) }
+
+// Private is for files that only the user of this process reads.
 var Private = Access{Mode: 0o600}
-
-// Write atomically replaces the file at path, unless it already has this content and mode.
-func Write(path string, data []byte, access Access) error {
-	if info, err := os.Lstat(path); err == nil && info.Mode() == access.Mode && info.Size() == int64(len(data)) {
-		if current, err := os.ReadFile(path); err == nil && bytes.Equal(current, data) {
-			return nil
-		}
-	}
-	return WriteFrom(path, bytes.NewReader(data), access)
-}
-
-// WriteFrom replaces path with what content yields.
-func WriteFrom(path string, content io.Reader, access Access) error {
-	if err := replace(path, content, access); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
-}
-
-func replace(path string, content io.Reader, access Access) error {
-	// The leading dot hides the temporary file from programs that watch the folder. Its
-	// name is fixed, so that crashes leave at most one.
-	name := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	_ = os.Remove(name)
-	temporary, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(name)
-
-	_, err = io.Copy(temporary, content)
-	if err := errors.Join(err, setAccess(name, access), temporary.Sync(), temporary.Close()); err != nil {
-		return err
-	}
-	// Remove an empty folder at path: a container runtime makes one where a pod mounts a
-	// missing file.
-	if info, err := os.Lstat(path); err == nil && info.IsDir() {
-		if err := os.Remove(path); err != nil {
-			return err
-		}
-	}
-	if err := os.Rename(name, path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
 
 // MakeDir makes a folder with exactly the given access. Missing parents get mode 0755.
 func MakeDir(path string, access Access) error {
@@ -86,8 +44,10 @@ func MakeDir(path string, access Access) error {
 	}
 }
 
-// Remove deletes a file durably. A missing one is no error.
+// Remove durably deletes a file, and what an interrupted write of it left. A missing file
+// is no error.
 func Remove(path string) error {
+	removeTemporaries(path)
 	if err := os.Remove(path); err != nil {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -119,17 +79,26 @@ func Exists(path string) bool {
 
 func setAccess(path string, access Access) error {
 	if access.Owner != 0 {
-		if err := os.Chown(path, access.Owner, access.Owner); err != nil {
+		if err := os.Chown(path, access.Owner, access.group()); err != nil {
 			return err
 		}
 	}
 	return os.Chmod(path, access.Mode)
 }
 
+// syncDir makes a folder's entries durable, where that is possible: Windows cannot sync a
+// folder, and some shared file systems answer EINVAL.
 func syncDir(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	defer dir.Close()
+	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	return nil
 }

@@ -64,6 +64,39 @@ func TestWriteReplacesWhatIsInItsWay(t *testing.T) {
 	assert.Error(t, Write(dir, nil, Private), "a folder with files in it")
 }
 
+func TestOverlappingWritesDoNotMix(t *testing.T) {
+	dir := t.TempDir()
+	later, halfway, resume := make(chan error), make(chan struct{}), make(chan struct{})
+	err := WriteWith(dir+"/file", Private, func(file io.Writer) error {
+		go func() {
+			later <- WriteWith(dir+"/file", Private, func(file io.Writer) error {
+				close(halfway)
+				<-resume
+				_, err := io.WriteString(file, "later")
+				return err
+			})
+		}()
+		<-halfway
+		_, err := io.WriteString(file, "earlier")
+		return err
+	})
+	assert.Error(t, err)
+	assert.NoFileExists(t, dir+"/file", "the later write is not finished")
+
+	close(resume)
+	require.NoError(t, <-later)
+	assert.Equal(t, map[string]string{"file": "later"}, contents(t, dir))
+}
+
+func TestWhatAKilledWriteLeftIsRemoved(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{".written.new123", ".removed.new456", ".written.newer"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+	}
+	require.NoError(t, errors.Join(Write(dir+"/written", nil, Private), Remove(dir+"/removed")))
+	assert.Equal(t, map[string]string{"written": "", ".written.newer": ""}, contents(t, dir))
+}
+
 func TestMakeDir(t *testing.T) {
 	path := t.TempDir() + "/parent/dir"
 	for _, mode := range []fs.FileMode{0o777, 0o700} {

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,20 +11,18 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/files"
 )
 
-const partial = ".partial"
-
-type owner struct{ uid, gid int }
-
-// invoker returns the user who ran sudo, or -1s, which chown leaves alone.
-func invoker() owner {
+// invoker returns the user who ran sudo, or else that of this process.
+func invoker() (uid, gid int) {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
 	if uidErr != nil || gidErr != nil {
-		return owner{-1, -1}
+		return os.Getuid(), os.Getgid()
 	}
-	return owner{uid, gid}
+	return uid, gid
 }
 
 // Kubeconfig returns the path of a cluster's kubeconfig.
@@ -41,11 +40,12 @@ func (s Store) clientDir(cluster string) string { return filepath.Join(s.Dir(clu
 // MakeClientDir makes the folder for a cluster's credentials. It belongs to the
 // invoking user, because kubectl puts a lock file beside its config.
 func (s Store) MakeClientDir(cluster string) error {
-	dir, user := s.clientDir(cluster), invoker()
+	dir := s.clientDir(cluster)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	return os.Lchown(dir, user.uid, user.gid)
+	uid, gid := invoker()
+	return os.Lchown(dir, uid, gid)
 }
 
 // Owner returns the user who created a cluster through sudo, or else root. It is
@@ -60,28 +60,8 @@ func (s Store) Owner(cluster string) uint32 {
 
 // WriteCredentials writes a file that only the invoking user can read.
 func WriteCredentials(path string, data []byte) error {
-	return writeFile(path, data, 0o600, invoker())
-}
-
-// writeFile replaces a file atomically and durably, and follows no link.
-func writeFile(path string, data []byte, mode fs.FileMode, user owner) error {
-	_ = os.Remove(path + partial)
-	f, err := os.OpenFile(path+partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Chmod(mode), f.Chown(user.uid, user.gid), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	uid, gid := invoker()
+	return files.WriteFrom(path, bytes.NewReader(data), files.Access{Mode: 0o600, Owner: uid, Group: gid})
 }
 
 // makePublicDir makes a folder that anyone can read, whatever the umask.
@@ -95,14 +75,9 @@ func makePublicDir(dir string) error {
 	return os.Chmod(dir, 0o755)
 }
 
+// removeFile also removes the temporary file of an earlier release's killed write.
 func removeFile(path string) error {
-	var errs []error
-	for _, name := range []string{path + partial, path} {
-		if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
+	return errors.Join(files.Remove(path+".partial"), files.Remove(path))
 }
 
 func removeIfEmpty(dir string) error {

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"github.com/moby/sys/mountinfo"
+
+	"github.com/tholepin/thole/internal/host/files"
 )
 
 const recordFile = "cluster.json"
@@ -118,5 +120,5 @@ func writeJSON(path string, v any) error {
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", path, err)
 	}
-	return writeFile(path, append(data, '\n'), 0o644, owner{-1, -1})
+	return files.Write(path, append(data, '\n'), files.Access{Mode: 0o644})
 }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -96,7 +97,11 @@ func writeEtc(spec Spec) error {
 		"/etc/hosts":       fmt.Sprintf("127.0.0.1 localhost\n::1 localhost ip6-localhost\n%s %s\n", spec.Address.Addr(), spec.Hostname),
 		"/etc/resolv.conf": spec.ResolvConf,
 	} {
-		if err := replaceFile(path, text); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		// Write even if the host's file has this text, or the node would see later edits to it.
+		if err := files.WriteFrom(path, strings.NewReader(text), files.Access{Mode: 0o644}); err != nil {
 			return err
 		}
 	}
@@ -106,14 +111,3 @@ func writeEtc(spec Spec) error {
 // machineIDCopy keeps the node's machine ID between boots. /etc/machine-id cannot tell
 // whether the node has one yet, because the overlay shows the host's at first.
 const machineIDCopy = "/var/lib/dbus/machine-id"
-
-// replaceFile renames into place, because the host's file may be a link.
-func replaceFile(path, text string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	if err := os.WriteFile(path+".thole", []byte(text), 0o644); err != nil {
-		return err
-	}
-	return os.Rename(path+".thole", path)
-}
