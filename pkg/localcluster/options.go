@@ -19,7 +19,6 @@ import (
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/record"
-	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
 )
 
 // DefaultTimeout is how long [Create] and [Cluster.Start] take at most, unless told otherwise.
@@ -126,9 +125,6 @@ func findPrograms(ctx context.Context, rec *record.Cluster, needPlugins bool) er
 		}
 	} else if needPlugins {
 		err = errors.Join(err, pluginsErr)
-	}
-	if _, ok := tool.Find("nft"); !ok {
-		err = errors.Join(err, errors.New("find nft: not on PATH; install nftables"))
 	}
 	return err
 }

@@ -3,19 +3,25 @@
 // Package nft keeps Thole's own nftables tables. Each is of the inet family and
 // is replaced whole, in one transaction. Other tables are only ever removed, when
 // the ledger says that a program of the node made them.
+//
+// Rules are sent by netlink and not through the nft program. So a host needs no such
+// program, no text is ever parsed as a rule, and the tables do not depend on the host's
+// version of nft, whose sets can crash the older nft in kube-proxy's image.
 package nft
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/tholepin/thole/internal/host/links"
 )
 
 // maxTransaction is the size of the netlink send buffer: enough for the addresses of
@@ -24,105 +30,64 @@ const maxTransaction = 8 << 20
 
 // Remove deletes a table, if it exists.
 func Remove(name string) error {
-	conn, _ := begin(name)
 	// The two errors are those of a kernel without nftables, which has no table either.
-	if err := conn.Flush(); err != nil && !errors.Is(err, unix.EPROTONOSUPPORT) && !errors.Is(err, unix.EOPNOTSUPP) {
+	if err := begin(name).conn.Flush(); err != nil && !errors.Is(err, unix.EPROTONOSUPPORT) && !errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("remove nftables table %s: %w", name, err)
 	}
 	return nil
 }
 
-// Masquerade makes a table that gives packets from the subnets the host's
-// address when they leave them.
-func Masquerade(name string, subnets []netip.Prefix) error {
-	conn, table := begin(name)
-	conn.AddTable(table)
-	chain := conn.AddChain(&nftables.Chain{
-		Table: table, Name: "postrouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource,
-	})
-	for _, subnet := range subnets {
-		multicast := netip.MustParsePrefix("ff00::/8")
-		if subnet.Addr().Is4() {
-			multicast = netip.MustParsePrefix("224.0.0.0/4")
-		}
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(
-			matchFamily(subnet.Addr().Is4()),
-			matchPrefix(source, expr.CmpOpEq, subnet),
-			matchPrefix(destination, expr.CmpOpNeq, subnet),
-			matchPrefix(destination, expr.CmpOpNeq, multicast),
-			[]expr.Any{&expr.Masq{FullyRandom: true}},
-		)})
+// replace replaces the named table, in one transaction, with what fill adds to it.
+func replace(name string, fill func(table) error) error {
+	t := begin(name)
+	t.conn.AddTable(t.Table)
+	err := fill(t)
+	if err == nil {
+		err = t.conn.Flush()
 	}
-	if err := conn.Flush(); err != nil {
+	if err != nil {
 		return fmt.Errorf("write nftables table %s: %w", name, err)
 	}
 	return nil
 }
 
+// table is a table in a transaction that has not been sent.
+type table struct {
+	*nftables.Table
+	conn *nftables.Conn
+}
+
+// chain adds a base chain whose policy is accept.
+func (t table) chain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+	return t.conn.AddChain(&nftables.Chain{Table: t.Table, Name: name, Type: kind, Hooknum: hook, Priority: &priority})
+}
+
+// rule appends a rule, given in parts, to a chain.
+func (t table) rule(chain *nftables.Chain, parts ...[]expr.Any) {
+	t.conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: slices.Concat(parts...)})
+}
+
 // begin starts a transaction in which the table does not exist.
-func begin(name string) (*nftables.Conn, *nftables.Table) {
+func begin(name string) table {
 	// New can fail only for a connection made with AsLasting.
 	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error { return socket.SetWriteBuffer(maxTransaction) }))
-	table := &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
+	t := table{&nftables.Table{Name: name, Family: nftables.TableFamilyINet}, conn}
 	// Adding the table first makes the deletion succeed whether or not it existed.
-	conn.DelTable(conn.AddTable(table))
-	return conn, table
-}
-
-var (
-	accept = []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}}
-	drop   = []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}
-)
-
-// ruleAdder returns a function that appends a rule, given in parts, to a chain.
-func ruleAdder(conn *nftables.Conn) func(*nftables.Chain, ...[]expr.Any) {
-	return func(chain *nftables.Chain, parts ...[]expr.Any) {
-		conn.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: slices.Concat(parts...)})
-	}
-}
-
-func matchLink(key expr.MetaKey, name string) []expr.Any {
-	return []expr.Any{&expr.Meta{Key: key, Register: 1}, equals([]byte(name + "\x00"))}
-}
-
-type side int
-
-const (
-	source side = iota
-	destination
-)
-
-func matchFamily(is4 bool) []expr.Any {
-	family := byte(unix.NFPROTO_IPV6)
-	if is4 {
-		family = unix.NFPROTO_IPV4
-	}
-	return []expr.Any{&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{family}}}
-}
-
-// loadAddress puts one of a packet's addresses in the first register.
-func loadAddress(which side, is4 bool) *expr.Payload {
-	offset, size := uint32(8), uint32(net.IPv6len)
-	if is4 {
-		offset, size = 12, net.IPv4len
-	}
-	if which == destination {
-		offset += size
-	}
-	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size}
-}
-
-func matchPrefix(which side, op expr.CmpOp, prefix netip.Prefix) []expr.Any {
-	load := loadAddress(which, prefix.Addr().Is4())
-	return []expr.Any{
-		load,
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: load.Len, Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()), Xor: make([]byte, load.Len)},
-		&expr.Cmp{Op: op, Register: 1, Data: prefix.Masked().Addr().AsSlice()},
-	}
+	conn.DelTable(conn.AddTable(t.Table))
+	return t
 }
 
 // Exists reports whether a table is there.
 func Exists(name string) bool {
 	_, err := new(nftables.Conn).ListTableOfFamily(name, nftables.TableFamilyINet)
 	return err == nil
+}
+
+// WatchTables calls changed once it is listening, and whenever a table is
+// deleted, as all are when a firewall reloads.
+func WatchTables(ctx context.Context, changed func()) error {
+	deletion := func(message syscall.NetlinkMessage) bool {
+		return message.Header.Type == unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_DELTABLE
+	}
+	return fmt.Errorf("watch nftables: %w", links.Watch(ctx, unix.NETLINK_NETFILTER, []uint{unix.NFNLGRP_NFTABLES}, deletion, changed))
 }

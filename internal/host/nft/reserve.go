@@ -5,14 +5,12 @@ package nft
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"net/netip"
 	"syscall"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,22 +24,15 @@ const reservedMark = 0x1c
 // only through a listener from ListenReserved. Another program can still bind the
 // address, but no client can connect to it.
 func ReservePort(name string, address netip.AddrPort) error {
-	const flagsOffset, rst = 13, 0x04
-	conn, table := begin(name)
-	conn.AddTable(table)
-	// The chain comes before those in which other programs change marks.
-	output := conn.AddChain(&nftables.Chain{
-		Table: table, Name: "output", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityRaw - 10),
+	return replace(name, func(t table) error {
+		// The chain comes before those in which other programs change marks.
+		output := t.chain("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, rawPriority-10)
+		fromAddress := append(matchSource(address.Addr()), matchTCPPort(source, address.Port())...)
+		t.rule(output, fromAddress, matchMark(reservedMark, math.MaxUint32), accept)
+		// Resets pass, so that a client learns at once that nothing listens.
+		t.rule(output, fromAddress, matchTCPFlags(rst, 0), drop)
+		return nil
 	})
-	add, fromAddress := ruleAdder(conn), append(matchSource(address.Addr()), matchPort(source, address.Port())...)
-	add(output, fromAddress, matchMark(reservedMark, math.MaxUint32), accept)
-	// Resets pass, so that a client learns at once that nothing listens.
-	add(output, fromAddress, loadTCP(flagsOffset, 1),
-		[]expr.Any{&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{rst}, Xor: []byte{0}}, equals([]byte{0})}, drop)
-	if err := conn.Flush(); err != nil {
-		return fmt.Errorf("write nftables table %s: %w", name, err)
-	}
-	return nil
 }
 
 // ListenReserved opens a listener that can answer at an address given to ReservePort.

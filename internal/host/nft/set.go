@@ -15,9 +15,9 @@ import (
 // setChunk is how many set elements go in one message, to stay within netlink's 64 KiB.
 const setChunk = 1000
 
-// addSet adds a set with one family's prefixes.
-func addSet(conn *nftables.Conn, table *nftables.Table, name string, is4 bool, prefixes []netip.Prefix) (*nftables.Set, error) {
-	set := &nftables.Set{Table: table, Name: name + "6", KeyType: nftables.TypeIP6Addr, Interval: true}
+// set adds a set with one family's prefixes.
+func (t table) set(name string, is4 bool, prefixes []netip.Prefix) (*nftables.Set, error) {
+	set := &nftables.Set{Table: t.Table, Name: name + "6", KeyType: nftables.TypeIP6Addr, Interval: true}
 	if is4 {
 		set.Name, set.KeyType = name+"4", nftables.TypeIPAddr
 	}
@@ -39,9 +39,9 @@ func addSet(conn *nftables.Conn, table *nftables.Table, name string, is4 bool, p
 			elements = append(elements, nftables.SetElement{Key: end.AsSlice(), IntervalEnd: true})
 		}
 	}
-	err = conn.AddSet(set, nil)
+	err = t.conn.AddSet(set, nil)
 	for chunk := range slices.Chunk(elements, setChunk) {
-		err = errors.Join(err, conn.SetAddElements(set, chunk))
+		err = errors.Join(err, t.conn.SetAddElements(set, chunk))
 	}
 	return set, err
 }

@@ -9,19 +9,22 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+
+	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
 )
 
 func (n Network) addRules(ctx context.Context, owner uint32) error {
-	if _, err := tool.Run(ctx, n.ruleset(owner), "nft", "-f", "-"); err != nil {
+	rules := nft.LocalCluster{Bridge: n.Bridge, Subnet: n.Subnet, Gateway: n.Gateway(), Offline: n.Offline, Owner: owner, APIPort: constants.ApidPort}
+	if err := rules.Write(n.Bridge); err != nil {
 		return err
 	}
 	return editForward(ctx, "-I", n.missingAccepts)
 }
 
 func (n Network) removeRules(ctx context.Context) error {
-	_, err := tool.Run(ctx, n.dropTable(), "nft", "-f", "-")
-	return errors.Join(err, editForward(ctx, "-D", n.ownAccepts))
+	return errors.Join(nft.Remove(n.Bridge), editForward(ctx, "-D", n.ownAccepts))
 }
 
 // editForward inserts or deletes the rules that pick chooses from the listing
