@@ -3,7 +3,7 @@
 package cgroups
 
 import (
-	"strings"
+	"fmt"
 	"testing"
 
 	"github.com/moby/sys/mountinfo"
@@ -73,8 +73,13 @@ func TestLocate(t *testing.T) {
 	}, locate(mounts, "5:rdma:/\n4:pids:/\n3:memory:/docker/c1/job\n2:cpu,cpuacct:/\n1:name=systemd:/a:b\n0::/x\n"))
 }
 
-func TestScopeCall(t *testing.T) {
-	assert.Contains(t, strings.Join(scopeCall("n.scope", 42), " "),
-		"StartTransientUnit ssa(sv)a(sa(sv)) n.scope fail 5 PIDs au 1 42 Slice s system.slice Delegate b true "+
-			"TasksMax t 18446744073709551615 CollectMode s inactive-or-failed 0")
+func TestScopeProperties(t *testing.T) {
+	// systemd refuses a property of the wrong D-Bus type.
+	var got []string
+	for _, property := range scopeProperties(42) {
+		got = append(got, fmt.Sprint(property.Name, " ", property.Value.Signature(), " ", property.Value.Value()))
+	}
+	assert.Equal(t, []string{
+		"PIDs au [42]", "Slice s system.slice", "Delegate b true", "TasksMax t 18446744073709551615", "CollectMode s inactive-or-failed",
+	}, got)
 }

@@ -13,28 +13,34 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
 )
 
 // slice is outside every login session, so nodes outlive a logout.
 const slice = "system.slice"
 
-// scopeCall returns busctl's arguments to start a delegated scope around a
-// process. systemd removes the scope when its last process ends.
-func scopeCall(scope string, pid int) []string {
-	properties := [][]string{
-		{"PIDs", "au", "1", strconv.Itoa(pid)},
-		{"Slice", "s", slice},
-		{"Delegate", "b", "true"},
-		{"TasksMax", "t", strconv.FormatUint(math.MaxUint64, 10)},
-		{"CollectMode", "s", "inactive-or-failed"},
+// scopeProperties describe a delegated scope around a process. systemd removes the scope
+// when its last process ends.
+func scopeProperties(pid int) []systemd.Property {
+	return []systemd.Property{
+		systemd.PropPids(uint32(pid)),
+		systemd.PropSlice(slice),
+		{Name: "Delegate", Value: dbus.MakeVariant(true)},
+		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
-	return slices.Concat(
-		[]string{"call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"},
-		[]string{"StartTransientUnit", "ssa(sv)a(sa(sv))", scope, "fail", strconv.Itoa(len(properties))},
-		slices.Concat(properties...),
-		[]string{"0"},
-	)
+}
+
+// requestScope returns once systemd has queued the job that makes the scope.
+func requestScope(ctx context.Context, scope string, pid int) error {
+	conn, err := systemd.NewSystemConnectionContext(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.StartTransientUnitContext(ctx, scope, "fail", scopeProperties(pid), nil)
+	return err
 }
 
 // startScope returns once systemd has moved the process into dir.
@@ -42,7 +48,7 @@ func startScope(ctx context.Context, scope, dir string, pid int) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 
-	if _, err := tool.Run(ctx, "", "busctl", scopeCall(scope, pid)...); err != nil {
+	if err := requestScope(ctx, scope, pid); err != nil {
 		return fmt.Errorf("ask systemd for %s: %w; to do without systemd, set %s", scope, err, ParentVariable)
 	}
 	for {
