@@ -1,7 +1,6 @@
 package bundle
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -38,17 +37,6 @@ func (e *VersionError) Error() string {
 
 // runner runs a program with one flag and returns what it prints.
 type runner func(ctx context.Context, file, flag string) (string, error)
-
-func runProgram(ctx context.Context, file, flag string) (string, error) {
-	// A program that ignores the flag may start serving and never exit.
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	out, err := exec.CommandContext(ctx, file, flag).Output()
-	if err != nil {
-		return "", fmt.Errorf("run %s %s: %w", file, flag, cmp.Or(ctx.Err(), err))
-	}
-	return string(out), nil
-}
 
 // assembler makes images of one layer from a folder of binaries.
 type assembler struct {

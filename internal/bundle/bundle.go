@@ -22,6 +22,8 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/tholepin/thole/internal/host/command"
 )
 
 // Options says what goes into a bundle. The zero value pulls the images that
@@ -45,7 +47,7 @@ type Options struct {
 
 // Build writes a bundle to the file output, replacing it atomically.
 func Build(ctx context.Context, output string, opts Options) error {
-	return build(ctx, output, opts, runProgram)
+	return build(ctx, output, opts, command.Query)
 }
 
 func build(ctx context.Context, output string, opts Options, run runner) error {

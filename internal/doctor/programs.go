@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
 )
@@ -51,10 +52,7 @@ func findPrograms(ctx context.Context) programs {
 	for _, helper := range kubeletHelpers {
 		names = append(names, helper.name)
 	}
-	found.missing = slices.DeleteFunc(names, func(name string) bool {
-		_, err := probe.Program(name)
-		return err == nil
-	})
+	found.missing = slices.DeleteFunc(names, command.Exists)
 	if loader := glibcLoaders[runtime.GOARCH]; loader != "" && !files.Exists(loader) {
 		found.missingLoader = loader
 	}

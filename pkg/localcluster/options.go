@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
@@ -107,7 +108,7 @@ func findFiles(rec *record.Cluster, o Options) (err error) {
 			return fmt.Errorf("find the bundle: %w", err)
 		}
 	}
-	for _, dir := range probe.ShippedDirs(rec.Binary) {
+	for _, dir := range command.ShippedDirs(rec.Binary) {
 		if _, err := os.Stat(dir); err == nil {
 			rec.Libexec = append(rec.Libexec, dir)
 		}
@@ -118,7 +119,7 @@ func findFiles(rec *record.Cluster, o Options) (err error) {
 // findPrograms returns an error for each program that the nodes would lack. It searches
 // the system's PATH, which the nodes have whatever the caller's is.
 func findPrograms(ctx context.Context, rec *record.Cluster, needPlugins bool) error {
-	runtime, err := probe.FindRuntime(ctx, rec.Binary, probe.SystemPath)
+	runtime, err := probe.FindRuntime(ctx, rec.Binary, command.SystemPath)
 	if dir, pluginsErr := runtime.CNIPlugins(); dir == paths.CNIPlugins {
 		for _, name := range probe.CNIPluginNames {
 			rec.Copies = append(rec.Copies, filepath.Join(dir, name))

@@ -4,14 +4,13 @@ package probe
 
 import (
 	"bytes"
-	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
 )
 
@@ -35,8 +34,7 @@ func HugeTLB() bool {
 // AppArmor reports whether profiles can be loaded.
 func AppArmor() bool {
 	enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled")
-	_, err := Program("apparmor_parser")
-	return bytes.HasPrefix(enabled, []byte("Y")) && files.Exists("/sys/kernel/security/apparmor") && err == nil
+	return bytes.HasPrefix(enabled, []byte("Y")) && files.Exists("/sys/kernel/security/apparmor") && command.Exists("apparmor_parser")
 }
 
 // CanLowerOOMScore reports whether this process may protect others from the
@@ -74,24 +72,4 @@ func parseResolvConf(text string) (servers []netip.Addr, search []string) {
 		}
 	}
 	return servers, search
-}
-
-// SystemPath is the PATH of the services, whatever the agent was started with.
-const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-// Program finds one of the programs that Thole ships, or else the host's, in the
-// given folders or on the path.
-func Program(name string, dirs ...string) (string, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("find %s: %w", name, err)
-	}
-	if len(dirs) == 0 {
-		dirs = filepath.SplitList(searchPath())
-	}
-	shipped := ShippedDirs(self)
-	if path := findIn(name, append(shipped, dirs...)); path != "" {
-		return path, nil
-	}
-	return "", fmt.Errorf("find %s: it is neither in %s nor on the host; install it", name, shipped[1])
 }

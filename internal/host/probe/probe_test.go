@@ -7,11 +7,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 func TestCheckSaysWhatIsWrong(t *testing.T) {
@@ -51,23 +49,4 @@ domain overruled.example
 search a.example b.example`)
 	assert.Equal(t, []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}, servers)
 	assert.Equal(t, []string{"a.example", "b.example"}, search)
-}
-
-func TestProgram(t *testing.T) {
-	const name = "thole-test-program"
-	plain, runnable := t.TempDir(), t.TempDir()
-	require.NoError(t, os.WriteFile(plain+"/"+name, nil, 0o600))
-	require.NoError(t, os.WriteFile(runnable+"/"+name, nil, 0o700))
-
-	t.Setenv("PATH", plain+":"+runnable)
-	path, err := Program(name)
-	assert.NoError(t, err)
-	assert.Equal(t, runnable+"/"+name, path)
-	_, err = Program(name, plain)
-	assert.ErrorContains(t, err, "install it")
-
-	t.Chdir(runnable)
-	t.Setenv("PATH", ".")
-	_, err = Program(name)
-	assert.Error(t, err, "root must not run what lies in its working folder")
 }

@@ -7,13 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/paths"
 )
 
@@ -34,40 +33,22 @@ type Runtime struct {
 	pluginDirs []string
 }
 
-// ShippedDirs returns where the programs are that came with a thole binary. In a
-// build tree libexec is beside the binary; installed, it is beside bin.
-func ShippedDirs(binary string) []string {
-	bin := filepath.Dir(binary)
-	return []string{filepath.Join(bin, "libexec/thole"), filepath.Join(bin, "../libexec/thole")}
-}
-
 // OwnRuntime is FindRuntime for the running thole binary.
 func OwnRuntime(ctx context.Context) (Runtime, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return Runtime{}, fmt.Errorf("find the runtime programs: %w", err)
 	}
-	return FindRuntime(ctx, self, searchPath())
-}
-
-// searchPath is [SystemPath], and then what this process's PATH adds to it.
-func searchPath() string {
-	dirs := filepath.SplitList(SystemPath)
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if !slices.Contains(dirs, dir) {
-			dirs = append(dirs, dir)
-		}
-	}
-	return strings.Join(dirs, ":")
+	return FindRuntime(ctx, self, command.SearchPath())
 }
 
 // FindRuntime returns the programs that came with a thole binary, and for the rest
 // the host's, from path. The error names each that is missing or too old.
 func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
-	shipped := ShippedDirs(binary)
+	shipped := command.ShippedDirs(binary)
 	var problems []error
 	find := func(name, remedy string) string {
-		found := findIn(name, slices.Concat(shipped, filepath.SplitList(path)))
+		found := command.FindIn(name, slices.Concat(shipped, filepath.SplitList(path)))
 		if found == "" {
 			problems = append(problems, fmt.Errorf("find %s: it is neither in %s nor in %s; %s", name, shipped[1], path, remedy))
 		}
@@ -99,7 +80,7 @@ func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
 func (r Runtime) CNIPlugins() (string, error) {
 	nearest, lacking := "", CNIPluginNames
 	for _, dir := range r.pluginDirs {
-		missing := slices.DeleteFunc(slices.Clone(CNIPluginNames), func(name string) bool { return findIn(name, []string{dir}) != "" })
+		missing := slices.DeleteFunc(slices.Clone(CNIPluginNames), func(name string) bool { return command.FindIn(name, []string{dir}) != "" })
 		if len(missing) == 0 {
 			return dir, nil
 		}
@@ -118,31 +99,19 @@ var versionNumber = regexp.MustCompile(`\sv?(\d+\.\d+\.\d+\S*)`)
 
 // ProgramVersion asks containerd, its shim, runc or a CNI plugin for its version.
 func ProgramVersion(ctx context.Context, program string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-
 	flag := "--version"
 	if strings.HasPrefix(filepath.Base(program), "containerd-shim") {
 		flag = "-v"
 	}
-	answer, err := exec.CommandContext(ctx, program, flag).CombinedOutput()
+	answer, err := command.Query(ctx, program, flag)
 	if err != nil {
-		return "", fmt.Errorf("run %s %s: %w", program, flag, err)
+		return "", err
 	}
 	// Cut off the later lines, which have the versions of protocols and of Go.
-	own, _, _ := strings.Cut(string(answer), "CNI protocol")
+	own, _, _ := strings.Cut(answer, "CNI protocol")
 	own, _, _ = strings.Cut(own, "spec:")
 	if match := versionNumber.FindStringSubmatch(own); match != nil {
 		return match[1], nil
 	}
 	return "unknown", nil
-}
-
-func findIn(name string, dirs []string) string {
-	for _, dir := range dirs {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
-			return path
-		}
-	}
-	return ""
 }

@@ -11,9 +11,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/nft"
-	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -135,7 +135,7 @@ func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 }
 
 func rebootHost(ctx context.Context) error {
-	program, err := probe.Program("reboot")
+	program, err := command.Find("reboot")
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
@@ -94,6 +95,6 @@ func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error
 	if node := resources.Node(p); node != nil && node.BuiltinPodNetwork() {
 		p.Unfinished(pluginsErr)
 	}
-	nvidia, _ := probe.Program("nvidia-container-runtime") // Most hosts have none.
+	nvidia, _ := command.Find("nvidia-container-runtime") // Most hosts have none.
 	return render.Runtime{Containerd: found.Containerd, Shim: found.Shim, Runc: found.Runc, NVIDIA: nvidia, CNIPlugins: cmp.Or(plugins, paths.CNIPlugins)}, err
 }

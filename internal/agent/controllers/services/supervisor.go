@@ -14,8 +14,8 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/agent/rollout"
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/logfile"
-	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/process"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/paths"
@@ -200,7 +200,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
 func (s *supervisor) processSpec(spec resources.ServiceSpec) process.Spec {
 	return process.Spec{
 		Name: s.ID, Program: spec.Program, Args: spec.Args, User: spec.User, Salt: fmt.Sprint(spec.SecretsHash, spec.Files),
-		Env: append([]string{"PATH=" + probe.SystemPath}, spec.Env...),
+		Env: append([]string{"PATH=" + command.SystemPath}, spec.Env...),
 	}
 }
 

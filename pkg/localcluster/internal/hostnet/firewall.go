@@ -11,8 +11,8 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/nft"
-	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
 )
 
 func (n Network) addRules(ctx context.Context, owner uint32) error {
@@ -32,7 +32,7 @@ func (n Network) removeRules(ctx context.Context) error {
 func editForward(ctx context.Context, verb string, pick func(listing string) [][]string) error {
 	var errs []error
 	for _, iptables := range iptablesPrograms() {
-		listing, err := tool.Run(ctx, "", iptables, "-w", "-S", "FORWARD")
+		listing, err := command.RunContext(ctx, iptables, "-w", "-S", "FORWARD")
 		if err != nil {
 			// A chain that iptables cannot show is not Docker's, and has no rule of ours.
 			if !strings.Contains(err.Error(), "incompatible") {
@@ -41,7 +41,7 @@ func editForward(ctx context.Context, verb string, pick func(listing string) [][
 			continue
 		}
 		for _, rule := range pick(listing) {
-			_, err := tool.Run(ctx, "", iptables, append([]string{"-w", verb, "FORWARD"}, rule...)...)
+			_, err := command.RunContext(ctx, iptables, append([]string{"-w", verb, "FORWARD"}, rule...)...)
 			errs = append(errs, err)
 		}
 	}
@@ -57,9 +57,9 @@ func iptablesPrograms() []string {
 	}
 	var programs []string
 	for _, name := range wanted {
-		if _, ok := tool.Find(name); ok {
+		if command.Exists(name) {
 			programs = append(programs, name)
-		} else if _, ok := tool.Find("iptables"); ok {
+		} else if command.Exists("iptables") {
 			programs = append(programs, "iptables")
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/tool"
+	"github.com/tholepin/thole/internal/host/command"
 )
 
 const bridgeSysctls = "/proc/sys/net/bridge"
@@ -17,7 +17,7 @@ func LoadBridgeFilter(ctx context.Context) error {
 	if _, err := os.Stat(bridgeSysctls); err == nil {
 		return nil
 	}
-	if _, err := tool.Run(ctx, "", "modprobe", "br_netfilter"); err != nil {
+	if _, err := command.RunContext(ctx, "modprobe", "br_netfilter"); err != nil {
 		return err
 	}
 	// Loading the module turns filtering on, and a firewall would then cut off the host's own
