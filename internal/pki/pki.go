@@ -3,7 +3,7 @@
 //
 // A certificate and its key are always together in one PEM text, so that replacing a
 // single file renews both. Every renewal makes a new key. The current time is always a
-// parameter.
+// parameter, and nothing here reads or writes a file.
 package pki
 
 import (

@@ -3,8 +3,6 @@ package pki
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -12,8 +10,6 @@ import (
 	talosx509 "github.com/siderolabs/crypto/x509"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/tholepin/thole/internal/host/files"
 )
 
 var (
@@ -105,39 +101,4 @@ func TestRenewAt(t *testing.T) {
 	} {
 		assert.Equal(t, now, due, name)
 	}
-}
-
-func TestKeep(t *testing.T) {
-	certificate := Certificate{Request: request, Path: filepath.Join(t.TempDir(), "kept.pem"), CA: newCA(t)}
-	keep := func(now time.Time) ([]byte, time.Time) {
-		text, due, err := certificate.Ensure(files.Private, now)
-		require.NoError(t, err)
-		stored, err := os.ReadFile(certificate.Path)
-		require.NoError(t, err)
-		require.Equal(t, text, stored)
-		require.True(t, due.After(now))
-		return text, due
-	}
-
-	first, due := keep(epoch)
-	same, _ := keep(due.Add(-time.Second))
-	assert.Equal(t, first, same)
-	renewed, _ := keep(due)
-	assert.NotEqual(t, Split(first).Key, Split(renewed).Key)
-	setBack, _ := keep(epoch)
-	assert.NotEqual(t, renewed, setBack)
-
-	for _, wrong := range []time.Time{epoch.Add(-Day), epoch.Add(2 * Year)} {
-		_, _, err := certificate.Ensure(files.Private, wrong)
-		assert.ErrorContains(t, err, "check this host's clock")
-	}
-	untouched, _ := keep(epoch)
-	assert.Equal(t, setBack, untouched)
-
-	// A certificate that cannot be stored is still returned, and valid.
-	certificate.Path += "/below"
-	text, _, err := certificate.Ensure(files.Private, epoch)
-	assert.Error(t, err)
-	_, err = Verify(text, certificate.CA.Crt, epoch)
-	assert.NoError(t, err)
 }

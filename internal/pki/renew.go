@@ -5,13 +5,10 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"time"
 
 	talosx509 "github.com/siderolabs/crypto/x509"
-
-	"github.com/tholepin/thole/internal/host/files"
 )
 
 // Verify returns the certificate in a PEM text, if the text also has its key and the
@@ -58,29 +55,23 @@ type Certificate struct {
 	CA   *talosx509.PEMEncodedCertificateAndKey
 }
 
-// Ensure returns the certificate and key in the file, and when they are next due for
-// renewal. It first issues new ones if they are missing or due.
-func (c Certificate) Ensure(access files.Access, now time.Time) ([]byte, time.Time, error) {
-	stored, err := os.ReadFile(c.Path)
-	// An unreadable file is replaced like a missing one. If the fault persists, the write
-	// reports it.
-	if err == nil {
-		if due := RenewAt(stored, c.Request, c.CA.Crt, now); due.After(now) {
-			return stored, due, nil
-		}
+// Due returns when a stored certificate must be replaced, which is now if there is none.
+func (c Certificate) Due(stored []byte, now time.Time) time.Time {
+	if len(stored) == 0 {
+		return now
 	}
+	return RenewAt(stored, c.Request, c.CA.Crt, now)
+}
 
+// Issue returns a new certificate and key. It refuses if the CA is not valid now.
+func (c Certificate) Issue(now time.Time) ([]byte, error) {
 	ca, err := ParseCA(c.CA)
 	if err != nil {
-		return nil, now, fmt.Errorf("read the CA for %s: %w", c.CommonName, err)
+		return nil, fmt.Errorf("read the CA for %s: %w", c.CommonName, err)
 	}
 	if now.After(ca.certificate.NotAfter) || now.Before(ca.certificate.NotBefore) {
-		return nil, now, fmt.Errorf("issue certificate for %s: its CA is valid from %s to %s; check this host's clock",
+		return nil, fmt.Errorf("issue certificate for %s: its CA is valid from %s to %s; check this host's clock",
 			c.CommonName, ca.certificate.NotBefore.Format(time.RFC3339), ca.certificate.NotAfter.Format(time.RFC3339))
 	}
-	issued, err := ca.Issue(c.Request, now)
-	if err != nil {
-		return nil, now, err
-	}
-	return issued, RenewAt(issued, c.Request, c.CA.Crt, now), files.Write(c.Path, issued, access)
+	return ca.Issue(c.Request, now)
 }

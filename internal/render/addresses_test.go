@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/host/firewall"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
@@ -72,7 +72,7 @@ func TestClientsFollowTheKubeletsAddresses(t *testing.T) {
 		_, findings := node.Plan()
 		require.NoError(t, findings.Err(), given)
 		assert.Equal(t, want, [2]string{node.KubeletAPI().String(), node.KubeletHealth().String()}, given)
-		assert.Contains(t, node.FirewallRules(), firewall.TCP(netip.MustParseAddrPort(want[0]).Port()), given)
+		assert.Contains(t, node.FirewallRules(), hostspec.TCP(netip.MustParseAddrPort(want[0]).Port()), given)
 	}
 }
 

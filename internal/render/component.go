@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
 )
@@ -48,7 +48,7 @@ func (n Node) EnabledComponents() []string {
 // Component is a pod of the control plane, and the files that it mounts.
 type Component struct {
 	Pod   *corev1.Pod
-	Files fileset.Set
+	Files hostspec.FileSet
 }
 
 // SetConfigVersion marks the pod with the version of its Config resource, which is how
@@ -79,7 +79,7 @@ type componentBuilder struct {
 	resources     k8s.Resources
 	requests      corev1.ResourceList
 
-	secrets, configs []fileset.File
+	secrets, configs []hostspec.File
 	certificates     []pki.Certificate
 	findings         config.Findings
 }
@@ -92,7 +92,7 @@ func (b *componentBuilder) configMount() string  { return "/system/config/kubern
 // secret adds a file that is made from the config's keys, and returns its path
 // in the pod.
 func (b *componentBuilder) secret(name string, content []byte) string {
-	b.secrets = append(b.secrets, fileset.File{Path: secretsDir(b.name) + "/" + name, Content: content, Secret: true})
+	b.secrets = append(b.secrets, hostspec.File{Path: secretsDir(b.name) + "/" + name, Content: content, Secret: true})
 	return b.secretsMount() + "/" + name
 }
 
@@ -105,7 +105,7 @@ func (b *componentBuilder) certificate(name string, ca *x509.PEMEncodedCertifica
 
 // config adds a configuration file, and returns its path in the pod.
 func (b *componentBuilder) config(name string, content []byte) string {
-	b.configs = append(b.configs, fileset.File{Path: name, Content: content})
+	b.configs = append(b.configs, hostspec.File{Path: name, Content: content})
 	return b.configMount() + "/" + name
 }
 
@@ -129,17 +129,17 @@ func (b *componentBuilder) servingFlags(keys Secrets, extra config.Args) map[str
 
 // build makes the pod. The container argument has the settings that are specific to this component.
 func (b *componentBuilder) build(flags []string, container corev1.Container, own ...k8s.ExtraVolume) (Component, config.Findings) {
-	files := fileset.Set{Owner: b.uid, Files: b.secrets, Certificates: b.certificates}
+	files := hostspec.FileSet{Owner: b.uid, Files: b.secrets, Certificates: b.certificates}
 	for _, volume := range own {
 		files.Dirs = append(files.Dirs, volume.HostPath)
 	}
 	own = append(own, k8s.ExtraVolume{Name: "secrets", HostPath: secretsDir(b.name), MountPath: b.secretsMount(), ReadOnly: true})
 	if len(b.configs) > 0 {
 		// Named by content, so that a running pod keeps the files it started with.
-		dir := ComponentDir(b.name) + "/config-" + fileset.Hash(b.configs)
+		dir := ComponentDir(b.name) + "/config-" + hostspec.HashFiles(b.configs)
 		own = append(own, k8s.ExtraVolume{Name: "config", HostPath: dir, MountPath: b.configMount(), ReadOnly: true})
 		for _, file := range b.configs {
-			files.Files = append(files.Files, fileset.File{Path: dir + "/" + file.Path, Content: file.Content})
+			files.Files = append(files.Files, hostspec.File{Path: dir + "/" + file.Path, Content: file.Content})
 		}
 	}
 
@@ -161,7 +161,7 @@ func (b *componentBuilder) build(flags []string, container corev1.Container, own
 			Name:        b.name,
 			Namespace:   metav1.NamespaceSystem,
 			Labels:      b.labels(),
-			Annotations: map[string]string{constants.AnnotationStaticPodSecretsVersion: fileset.Hash(b.secrets)},
+			Annotations: map[string]string{constants.AnnotationStaticPodSecretsVersion: hostspec.HashFiles(b.secrets)},
 		},
 		Spec: corev1.PodSpec{
 			Containers:        []corev1.Container{container},

@@ -12,7 +12,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
 )
@@ -52,9 +52,9 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 	if runtime.NVIDIA != "" {
 		handlers["nvidia"] = n.handler(runtime.Shim, runtime.NVIDIA)
 	}
-	service := Service{Args: []string{"--config=" + containerdConfigFile}, Env: n.ServiceEnv(), Files: fileset.Set{Files: n.RegistryHosts()}}
+	service := Service{Args: []string{"--config=" + containerdConfigFile}, Env: n.ServiceEnv(), Files: hostspec.FileSet{Files: n.RegistryHosts()}}
 	add := func(path string, content []byte) {
-		service.Files.Files = append(service.Files.Files, fileset.File{Path: path, Content: content})
+		service.Files.Files = append(service.Files.Files, hostspec.File{Path: path, Content: content})
 	}
 	if len(n.Runtime.BaseSpec) > 0 {
 		add(baseSpecFile, baseSpec(runtime.DefaultSpec, n.Runtime.BaseSpec, &findings))

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/release"
@@ -131,10 +131,10 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 		return pki.Request{CommonName: spec.Name, Hosts: slices.Concat(names, hosts), Server: true, Client: true, Lifetime: pki.Year}
 	}
 	// etcd gets none of the config's environment: members must not talk through a proxy.
-	return Service{Image: spec.Image, Args: args, Files: fileset.Set{
+	return Service{Image: spec.Image, Args: args, Files: hostspec.FileSet{
 		Owner: EtcdUID,
 		Dirs:  []string{paths.EtcdData},
-		Files: []fileset.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},
+		Files: []hostspec.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},
 		Certificates: []pki.Certificate{
 			{Path: server, CA: ca, Request: member("localhost", "127.0.0.1", "::1")},
 			{Path: peer, CA: ca, Request: member()},

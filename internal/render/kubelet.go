@@ -17,7 +17,7 @@ import (
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
 )
@@ -143,7 +143,7 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 	}
 
 	settings := kubeletSettings(spec, facts, &findings)
-	files := fileset.Set{Files: []fileset.File{
+	files := hostspec.FileSet{Files: []hostspec.File{
 		{Path: kubeletConfigFile, Content: toYAML(settings)},
 		{Path: paths.KubeletCA, Content: facts.CAs, Secret: true},
 		{Path: podResolvConf, Content: facts.ResolvConf},
@@ -151,8 +151,8 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 	if !spec.SkipNodeRegistration {
 		defaults["kubeconfig"], defaults["bootstrap-kubeconfig"] = kubeletKubeconfig, bootstrapKubeconfig
 		files.Files = append(files.Files,
-			fileset.File{Path: kubeletKubeconfig, Content: fileKubeconfig("kubelet", facts.Server, paths.KubeletCA, paths.KubeletClientCert)},
-			fileset.File{Path: bootstrapKubeconfig, Secret: true, Content: Kubeconfig("local", "bootstrap",
+			hostspec.File{Path: kubeletKubeconfig, Content: fileKubeconfig("kubelet", facts.Server, paths.KubeletCA, paths.KubeletClientCert)},
+			hostspec.File{Path: bootstrapKubeconfig, Secret: true, Content: Kubeconfig("local", "bootstrap",
 				clientcmd.Cluster{Server: facts.Server, CertificateAuthority: paths.KubeletCA}, clientcmd.AuthInfo{Token: facts.BootstrapToken})})
 	}
 
@@ -162,7 +162,7 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 			findings.Refuse("machine.kubelet.credentialProviderConfig", "%v", err)
 		}
 		defaults["image-credential-provider-bin-dir"], defaults["image-credential-provider-config"] = paths.CredentialProviders, credentialProviders
-		files.Files = append(files.Files, fileset.File{Path: credentialProviders, Content: toYAML(providers)})
+		files.Files = append(files.Files, hostspec.File{Path: credentialProviders, Content: toYAML(providers)})
 	}
 
 	args := kubeletFlags.merge(defaults, plainArgs(spec.ExtraArgs), &findings)

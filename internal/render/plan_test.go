@@ -18,7 +18,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/render/preview"
 	"github.com/tholepin/thole/internal/testutil/golden"
@@ -252,7 +252,7 @@ func TestAdmission(t *testing.T) {
 	assert.Contains(t, strings.Join(findings.Warnings(), "\n"), `is called "PodSecurty"`)
 
 	files := got.Components[0].Files.Files
-	file := files[slices.IndexFunc(files, func(file fileset.File) bool { return strings.HasSuffix(file.Path, "admission-control-config.yaml") })]
+	file := files[slices.IndexFunc(files, func(file hostspec.File) bool { return strings.HasSuffix(file.Path, "admission-control-config.yaml") })]
 	assert.Equal(t, 1, strings.Count(string(file.Content), "kube-system"))
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 )
 
@@ -43,19 +43,19 @@ func registryDir(host string) string {
 }
 
 // RegistryHosts returns containerd's hosts.toml files, and the keys they name.
-func (n Node) RegistryHosts() []fileset.File {
-	var files []fileset.File
+func (n Node) RegistryHosts() []hostspec.File {
+	var files []hostspec.File
 	security := map[string]table{}
 	for _, host := range slices.Sorted(maps.Keys(n.Registries.TLS)) {
 		given, dir := n.Registries.TLS[host], registryDir(host)
 		security[host] = table{"skip_verify": given.InsecureSkipVerify}
 		if given.CA != "" {
 			security[host]["ca"] = dir + "/ca.pem"
-			files = append(files, fileset.File{Path: dir + "/ca.pem", Content: []byte(given.CA)})
+			files = append(files, hostspec.File{Path: dir + "/ca.pem", Content: []byte(given.CA)})
 		}
 		if given.Client != nil {
 			security[host]["client"] = dir + "/client.pem"
-			files = append(files, fileset.File{Path: dir + "/client.pem", Content: slices.Concat(given.Client.Crt, []byte("\n"), given.Client.Key), Secret: true})
+			files = append(files, hostspec.File{Path: dir + "/client.pem", Content: slices.Concat(given.Client.Crt, []byte("\n"), given.Client.Key), Secret: true})
 		}
 	}
 
@@ -66,7 +66,7 @@ func (n Node) RegistryHosts() []fileset.File {
 			// A folder of its own would hide the mirror for all registries from this one.
 			mirror = n.Registries.Mirrors["*"]
 		}
-		files = append(files, fileset.File{Path: registryDir(host) + "/hosts.toml", Content: hostsFile(mirror, security[host], security)})
+		files = append(files, hostspec.File{Path: registryDir(host) + "/hosts.toml", Content: hostsFile(mirror, security[host], security)})
 	}
 	return files
 }

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // The services that run as processes of the host.
@@ -21,7 +21,7 @@ type Service struct {
 	Image string
 	Args  []string
 	Env   []string
-	Files fileset.Set
+	Files hostspec.FileSet
 }
 
 // ServiceEnv returns the environment that the config gives the services.

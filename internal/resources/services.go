@@ -6,7 +6,7 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/v1alpha1"
 
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/render"
 )
 
@@ -18,7 +18,7 @@ const keptServiceEvents = 64
 // RunService returns the spec that runs a rendered service with a program, and the
 // service's secrets. Those are left out of the spec, so the caller must write them
 // now.
-func RunService(program, identity string, service render.Service) (ServiceSpec, fileset.Set) {
+func RunService(program, identity string, service render.Service) (ServiceSpec, hostspec.FileSet) {
 	spec := ServiceSpec{
 		Want: Run, Program: program, Image: service.Image, Args: service.Args, Env: service.Env,
 		User: service.Files.Owner, Files: map[string]string{}, Identity: identity,
@@ -32,7 +32,7 @@ func RunService(program, identity string, service render.Service) (ServiceSpec, 
 			spec.Files[file.Path] = string(file.Content)
 		}
 	}
-	spec.SecretsHash = fileset.Hash(secrets.Files)
+	spec.SecretsHash = hostspec.HashFiles(secrets.Files)
 	return spec, secrets
 }
 

@@ -1,47 +1,27 @@
-// Package fileset describes the files that one program needs, and writes them.
-//
-// A set has certificate requests instead of certificates, because those stay on disk
-// and are renewed in place. Programs reload them without a restart, so they are not
-// part of a set's hash.
+// Package fileset writes the files that one program needs, and keeps its certificates
+// renewed. A file that is already right is not touched.
 package fileset
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/pki"
 )
-
-// Set is a group of files that only its owner can read.
-type Set struct {
-	Owner int
-	// Dirs are made even if they stay empty.
-	Dirs         []string
-	Files        []File
-	Certificates []pki.Certificate
-}
-
-// File is a file's path and content.
-type File struct {
-	Path    string
-	Content []byte
-	// Secret files are masked in previews.
-	Secret bool
-}
 
 const (
 	dirMode  fs.FileMode = 0o700
 	fileMode fs.FileMode = 0o400
 )
 
-// Write puts the set on disk, and returns the earliest time at which a certificate
+// Write puts a set on disk, and returns the earliest time at which a certificate
 // needs renewal.
-func (s Set) Write(now time.Time) (time.Time, error) {
+func Write(s hostspec.FileSet, now time.Time) (time.Time, error) {
 	dirAccess, fileAccess := files.Access{Mode: dirMode, Owner: s.Owner}, files.Access{Mode: fileMode, Owner: s.Owner}
 	for _, dir := range s.Dirs {
 		if err := files.MakeDir(dir, dirAccess); err != nil {
@@ -59,7 +39,7 @@ func (s Set) Write(now time.Time) (time.Time, error) {
 
 	first := now.Add(pki.Year)
 	for _, certificate := range s.Certificates {
-		_, due, err := certificate.Ensure(fileAccess, now)
+		_, due, err := EnsureCertificate(certificate, fileAccess, now)
 		if err != nil {
 			return now, err
 		}
@@ -70,12 +50,19 @@ func (s Set) Write(now time.Time) (time.Time, error) {
 	return first, nil
 }
 
-// Hash changes whenever a file's name or content does.
-func Hash(list []File) string {
-	hash := sha256.New()
-	for _, file := range list {
-		hash.Write(fmt.Appendf(nil, "%q %d\n", file.Path, len(file.Content)))
-		hash.Write(file.Content)
+// EnsureCertificate returns the certificate and key in a certificate's file, and when they
+// are next due for renewal. It first issues new ones if they are missing or due, and returns
+// those even if it cannot store them.
+func EnsureCertificate(c pki.Certificate, access files.Access, now time.Time) ([]byte, time.Time, error) {
+	// An unreadable file is replaced like a missing one. If the fault persists, the write
+	// reports it.
+	stored, _ := os.ReadFile(c.Path)
+	if due := c.Due(stored, now); due.After(now) {
+		return stored, due, nil
 	}
-	return hex.EncodeToString(hash.Sum(nil)[:8])
+	issued, err := c.Issue(now)
+	if err != nil {
+		return nil, now, err
+	}
+	return issued, c.Due(issued, now), files.Write(c.Path, issued, access)
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/pki"
 )
 
@@ -17,15 +19,15 @@ func TestWrite(t *testing.T) {
 	authority, err := x509.NewSelfSignedCertificateAuthority()
 	require.NoError(t, err)
 	dir, ca, now := t.TempDir(), x509.NewCertificateAndKeyFromCertificateAuthority(authority), time.Now()
-	set := Set{
+	set := hostspec.FileSet{
 		Dirs:  []string{dir + "/empty"},
-		Files: []File{{Path: dir + "/secrets/file", Content: []byte("text")}},
+		Files: []hostspec.File{{Path: dir + "/secrets/file", Content: []byte("text")}},
 		Certificates: []pki.Certificate{
 			{Path: dir + "/secrets/long.pem", CA: ca, Request: pki.Request{Client: true, Lifetime: pki.Year}},
 			{Path: dir + "/secrets/short.pem", CA: ca, Request: pki.Request{Client: true, Lifetime: pki.Day}},
 		},
 	}
-	due, err := set.Write(now)
+	due, err := Write(set, now)
 	require.NoError(t, err)
 	assert.WithinDuration(t, now.Add(pki.Day/2), due, time.Minute)
 
@@ -36,16 +38,43 @@ func TestWrite(t *testing.T) {
 	}
 }
 
-func TestHashTellsSetsApart(t *testing.T) {
-	sets := [][]File{
-		nil, {{Path: "a"}}, {{Path: "b"}}, {{Path: "a", Content: []byte("x")}}, {{Path: "a", Content: []byte("y")}},
-		{{Path: "a"}, {Path: "b"}}, {{Path: "a", Content: []byte("\"b\" 0\n")}},
+func TestEnsureCertificate(t *testing.T) {
+	epoch := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	authority, err := x509.NewSelfSignedCertificateAuthority(x509.Organization("test"), x509.NotBefore(epoch), x509.NotAfter(epoch.Add(pki.Year)))
+	require.NoError(t, err)
+	certificate := pki.Certificate{
+		Request: pki.Request{CommonName: "node", Hosts: []string{"node", "192.0.2.1"}, Server: true, Lifetime: pki.Day},
+		Path:    t.TempDir() + "/kept.pem", CA: x509.NewCertificateAndKeyFromCertificateAuthority(authority),
 	}
-	hashes := map[string]bool{}
-	for _, set := range sets {
-		hashes[Hash(set)] = true
+	keep := func(now time.Time) ([]byte, time.Time) {
+		text, due, err := EnsureCertificate(certificate, files.Private, now)
+		require.NoError(t, err)
+		stored, err := os.ReadFile(certificate.Path)
+		require.NoError(t, err)
+		require.Equal(t, text, stored)
+		require.True(t, due.After(now))
+		return text, due
 	}
-	assert.Len(t, hashes, len(sets))
-	// If this hash changes, an upgrade of Thole restarts every service.
-	assert.Equal(t, "7d4c7ed8820aa89d", Hash(sets[3]))
+
+	first, due := keep(epoch)
+	same, _ := keep(due.Add(-time.Second))
+	assert.Equal(t, first, same)
+	renewed, _ := keep(due)
+	assert.NotEqual(t, pki.Split(first).Key, pki.Split(renewed).Key)
+	setBack, _ := keep(epoch)
+	assert.NotEqual(t, renewed, setBack)
+
+	for _, wrong := range []time.Time{epoch.Add(-pki.Day), epoch.Add(2 * pki.Year)} {
+		_, _, err := EnsureCertificate(certificate, files.Private, wrong)
+		assert.ErrorContains(t, err, "check this host's clock")
+	}
+	untouched, _ := keep(epoch)
+	assert.Equal(t, setBack, untouched)
+
+	// A certificate that cannot be stored is still returned, and valid.
+	certificate.Path += "/below"
+	text, _, err := EnsureCertificate(certificate, files.Private, epoch)
+	assert.Error(t, err)
+	_, err = pki.Verify(text, certificate.CA.Crt, epoch)
+	assert.NoError(t, err)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/test/e2e/ownnet"
 )
 
@@ -19,8 +20,8 @@ func TestMain(m *testing.M) { ownnet.Main(m) }
 
 var (
 	pods     = netip.MustParsePrefix("10.244.0.0/16")
-	openings = []firewall.Opening{
-		firewall.TCP(22), firewall.TCP(50000), {Protocol: "udp", Port: 4789, From: netip.MustParsePrefix("10.5.0.2/32")},
+	openings = []hostspec.Opening{
+		hostspec.TCP(22), hostspec.TCP(50000), {Protocol: "udp", Port: 4789, From: netip.MustParsePrefix("10.5.0.2/32")},
 		{Link: "kubespan"}, {Forward: true, From: pods}, {Forward: true, To: pods},
 	}
 )

@@ -1,3 +1,9 @@
+// Package firewall finds the host's firewalls that would drop a node's packets, and
+// adds rules to them with their own tools.
+//
+// An nftables table of Thole's own would not work, because a drop in any table is
+// final. The administrator's rules are never changed or widened: a port that they have
+// opened to some sources counts as open.
 package firewall
 
 import (
@@ -11,6 +17,7 @@ import (
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // comment marks Thole's rules for the host's administrator, in firewalls that support
@@ -24,8 +31,8 @@ type Rule struct {
 	// Place is a firewalld zone or an iptables chain.
 	Place string `json:"place,omitempty"`
 	// Permanent selects firewalld's permanent configuration instead of its runtime one.
-	Permanent bool    `json:"permanent,omitempty"`
-	Opening   Opening `json:"opening"`
+	Permanent bool             `json:"permanent,omitempty"`
+	Opening   hostspec.Opening `json:"opening"`
 }
 
 // driver adds, finds and removes rules with one firewall's tool.
@@ -75,7 +82,7 @@ type Filter struct {
 	// may have changed.
 	State string
 
-	rules func([]Opening) ([]Rule, error)
+	rules func([]hostspec.Opening) ([]Rule, error)
 }
 
 // Filters returns every kind of firewall with its current State. It is cheap enough to
@@ -84,7 +91,7 @@ func Filters() []Filter {
 	settings := readUFW()
 	// An enabled ufw manages the iptables chains, so rules go through it alone.
 	if settings.enabled {
-		rules := func(openings []Opening) ([]Rule, error) { return settings.rules(openings), nil }
+		rules := func(openings []hostspec.Opening) ([]Rule, error) { return settings.rules(openings), nil }
 		return []Filter{{Name: "ufw", State: fmt.Sprint(settings), rules: rules}, {Name: "firewalld"}, {Name: "iptables"}}
 	}
 	return []Filter{
@@ -95,7 +102,7 @@ func Filters() []Filter {
 }
 
 // Rules returns a rule for each of the openings that the firewall drops by default.
-func (f Filter) Rules(openings []Opening) ([]Rule, error) {
+func (f Filter) Rules(openings []hostspec.Opening) ([]Rule, error) {
 	if f.rules == nil || len(openings) == 0 {
 		return nil, nil
 	}
@@ -103,7 +110,7 @@ func (f Filter) Rules(openings []Opening) ([]Rule, error) {
 }
 
 // Rules returns the rules that the openings need in all of the host's firewalls.
-func Rules(openings []Opening) ([]Rule, error) {
+func Rules(openings []hostspec.Opening) ([]Rule, error) {
 	var (
 		all  []Rule
 		errs []error
@@ -119,7 +126,7 @@ func Rules(openings []Opening) ([]Rule, error) {
 type Blocker struct {
 	// Firewall is "ufw", "firewalld", "Docker", "iptables", or names a chain of nftables.
 	Firewall string
-	Blocked  []Opening
+	Blocked  []hostspec.Opening
 	// Commands, run as root, allow the blocked traffic.
 	Commands []string
 	// Manual is true for an nftables chain that the administrator wrote. Thole sees only
@@ -129,7 +136,7 @@ type Blocker struct {
 
 // Blockers returns the firewalls that block some of the openings. It changes nothing,
 // and needs root.
-func Blockers(openings []Opening) ([]Blocker, error) {
+func Blockers(openings []hostspec.Opening) ([]Blocker, error) {
 	rules, err := Rules(openings)
 	errs := []error{err}
 	var all []Blocker
@@ -202,4 +209,17 @@ func listsPort(list string, port uint16) bool {
 		}
 	}
 	return false
+}
+
+// parseSubnet parses an address or a subnet. It returns the zero Prefix for a /0,
+// which matches everything.
+func parseSubnet(text string) (subnet netip.Prefix, ok bool) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(addr, addr.BitLen()), true
+	}
+	subnet, err := netip.ParsePrefix(text)
+	if err != nil || subnet.Bits() == 0 {
+		return netip.Prefix{}, err == nil
+	}
+	return subnet, true
 }

@@ -6,15 +6,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 var (
 	pods     = netip.MustParsePrefix("10.244.0.0/16")
-	tunnel   = Opening{Protocol: "udp", Port: 4789, From: netip.MustParsePrefix("10.5.0.2/32")}
-	mesh     = Opening{Link: "kubespan"}
-	fromPods = Opening{Forward: true, From: pods}
-	toPods6  = Opening{Forward: true, To: netip.MustParsePrefix("fd00:10::/56")}
-	sample   = []Opening{TCP(50000), tunnel, mesh, {From: pods}, fromPods, toPods6}
+	tunnel   = hostspec.Opening{Protocol: "udp", Port: 4789, From: netip.MustParsePrefix("10.5.0.2/32")}
+	mesh     = hostspec.Opening{Link: "kubespan"}
+	fromPods = hostspec.Opening{Forward: true, From: pods}
+	toPods6  = hostspec.Opening{Forward: true, To: netip.MustParsePrefix("fd00:10::/56")}
+	sample   = []hostspec.Opening{hostspec.TCP(50000), tunnel, mesh, {From: pods}, fromPods, toPods6}
 )
 
 func commands(rules []Rule) (lines []string) {
@@ -39,16 +41,16 @@ func TestUFWGetsRulesOnlyWhereItDrops(t *testing.T) {
 func TestTheAdministratorsUFWRules(t *testing.T) {
 	for _, test := range []struct {
 		tuple  string
-		wanted Opening
+		wanted hostspec.Opening
 		open   bool
 	}{
-		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in comment=74686f6c65", TCP(50000), true},
-		{"allow tcp 50000 0.0.0.0/0 any 192.168.1.0/24 in", TCP(50000), true},
-		{"limit_log tcp 22,49000:51000 0.0.0.0/0 any 0.0.0.0/0 App - in_eth0", TCP(50000), true},
-		{"allow udp 50000 0.0.0.0/0 any 0.0.0.0/0 in", TCP(50000), false},
-		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 out", TCP(50000), false},
-		{"allow any any 0.0.0.0/0 any 10.244.0.0/16 in", TCP(50000), false},
-		{"allow any any 0.0.0.0/0 any 0.0.0.0/0 in_kubespan", TCP(50000), false},
+		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in comment=74686f6c65", hostspec.TCP(50000), true},
+		{"allow tcp 50000 0.0.0.0/0 any 192.168.1.0/24 in", hostspec.TCP(50000), true},
+		{"limit_log tcp 22,49000:51000 0.0.0.0/0 any 0.0.0.0/0 App - in_eth0", hostspec.TCP(50000), true},
+		{"allow udp 50000 0.0.0.0/0 any 0.0.0.0/0 in", hostspec.TCP(50000), false},
+		{"allow tcp 50000 0.0.0.0/0 any 0.0.0.0/0 out", hostspec.TCP(50000), false},
+		{"allow any any 0.0.0.0/0 any 10.244.0.0/16 in", hostspec.TCP(50000), false},
+		{"allow any any 0.0.0.0/0 any 0.0.0.0/0 in_kubespan", hostspec.TCP(50000), false},
 		{"allow any any 0.0.0.0/0 any 0.0.0.0/0 in_kubespan", mesh, true},
 		{"allow any any 0.0.0.0/0 any 10.0.0.0/8 in", tunnel, true},
 		{"allow udp 4789 0.0.0.0/0 any 10.5.0.3 in", tunnel, false},
@@ -61,7 +63,7 @@ func TestTheAdministratorsUFWRules(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, test.open, open, "%s, for %s", test.tuple, test.wanted)
 	}
-	_, err := parseUFW("### tuple ### deny tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in").allows(TCP(50000))
+	_, err := parseUFW("### tuple ### deny tcp 50000 0.0.0.0/0 any 0.0.0.0/0 in").allows(hostspec.TCP(50000))
 	assert.ErrorContains(t, err, "a rule to deny 50000/tcp")
 }
 

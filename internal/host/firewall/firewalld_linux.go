@@ -6,6 +6,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 const (
@@ -22,7 +23,7 @@ func firewalldRuns() bool {
 	return err == nil
 }
 
-func firewalldRules(openings []Opening) ([]Rule, error) {
+func firewalldRules(openings []hostspec.Opening) ([]Rule, error) {
 	if !firewalldRuns() {
 		return nil, nil
 	}
@@ -49,7 +50,7 @@ func firewalldRules(openings []Opening) ([]Rule, error) {
 // zoneRules returns the firewalld rules for the openings. Forwarding needs none:
 // firewalld forwards traffic from a trusted source, and traffic that a Service has
 // redirected.
-func zoneRules(openings []Opening, zones []string) []Rule {
+func zoneRules(openings []hostspec.Opening, zones []string) []Rule {
 	zones = slices.DeleteFunc(zones, func(zone string) bool { return zone == trustedZone })
 	var rules []Rule
 	for _, o := range openings {
@@ -68,14 +69,14 @@ func zoneRules(openings []Opening, zones []string) []Rule {
 
 type firewalld struct{}
 
-func (firewalld) setting(o Opening) string {
+func (firewalld) setting(o hostspec.Opening) string {
 	switch {
 	case o.Link != "":
 		return "interface=" + o.Link
 	case o.Port == 0:
 		return "source=" + o.From.String()
 	case !o.From.IsValid():
-		return "port=" + o.port()
+		return "port=" + o.PortAndProtocol()
 	}
 	family := "ipv6"
 	if o.From.Addr().Is4() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 const (
@@ -55,7 +56,7 @@ func iptablesState() string {
 	return state.String()
 }
 
-func iptablesRules(openings []Opening) ([]Rule, error) {
+func iptablesRules(openings []hostspec.Opening) ([]Rule, error) {
 	var (
 		rules []Rule
 		errs  []error
@@ -72,7 +73,7 @@ func iptablesRules(openings []Opening) ([]Rule, error) {
 	return rules, errors.Join(errs...)
 }
 
-func chainRules(tool, listing string, openings []Opening) []Rule {
+func chainRules(tool, listing string, openings []hostspec.Opening) []Rule {
 	lines := strings.Split(listing, "\n")
 	drops := func(chain string) bool {
 		return slices.ContainsFunc(lines, func(line string) bool {
@@ -85,7 +86,7 @@ func chainRules(tool, listing string, openings []Opening) []Rule {
 	var rules []Rule
 	for _, o := range openings {
 		switch {
-		case !o.inFamily(!strings.HasPrefix(tool, "ip6")):
+		case !o.InFamily(!strings.HasPrefix(tool, "ip6")):
 		case !o.Forward && drops(inputChain) && !zoned:
 			rules = append(rules, Rule{Tool: tool, Place: inputChain, Opening: o})
 		case o.Forward && drops(forwardChain) && slices.Contains(lines, "-N "+dockerChain):
@@ -98,11 +99,11 @@ func chainRules(tool, listing string, openings []Opening) []Rule {
 }
 
 // accepts reports whether a chain has a rule for the opening.
-func accepts(listing, chain string, wanted Opening) bool {
+func accepts(listing, chain string, wanted hostspec.Opening) bool {
 	for line := range strings.Lines(listing) {
 		match, isAccept := strings.CutSuffix(strings.TrimSpace(line), " -j ACCEPT")
 		if match, inChain := strings.CutPrefix(match+" ", "-A "+chain+" "); isAccept && inChain {
-			if o, understood := parseMatch(strings.Fields(match), wanted); understood && o.covers(wanted) {
+			if o, understood := parseMatch(strings.Fields(match), wanted); understood && o.Covers(wanted) {
 				return true
 			}
 		}
@@ -110,7 +111,7 @@ func accepts(listing, chain string, wanted Opening) bool {
 	return false
 }
 
-func parseMatch(words []string, wanted Opening) (o Opening, understood bool) {
+func parseMatch(words []string, wanted hostspec.Opening) (o hostspec.Opening, understood bool) {
 	o.Forward, understood = wanted.Forward, len(words)%2 == 0
 	for i := 0; understood && i < len(words); i += 2 {
 		switch value := words[i+1]; words[i] {

@@ -9,13 +9,14 @@ import (
 	"github.com/google/nftables"
 
 	"github.com/tholepin/thole/internal/host/command"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 var familyNames = map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}
 
 // nftablesBlockers returns the chains that drop by default, and that neither iptables
 // nor firewalld manages.
-func nftablesBlockers(openings []Opening) ([]Blocker, error) {
+func nftablesBlockers(openings []hostspec.Opening) ([]Blocker, error) {
 	chains, err := new(nftables.Conn).ListChains()
 	if err != nil {
 		return nil, fmt.Errorf("list the chains of nftables: %w", err)
@@ -33,7 +34,7 @@ func nftablesBlockers(openings []Opening) ([]Blocker, error) {
 			if o.Forward {
 				hook = nftables.ChainHookForward
 			}
-			if *chain.Hooknum == *hook && (family == "inet" || o.inFamily(family == "ip")) {
+			if *chain.Hooknum == *hook && (family == "inet" || o.InFamily(family == "ip")) {
 				blocker.Blocked = append(blocker.Blocked, o)
 				blocker.Commands = append(blocker.Commands, command.Line(slices.Concat([]string{"nft", "insert", "rule", family, chain.Table.Name, chain.Name}, nftablesRule(o))...))
 			}
@@ -45,7 +46,7 @@ func nftablesBlockers(openings []Opening) ([]Blocker, error) {
 	return all, nil
 }
 
-func nftablesRule(o Opening) []string {
+func nftablesRule(o hostspec.Opening) []string {
 	address := func(side string, subnet netip.Prefix) []string {
 		return slices.Concat(when(subnet.Addr().Is4(), "ip", side, subnet.String()), when(subnet.Addr().Is6(), "ip6", side, subnet.String()))
 	}

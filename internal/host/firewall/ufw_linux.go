@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tholepin/thole/internal/host/command"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 const ufwTool = "ufw"
@@ -49,21 +50,21 @@ func parseUFW(text string) ufwSettings {
 	return settings
 }
 
-func (s ufwSettings) rules(openings []Opening) []Rule {
+func (s ufwSettings) rules(openings []hostspec.Opening) []Rule {
 	var rules []Rule
 	for _, o := range openings {
-		if (o.Forward && s.dropsForward || !o.Forward && s.dropsInput) && (s.ipv6 || o.inFamily(true)) {
+		if (o.Forward && s.dropsForward || !o.Forward && s.dropsInput) && (s.ipv6 || o.InFamily(true)) {
 			rules = append(rules, Rule{Tool: ufwTool, Opening: o})
 		}
 	}
 	return rules
 }
 
-func (s ufwSettings) allows(wanted Opening) (bool, error) {
+func (s ufwSettings) allows(wanted hostspec.Opening) (bool, error) {
 	for _, tuple := range s.tuples {
 		switch action, o, relevant := parseTuple(tuple, wanted); {
 		case !relevant:
-		case (action == "allow" || action == "limit") && o.covers(wanted):
+		case (action == "allow" || action == "limit") && o.Covers(wanted):
 			return true, nil
 		case o == wanted:
 			// Adding Thole's rule would make ufw replace this one of the administrator's.
@@ -76,7 +77,7 @@ func (s ufwSettings) allows(wanted Opening) (bool, error) {
 // parseTuple parses one of ufw's rules. Its fields are: action, protocol, port,
 // destination, source port, source, optionally two applications, and the direction
 // with its link.
-func parseTuple(tuple []string, wanted Opening) (action string, o Opening, relevant bool) {
+func parseTuple(tuple []string, wanted hostspec.Opening) (action string, o hostspec.Opening, relevant bool) {
 	if len(tuple) < 7 || tuple[4] != "any" {
 		return "", o, false
 	}
@@ -92,15 +93,15 @@ func parseTuple(tuple []string, wanted Opening) (action string, o Opening, relev
 	to, ok1 := parseSubnet(tuple[3])
 	from, ok2 := parseSubnet(tuple[5])
 	o.Link, o.To, o.From = link, to, from
-	return action, o, ok1 && ok2 && direction == "in" && wanted.inFamily(!strings.Contains(tuple[5], ":")) &&
+	return action, o, ok1 && ok2 && direction == "in" && wanted.InFamily(!strings.Contains(tuple[5], ":")) &&
 		(tuple[2] == "any" || listsPort(tuple[2], wanted.Port))
 }
 
 type ufw struct{}
 
-func (ufw) match(o Opening) []string {
-	if o.Port != 0 && o == (Opening{Protocol: o.Protocol, Port: o.Port}) {
-		return []string{o.port()}
+func (ufw) match(o hostspec.Opening) []string {
+	if o.Port != 0 && o == (hostspec.Opening{Protocol: o.Protocol, Port: o.Port}) {
+		return []string{o.PortAndProtocol()}
 	}
 	return slices.Concat(
 		when(o.Link != "", "in", "on", o.Link),

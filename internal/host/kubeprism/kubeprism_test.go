@@ -19,7 +19,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
@@ -35,9 +34,9 @@ type fixture struct {
 
 func startFixture(t *testing.T) fixture {
 	dir, ca := t.TempDir(), testconfig.Node(t, machine.TypeControlPlane).Cluster.CA
-	pair, _, err := pki.Certificate{Path: dir + "/pair.pem", CA: ca, Request: pki.Request{
+	pair, err := pki.Certificate{CA: ca, Request: pki.Request{
 		CommonName: "test", Hosts: []string{"localhost"}, Server: true, Client: true, Lifetime: pki.Year,
-	}}.Ensure(files.Private, time.Now())
+	}}.Issue(time.Now())
 	require.NoError(t, err)
 	free := listen(t, "127.0.0.1:0")
 	require.NoError(t, free.Close())

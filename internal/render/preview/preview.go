@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/render"
 )
 
@@ -102,7 +102,7 @@ func (c *collector) addHost(host render.HostSetup) {
 	}
 }
 
-func (c *collector) addFiles(owner string, set fileset.Set) {
+func (c *collector) addFiles(owner string, set hostspec.FileSet) {
 	for _, file := range set.Files {
 		content := string(file.Content)
 		if file.Secret {

@@ -28,6 +28,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -205,7 +206,7 @@ func (c *component) writeFiles(p *reconcile.Pass, rendered *render.Component, fi
 	if err := errors.Join(findings.Err(), p.Err()); err != nil {
 		return err
 	}
-	due, err := rendered.Files.Write(time.Now())
+	due, err := fileset.Write(rendered.Files, time.Now())
 	if err == nil {
 		p.At(due)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -79,18 +80,18 @@ func TestRenewalChangesOnlyCertificatesOfTheControlPlane(t *testing.T) {
 		etcd := plan.Services[render.EtcdService]
 		run, _ := resources.RunService("etcd", "", etcd)
 		specs, certificates = []any{run}, map[string]string{}
-		sets := []fileset.Set{etcd.Files}
+		sets := []hostspec.FileSet{etcd.Files}
 		for _, component := range plan.Components {
-			specs, sets = append(specs, component.Pod, fileset.Hash(component.Files.Files)), append(sets, component.Files)
+			specs, sets = append(specs, component.Pod, hostspec.HashFiles(component.Files.Files)), append(sets, component.Files)
 		}
 
 		for _, set := range sets {
-			var moved fileset.Set
+			var moved hostspec.FileSet
 			for _, certificate := range set.Certificates {
 				certificate.Path = root + certificate.Path
 				moved.Dirs, moved.Certificates = append(moved.Dirs, filepath.Dir(certificate.Path)), append(moved.Certificates, certificate)
 			}
-			due, err := moved.Write(now)
+			due, err := fileset.Write(moved, now)
 			require.NoError(t, err)
 			assert.True(t, due.After(now))
 			for _, certificate := range moved.Certificates {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
@@ -68,7 +69,7 @@ func issueOwn(p *reconcile.Pass, disk *store.Store, node *render.Node, request p
 func ensureCertificate(p *reconcile.Pass, disk *store.Store, entry string, certificate pki.Certificate, now time.Time) ([]byte, error) {
 	_, _ = read(disk, entry) // Called only to report a damaged file, which Keep then replaces.
 	certificate.Path = disk.Path(entry)
-	text, due, err := certificate.Ensure(files.Private, now)
+	text, due, err := fileset.EnsureCertificate(certificate, files.Private, now)
 	if err == nil {
 		p.At(time.Now().Add(due.Sub(now)))
 	}

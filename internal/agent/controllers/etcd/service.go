@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
@@ -81,7 +82,7 @@ func reconcileService(_ context.Context, p *reconcile.Pass) error {
 	// Tie the spec to this origin, so that it is never replaced by a stored spec of an earlier
 	// membership, whose flags could found the cluster a second time.
 	run, secrets := resources.RunService(binary.Path, fmt.Sprint(*membership.Origin), service)
-	due, err := secrets.Write(time.Now())
+	due, err := fileset.Write(secrets, time.Now())
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
@@ -71,7 +72,7 @@ func Service(token string) reconcile.Controller {
 				return err
 			}
 			run, secrets := resources.RunService(program.Get(p).Path, node.Name(), service)
-			if _, err := secrets.Write(time.Now()); err != nil {
+			if _, err := fileset.Write(secrets, time.Now()); err != nil {
 				return err
 			}
 			p.Unfinished(eachCheckpoint(run, checkpoint.recordIfUnknown))

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
@@ -113,7 +114,7 @@ func TestMetrics(t *testing.T) {
 		want[`thole_certificate_expiry_timestamp_seconds{certificate="`+certificate.Path+`"}`] = float64(now.Add(certificate.Lifetime).Unix())
 		certificate.Path = root + certificate.Path
 		require.NoError(t, os.MkdirAll(filepath.Dir(certificate.Path), 0o700))
-		_, _, err := certificate.Ensure(files.Private, now)
+		_, _, err := fileset.EnsureCertificate(certificate, files.Private, now)
 		require.NoError(t, err)
 	}
 	expect(want)

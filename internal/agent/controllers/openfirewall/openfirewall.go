@@ -15,6 +15,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -63,7 +64,7 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes, wanted, maintenanc
 
 // open writes one group of rules. It does nothing if they and the firewall are unchanged, because
 // the firewall's tools are slow.
-func (o opener) open(filter firewall.Filter, group string, openings []firewall.Opening) error {
+func (o opener) open(filter firewall.Filter, group string, openings []hostspec.Opening) error {
 	owner, key := filter.Name+"-"+group, fmt.Sprint(openings, filter.State)
 	if o.applied[owner] == key {
 		return nil

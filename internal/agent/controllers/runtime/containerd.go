@@ -21,6 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
@@ -52,7 +53,7 @@ func Containerd() reconcile.Controller {
 			service, findings := node.Containerd(host)
 			p.Unfinished(findings.Err())
 			run, secrets := resources.RunService(host.Containerd, "", service)
-			if _, err := secrets.Write(time.Now()); err != nil {
+			if _, err := fileset.Write(secrets, time.Now()); err != nil {
 				return err
 			}
 			containerdSpec.Put(p, run)

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/host/fileset"
 	"github.com/tholepin/thole/internal/host/images"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -65,7 +65,7 @@ func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(
 		Name: l.task, Retry: reconcile.Backoff{First: time.Second, Longest: 30 * time.Second},
 		// Retry at once when containerd restarts, since it may now have the registry credentials
 		// that were missing.
-		Key: fmt.Sprint(image, containerdStatus.Get(p).HealthChanged, fileset.Hash(hosts)),
+		Key: fmt.Sprint(image, containerdStatus.Get(p).HealthChanged, hostspec.HashFiles(hosts)),
 		Work: func(ctx context.Context, working func()) error {
 			// A task that has called working triggers no pass when it ends, so trigger one.
 			defer wake()
@@ -117,7 +117,7 @@ func (l *pull) finish(image string) {
 	l.image, l.finished = image, true
 }
 
-func pullIfMissing(ctx context.Context, store *images.Store, image string, hosts []fileset.File, report func(images.Progress)) error {
+func pullIfMissing(ctx context.Context, store *images.Store, image string, hosts []hostspec.File, report func(images.Progress)) error {
 	if has, err := store.Has(ctx, image); has || err != nil {
 		return err
 	}

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/host/fileset"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 // writeFiles writes a spec's config files.
 func writeFiles(spec resources.ServiceSpec) error {
-	configs := fileset.Set{Owner: spec.User}
+	configs := hostspec.FileSet{Owner: spec.User}
 	for path, content := range spec.Files {
-		configs.Files = append(configs.Files, fileset.File{Path: path, Content: []byte(content)})
+		configs.Files = append(configs.Files, hostspec.File{Path: path, Content: []byte(content)})
 	}
-	_, err := configs.Write(time.Now())
+	_, err := fileset.Write(configs, time.Now())
 	return err
 }
 

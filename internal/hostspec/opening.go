@@ -1,10 +1,4 @@
-// Package firewall finds the host's firewalls that would drop a node's packets, and
-// adds rules to them with their own tools.
-//
-// An nftables table of Thole's own would not work, because a drop in any table is
-// final. The administrator's rules are never changed or widened: a port that they have
-// opened to some sources counts as open.
-package firewall
+package hostspec
 
 import (
 	"fmt"
@@ -35,7 +29,7 @@ func (o Opening) String() string {
 	text := "traffic"
 	switch {
 	case o.Port != 0:
-		text = o.port()
+		text = o.PortAndProtocol()
 	case o.Forward:
 		text = "forwarding"
 	}
@@ -51,15 +45,16 @@ func (o Opening) String() string {
 	return text
 }
 
-func (o Opening) port() string { return fmt.Sprintf("%d/%s", o.Port, o.Protocol) }
+// PortAndProtocol returns a text such as "50000/tcp".
+func (o Opening) PortAndProtocol() string { return fmt.Sprintf("%d/%s", o.Port, o.Protocol) }
 
-// inFamily reports whether the opening concerns IPv4, or IPv6.
-func (o Opening) inFamily(is4 bool) bool {
+// InFamily reports whether the opening concerns IPv4, or IPv6.
+func (o Opening) InFamily(is4 bool) bool {
 	return (!o.From.IsValid() || o.From.Addr().Is4() == is4) && (!o.To.IsValid() || o.To.Addr().Is4() == is4)
 }
 
-// covers reports whether a firewall that accepts o needs no rule for wanted.
-func (o Opening) covers(wanted Opening) bool {
+// Covers reports whether a firewall that accepts o needs no rule for wanted.
+func (o Opening) Covers(wanted Opening) bool {
 	switch {
 	case o.Forward != wanted.Forward:
 		return false
@@ -73,17 +68,4 @@ func (o Opening) covers(wanted Opening) bool {
 
 func containsSubnet(outer, inner netip.Prefix) bool {
 	return !outer.IsValid() || inner.IsValid() && outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
-}
-
-// parseSubnet parses an address or a subnet. It returns the zero Prefix for a /0,
-// which matches everything.
-func parseSubnet(text string) (subnet netip.Prefix, ok bool) {
-	if addr, err := netip.ParseAddr(text); err == nil {
-		return netip.PrefixFrom(addr, addr.BitLen()), true
-	}
-	subnet, err := netip.ParsePrefix(text)
-	if err != nil || subnet.Bits() == 0 {
-		return netip.Prefix{}, err == nil
-	}
-	return subnet, true
 }
