@@ -142,15 +142,7 @@ func Normalize(data []byte) ([]byte, error) {
 	if len(data) > 2*MaxSize {
 		return nil, errTooLarge
 	}
-	var fallback transform.Transformer = transform.Nop
-	// YAML starts with an ASCII character, so a zero beside it means UTF-16.
-	if len(data) >= 2 && data[1] == 0 {
-		fallback = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	} else if len(data) >= 2 && data[0] == 0 {
-		fallback = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	text := bytes.TrimPrefix(data, byteOrderMark)
-	text, _, err := transform.Bytes(unicode.BOMOverride(fallback), text)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, fmt.Errorf("decode the text: %w", err)
 	}
@@ -164,7 +156,11 @@ func Normalize(data []byte) ([]byte, error) {
 	text = bytes.ReplaceAll(text, append([]byte("\n"), byteOrderMark...), []byte("\n"))
 	number := 0
 	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) {
+		number++
+		if bytes.IndexByte(line, 0) >= 0 {
+			return nil, fmt.Errorf("line %d has a zero byte, as UTF-16 without a byte-order mark does; save the file as UTF-8", number)
+		}
+		if !utf8.Valid(line) {
 			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
 		}
 	}

@@ -31,13 +31,18 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CRLF":                   windows,
 		"byte-order mark":        append([]byte("\xef\xbb\xbf"), clean...),
 		"PowerShell":             utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 with no mark":    utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"big-endian UTF-16":      utf16(unicode.BigEndian, unicode.UseBOM),
 		"empty documents":        []byte("---\n# only a comment\n---\n\n---\n" + string(clean) + "---\n"),
 		"joined files with mark": bytes.Replace(clean, []byte("---\n"), []byte("---\n\xef\xbb\xbf"), 1),
 	} {
 		got, findings := config.Load(text)
 		require.NoError(t, findings.Err(), name)
 		assert.Equal(t, want.Model, got.Model, name)
+	}
+
+	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
+		_, findings := config.Load(utf16(order, unicode.IgnoreBOM))
+		assert.ErrorContains(t, findings.Err(), "line 1 has a zero byte, as UTF-16 without a byte-order mark does; save the file as UTF-8")
 	}
 }
 
