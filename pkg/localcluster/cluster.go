@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 var (
@@ -27,9 +27,9 @@ var (
 
 // Cluster is a handle on a local cluster. It is safe for concurrent use.
 type Cluster struct {
-	store record.Store
+	store inventory.Store
 	// initial is the record as first read. Use only its fields that never change.
-	initial *record.Cluster
+	initial *inventory.Cluster
 }
 
 // Node describes a node at one moment.
@@ -115,13 +115,13 @@ func (c *Cluster) Nodes() []Node {
 	return nodes
 }
 
-func openStore() (record.Store, error) {
+func openStore() (inventory.Store, error) {
 	dir, err := filepath.Abs(cmp.Or(os.Getenv("THOLE_CLUSTER_DIR"), "/var/lib/thole-clusters"))
-	return record.Store(dir), err
+	return inventory.Store(dir), err
 }
 
 // load reads the current record. It returns ErrNotFound if a newer cluster has taken the name.
-func (c *Cluster) load() (*record.Cluster, error) {
+func (c *Cluster) load() (*inventory.Cluster, error) {
 	rec, err := c.store.Load(c.Name())
 	if errors.Is(err, fs.ErrNotExist) || err == nil && rec.ID != c.initial.ID {
 		return nil, ErrNotFound
@@ -130,7 +130,7 @@ func (c *Cluster) load() (*record.Cluster, error) {
 }
 
 // withLock calls f with the current record, while no other command changes the cluster.
-func (c *Cluster) withLock(ctx context.Context, f func(*record.Cluster) error) error {
+func (c *Cluster) withLock(ctx context.Context, f func(*inventory.Cluster) error) error {
 	if err := needRoot(); err != nil {
 		return err
 	}
@@ -158,8 +158,8 @@ func needRoot() error {
 }
 
 // pick returns the nodes that have those addresses, or all if none is given.
-func pick(rec *record.Cluster, addresses ...netip.Addr) ([]*record.Node, error) {
-	var nodes []*record.Node
+func pick(rec *inventory.Cluster, addresses ...netip.Addr) ([]*inventory.Node, error) {
+	var nodes []*inventory.Node
 	var known []netip.Addr
 	for i, node := range rec.Nodes {
 		known = append(known, node.Address)

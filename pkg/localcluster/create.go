@@ -16,7 +16,7 @@ import (
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // Create makes a cluster and waits until it is ready: until its Nodes are Ready
@@ -67,7 +67,7 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster, error) {
 	id := make([]byte, 3)
 	_, _ = rand.Read(id) // It never fails.
-	rec := &record.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
+	rec := &inventory.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
 	if err := needRoot(); err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Clust
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(others, func(other *record.Cluster) bool { return other.Name == rec.Name }) {
+	if slices.ContainsFunc(others, func(other *inventory.Cluster) bool { return other.Name == rec.Name }) {
 		return nil, ErrExists
 	}
 	// A destroy empties the folder, so it must not be someone else's.
@@ -105,14 +105,14 @@ func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Clust
 		return nil, err
 	}
 	rec.Network.IPv6 = patches.NeedIPv6()
-	rec.Nodes = record.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
+	rec.Nodes = inventory.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
 	if err := store.Save(rec); err != nil {
 		return nil, errors.Join(err, store.Forget(rec.Name))
 	}
 	return &Cluster{store: store, initial: rec}, nil
 }
 
-func planNetwork(id string, want netip.Prefix, offline bool, others []*record.Cluster) (hostnet.Network, error) {
+func planNetwork(id string, want netip.Prefix, offline bool, others []*inventory.Cluster) (hostnet.Network, error) {
 	routes, mtu, err := hostnet.ReadRoutes()
 	if err != nil {
 		return hostnet.Network{}, err
@@ -152,7 +152,7 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 			return err
 		}
 		w.talosconfig = configs.Talosconfig
-		return record.WriteCredentials(c.Talosconfig(), configs.Talosconfig)
+		return inventory.WriteCredentials(c.Talosconfig(), configs.Talosconfig)
 	})
 	if err != nil {
 		return err
@@ -165,8 +165,8 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 		return err
 	}
 	rec.Expect = &configs.Expect
-	err = c.withLock(ctx, func(current *record.Cluster) error {
-		if err := record.WriteCredentials(c.Kubeconfig(), kubeconfig); err != nil {
+	err = c.withLock(ctx, func(current *inventory.Cluster) error {
+		if err := inventory.WriteCredentials(c.Kubeconfig(), kubeconfig); err != nil {
 			return err
 		}
 		current.Expect = rec.Expect

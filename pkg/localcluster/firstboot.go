@@ -14,7 +14,7 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
@@ -23,12 +23,12 @@ type machines interface {
 	setUpNetwork(ctx context.Context, p *progress) error
 	// boot starts the stopped nodes among those given, or among all if none is given,
 	// and returns the new record.
-	boot(ctx context.Context, addresses ...netip.Addr) (*record.Cluster, error)
+	boot(ctx context.Context, addresses ...netip.Addr) (*inventory.Cluster, error)
 	killAll(ctx context.Context) error
 }
 
 // firstBoot sets up a new cluster's network and starts its nodes, and returns the new record.
-func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (rec *record.Cluster, err error) {
+func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (rec *inventory.Cluster, err error) {
 	if err := p.step(networkStep(c.initial), func() error { return host.setUpNetwork(ctx, p) }); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (c *Cluster) importOnce(ctx context.Context, p *progress, host machines) er
 }
 
 // onDisk returns the host's path to a file on a node's disk.
-func (c *Cluster) onDisk(node record.Node, path string) string {
+func (c *Cluster) onDisk(node inventory.Node, path string) string {
 	return filepath.Join(c.store.NodeDir(c.Name(), node.Name), path)
 }
 
@@ -98,11 +98,11 @@ func (c *Cluster) onDisk(node record.Node, path string) string {
 type realMachines struct{ cluster *Cluster }
 
 func (m realMachines) setUpNetwork(ctx context.Context, p *progress) error {
-	return m.cluster.withLock(ctx, func(rec *record.Cluster) error { return setUpNetwork(ctx, p, m.cluster.store, rec) })
+	return m.cluster.withLock(ctx, func(rec *inventory.Cluster) error { return setUpNetwork(ctx, p, m.cluster.store, rec) })
 }
 
-func (m realMachines) boot(ctx context.Context, addresses ...netip.Addr) (updated *record.Cluster, err error) {
-	err = m.cluster.withLock(ctx, func(rec *record.Cluster) error {
+func (m realMachines) boot(ctx context.Context, addresses ...netip.Addr) (updated *inventory.Cluster, err error) {
+	err = m.cluster.withLock(ctx, func(rec *inventory.Cluster) error {
 		updated = rec
 		nodes, err := nodesToBoot(rec, addresses)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // fakeMachines records the calls. Its first node imports the bundle as soon as it boots.
@@ -29,7 +29,7 @@ func (m *fakeMachines) setUpNetwork(context.Context, *progress) error {
 	return nil
 }
 
-func (m *fakeMachines) boot(_ context.Context, addresses ...netip.Addr) (*record.Cluster, error) {
+func (m *fakeMachines) boot(_ context.Context, addresses ...netip.Addr) (*inventory.Cluster, error) {
 	m.calls = append(m.calls, fmt.Sprint("boot ", addresses))
 	rec := m.cluster.initial
 	marker := m.cluster.onDisk(rec.Nodes[0], paths.ImportedBundle)
@@ -64,8 +64,8 @@ func TestFirstBootReportsEachStepOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			network := hostnet.Network{Subnet: netip.MustParsePrefix("10.5.0.0/24")}
 			c := &Cluster{
-				store:   record.Store(t.TempDir()),
-				initial: &record.Cluster{Name: "a", Bundle: test.bundle, Network: network, Nodes: record.Nodes("a", network, 1, test.workers)},
+				store:   inventory.Store(t.TempDir()),
+				initial: &inventory.Cluster{Name: "a", Bundle: test.bundle, Network: network, Nodes: inventory.Nodes("a", network, 1, test.workers)},
 			}
 			var steps []string
 			p := &progress{report: func(e Event) {

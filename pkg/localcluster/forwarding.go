@@ -7,25 +7,25 @@ import (
 	"slices"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
 // enableForwarding turns the host's forwarding on, for NAT.
-func enableForwarding(ctx context.Context, store record.Store) error {
+func enableForwarding(ctx context.Context, store inventory.Store) error {
 	unlock, err := store.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	return hostnet.EnableForwarding(func(before []hostnet.Sysctl) error {
-		return store.SaveForwarding(record.Forwarding{Boot: sandbox.BootID(), Sysctls: before})
+		return store.SaveForwarding(inventory.Forwarding{Boot: sandbox.BootID(), Sysctls: before})
 	})
 }
 
 // releaseForwarding restores the host's forwarding settings if no other cluster needs
 // forwarding. The caller holds the store's lock.
-func releaseForwarding(store record.Store, leaving *record.Cluster) error {
+func releaseForwarding(store inventory.Store, leaving *inventory.Cluster) error {
 	if leaving.Network.Offline {
 		return nil
 	}
@@ -33,7 +33,7 @@ func releaseForwarding(store record.Store, leaving *record.Cluster) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(all, func(c *record.Cluster) bool { return c.Name != leaving.Name && !c.Network.Offline }) {
+	if slices.ContainsFunc(all, func(c *inventory.Cluster) bool { return c.Name != leaving.Name && !c.Network.Offline }) {
 		return nil
 	}
 	saved, err := store.LoadForwarding()

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/paths"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
@@ -79,7 +79,7 @@ func fanOut(ctx context.Context, source io.Reader, n int, consume func(context.C
 	return group.Wait()
 }
 
-func importInto(ctx context.Context, node record.Node, archive io.Reader) ([]string, error) {
+func importInto(ctx context.Context, node inventory.Node, archive io.Reader) ([]string, error) {
 	socket := node.Init.Path(paths.ContainerdSocket)
 	if err := awaitSocket(ctx, socket); err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // DefaultTimeout is how long [Create] and [Cluster.Start] take at most, unless told otherwise.
@@ -99,7 +99,7 @@ func (o Options) complete() (Options, error) {
 }
 
 // findFiles records where the files are that the nodes take from the host.
-func findFiles(rec *record.Cluster, o Options) (err error) {
+func findFiles(rec *inventory.Cluster, o Options) (err error) {
 	if rec.Binary, err = resolve(o.Binary); err != nil {
 		return fmt.Errorf("find the thole binary: %w", err)
 	}
@@ -118,7 +118,7 @@ func findFiles(rec *record.Cluster, o Options) (err error) {
 
 // findPrograms returns an error for each program that the nodes would lack. It searches
 // the system's PATH, which the nodes have whatever the caller's is.
-func findPrograms(ctx context.Context, rec *record.Cluster, needPlugins bool) error {
+func findPrograms(ctx context.Context, rec *inventory.Cluster, needPlugins bool) error {
 	runtime, err := probe.FindRuntime(ctx, rec.Binary, command.SystemPath)
 	if dir, pluginsErr := runtime.CNIPlugins(); dir == paths.CNIPlugins {
 		for _, name := range probe.CNIPluginNames {
@@ -147,6 +147,6 @@ func resolve(path string) (string, error) {
 }
 
 // sharedFiles returns what a node needs from the host.
-func sharedFiles(rec *record.Cluster) []string {
+func sharedFiles(rec *inventory.Cluster) []string {
 	return slices.DeleteFunc(append([]string{rec.Binary, rec.Bundle}, rec.Libexec...), func(p string) bool { return p == "" })
 }

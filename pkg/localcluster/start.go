@@ -16,7 +16,7 @@ import (
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
@@ -48,7 +48,7 @@ func (c *Cluster) start(ctx context.Context, opts StartOptions) error {
 	if err != nil {
 		return err
 	}
-	if len(opts.Nodes) > 0 && slices.ContainsFunc(rec.Nodes, func(n record.Node) bool { return !n.Init.Running() }) {
+	if len(opts.Nodes) > 0 && slices.ContainsFunc(rec.Nodes, func(n inventory.Node) bool { return !n.Init.Running() }) {
 		return nil // Do not wait: the started nodes may depend on those that are still stopped.
 	}
 	w := &waiter{progress: p, store: c.store, cluster: rec}
@@ -65,12 +65,14 @@ func (c *Cluster) start(ctx context.Context, opts StartOptions) error {
 
 const startStep = "start nodes"
 
-func networkStep(rec *record.Cluster) string { return "set up network " + rec.Network.Subnet.String() }
+func networkStep(rec *inventory.Cluster) string {
+	return "set up network " + rec.Network.Subnet.String()
+}
 
 // powerOn sets up the network, which a reboot of the host removes, and boots nodes.
 // It returns the new record.
-func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *record.Cluster, err error) {
-	err = c.withLock(ctx, func(rec *record.Cluster) error {
+func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *inventory.Cluster, err error) {
+	err = c.withLock(ctx, func(rec *inventory.Cluster) error {
 		updated = rec
 		nodes, err := nodesToBoot(rec, addresses)
 		if err != nil {
@@ -89,12 +91,12 @@ func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Ad
 
 // nodesToBoot returns the stopped nodes among those given, or among all if none is
 // given. It fails if the host has lost a file that they need.
-func nodesToBoot(rec *record.Cluster, addresses []netip.Addr) ([]*record.Node, error) {
+func nodesToBoot(rec *inventory.Cluster, addresses []netip.Addr) ([]*inventory.Node, error) {
 	nodes, err := pick(rec, addresses...)
 	if err != nil {
 		return nil, err
 	}
-	nodes = slices.DeleteFunc(nodes, func(n *record.Node) bool { return n.Init.Running() })
+	nodes = slices.DeleteFunc(nodes, func(n *inventory.Node) bool { return n.Init.Running() })
 	for _, path := range sharedFiles(rec) {
 		if _, err := os.Stat(path); err != nil && len(nodes) > 0 {
 			return nil, fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
@@ -103,7 +105,7 @@ func nodesToBoot(rec *record.Cluster, addresses []netip.Addr) ([]*record.Node, e
 	return nodes, nil
 }
 
-func setUpNetwork(ctx context.Context, p *progress, store record.Store, rec *record.Cluster) error {
+func setUpNetwork(ctx context.Context, p *progress, store inventory.Store, rec *inventory.Cluster) error {
 	if _, ok := rec.Network.ResolvConf(); !ok {
 		p.emit(StepWarning, "the host names no IPv4 name server outside loopback, so nodes may not resolve names")
 	}
@@ -120,14 +122,14 @@ func setUpNetwork(ctx context.Context, p *progress, store record.Store, rec *rec
 
 // booter boots a cluster's nodes concurrently.
 type booter struct {
-	store      record.Store
+	store      inventory.Store
 	resolvConf string
 
 	mu      sync.Mutex
-	cluster *record.Cluster
+	cluster *inventory.Cluster
 }
 
-func bootAll(ctx context.Context, store record.Store, rec *record.Cluster, nodes []*record.Node) error {
+func bootAll(ctx context.Context, store inventory.Store, rec *inventory.Cluster, nodes []*inventory.Node) error {
 	facts, err := cgroups.Probe()
 	if err != nil {
 		return err
@@ -146,7 +148,7 @@ func bootAll(ctx context.Context, store record.Store, rec *record.Cluster, nodes
 	return group.Wait()
 }
 
-func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Facts) error {
+func (b *booter) boot(ctx context.Context, node *inventory.Node, facts cgroups.Facts) error {
 	rec := b.cluster
 	// After a crash, the previous boot's link and cgroups may still exist.
 	if err := powerOff(ctx, *node, true); err != nil {
@@ -191,7 +193,7 @@ func (b *booter) boot(ctx context.Context, node *record.Node, facts cgroups.Fact
 	})
 }
 
-func agentCommand(rec *record.Cluster) []string {
+func agentCommand(rec *inventory.Cluster) []string {
 	command := []string{rec.Binary, "agent", "--shared-kernel", "--maintenance-from", rec.Network.MaintenanceFrom().String()}
 	if rec.Bundle != "" {
 		command = append(command, "--bundle", rec.Bundle)

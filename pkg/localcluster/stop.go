@@ -12,7 +12,7 @@ import (
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
@@ -26,14 +26,14 @@ type StopOptions struct {
 
 // Stop ends every process of the nodes, and keeps their disks and addresses.
 func (c *Cluster) Stop(ctx context.Context, opts StopOptions) error {
-	err := c.withLock(ctx, func(rec *record.Cluster) error { return c.stop(ctx, rec, opts) })
+	err := c.withLock(ctx, func(rec *inventory.Cluster) error { return c.stop(ctx, rec, opts) })
 	if err != nil {
 		return fmt.Errorf("stop cluster %q: %w", c.Name(), err)
 	}
 	return nil
 }
 
-func (c *Cluster) stop(ctx context.Context, rec *record.Cluster, opts StopOptions) error {
+func (c *Cluster) stop(ctx context.Context, rec *inventory.Cluster, opts StopOptions) error {
 	nodes, err := pick(rec, opts.Nodes...)
 	if err != nil {
 		return err
@@ -50,13 +50,13 @@ func (c *Cluster) stop(ctx context.Context, rec *record.Cluster, opts StopOption
 // Destroy removes the cluster, its disks and all that it did to the host. It
 // carries on past errors; after one the record stays, so that it can be run again.
 func (c *Cluster) Destroy(ctx context.Context) error {
-	if err := c.withLock(ctx, func(rec *record.Cluster) error { return c.destroy(ctx, rec) }); err != nil {
+	if err := c.withLock(ctx, func(rec *inventory.Cluster) error { return c.destroy(ctx, rec) }); err != nil {
 		return fmt.Errorf("destroy cluster %q: %w", c.Name(), err)
 	}
 	return nil
 }
 
-func (c *Cluster) destroy(ctx context.Context, rec *record.Cluster) error {
+func (c *Cluster) destroy(ctx context.Context, rec *inventory.Cluster) error {
 	nodes, _ := pick(rec)
 	if err := powerOffAll(ctx, nodes, true); err != nil {
 		// A node that may still run keeps its disk.
@@ -79,7 +79,7 @@ func (c *Cluster) destroy(ctx context.Context, rec *record.Cluster) error {
 	return c.store.Forget(rec.Name)
 }
 
-func powerOffAll(ctx context.Context, nodes []*record.Node, kill bool) error {
+func powerOffAll(ctx context.Context, nodes []*inventory.Node, kill bool) error {
 	errs := make([]error, len(nodes))
 	var group sync.WaitGroup
 	for i, node := range nodes {
@@ -94,7 +94,7 @@ func powerOffAll(ctx context.Context, nodes []*record.Node, kill bool) error {
 }
 
 // powerOff undoes a boot, however far that got.
-func powerOff(ctx context.Context, node record.Node, kill bool) error {
+func powerOff(ctx context.Context, node inventory.Node, kill bool) error {
 	var unplugErr error
 	if kill {
 		// In a power cut, peers do not see connections close.

@@ -14,7 +14,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 const (
@@ -36,24 +36,24 @@ func (timeoutError) Unwrap() error   { return context.DeadlineExceeded }
 // waiter takes running nodes through the steps that end in a ready cluster.
 type waiter struct {
 	*progress
-	store       record.Store
-	cluster     *record.Cluster
+	store       inventory.Store
+	cluster     *inventory.Cluster
 	talosconfig []byte
 }
 
-func (w *waiter) api(node record.Node) bringup.Node {
+func (w *waiter) api(node inventory.Node) bringup.Node {
 	return bringup.Node{Endpoint: netip.AddrPortFrom(node.Address, constants.ApidPort), Talosconfig: w.talosconfig}
 }
 
 func (w *waiter) talosAPI(ctx context.Context) error {
-	return w.await(ctx, "wait for the Talos API", w.onEachNode(func(ctx context.Context, node record.Node) error {
+	return w.await(ctx, "wait for the Talos API", w.onEachNode(func(ctx context.Context, node inventory.Node) error {
 		return w.api(node).Listening(ctx)
 	}))
 }
 
 func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
 	var reported []string
-	return w.await(ctx, "apply configs", w.onEachNode(func(ctx context.Context, node record.Node) error {
+	return w.await(ctx, "apply configs", w.onEachNode(func(ctx context.Context, node inventory.Node) error {
 		config := configs.Worker
 		if node.ControlPlane {
 			config = configs.ControlPlane
@@ -99,7 +99,7 @@ func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte) error {
 }
 
 // onEachNode returns an attempt that calls f for each node until it has worked once.
-func (w *waiter) onEachNode(f func(context.Context, record.Node) error) func(context.Context) error {
+func (w *waiter) onEachNode(f func(context.Context, inventory.Node) error) func(context.Context) error {
 	left := w.cluster.Nodes
 	return func(ctx context.Context) error {
 		for ; len(left) > 0; left = left[1:] {

@@ -25,7 +25,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	tholeconfig "github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // Patches are the user's changes to the config of each role.
@@ -103,11 +103,11 @@ func recoverPanic(f func() error) (err error) {
 // Configs are what a new cluster is made from.
 type Configs struct {
 	ControlPlane, Worker, Talosconfig []byte
-	Expect                            record.Expect
+	Expect                            inventory.Expect
 }
 
 // Generate makes a cluster's secrets and configs.
-func Generate(c *record.Cluster, kubernetesVersion string, patches Patches) (Configs, error) {
+func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (Configs, error) {
 	var endpoints []string
 	for _, node := range c.Nodes {
 		if node.ControlPlane {
@@ -135,7 +135,7 @@ func Generate(c *record.Cluster, kubernetesVersion string, patches Patches) (Con
 	if err != nil {
 		return Configs{}, err
 	}
-	out.Expect = record.Expect{
+	out.Expect = inventory.Expect{
 		ControlPlaneNodes: !controlPlane.Machine().Kubelet().SkipNodeRegistration(),
 		WorkerNodes:       !worker.Machine().Kubelet().SkipNodeRegistration(),
 		PodNetwork:        controlPlane.Cluster().Network().CNI().Name() != constants.NoneCNI,

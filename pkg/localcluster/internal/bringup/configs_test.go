@@ -12,14 +12,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
-var everything = record.Expect{ControlPlaneNodes: true, WorkerNodes: true, PodNetwork: true, KubeProxy: true, CoreDNS: true}
+var everything = inventory.Expect{ControlPlaneNodes: true, WorkerNodes: true, PodNetwork: true, KubeProxy: true, CoreDNS: true}
 
-func layout(controlPlanes, workers int) *record.Cluster {
+func layout(controlPlanes, workers int) *inventory.Cluster {
 	network := hostnet.Network{Subnet: netip.MustParsePrefix("10.5.0.0/24")}
-	return &record.Cluster{Name: "c", Nodes: record.Nodes("c", network, controlPlanes, workers), Expect: new(everything)}
+	return &inventory.Cluster{Name: "c", Nodes: inventory.Nodes("c", network, controlPlanes, workers), Expect: new(everything)}
 }
 
 func TestGenerateDefaults(t *testing.T) {
@@ -54,7 +54,7 @@ func TestPatchesApplyInOrderAndSetExpectations(t *testing.T) {
 	configs, err := Generate(layout(1, 1), "1.34.3", patches)
 	require.NoError(t, err)
 
-	assert.Equal(t, record.Expect{ControlPlaneNodes: true, CoreDNS: true}, configs.Expect)
+	assert.Equal(t, inventory.Expect{ControlPlaneNodes: true, CoreDNS: true}, configs.Expect)
 	assert.Contains(t, string(configs.ControlPlane), "who: all")
 	assert.NotContains(t, string(configs.ControlPlane), "allowSchedulingOnControlPlanes")
 	for _, want := range []string{"who: worker", "maxPods: 50", "nodefs.available: 0%"} {

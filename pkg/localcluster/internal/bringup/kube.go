@@ -16,17 +16,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // Kubernetes checks a cluster through its API. Each check returns nil or NotYet.
 type Kubernetes struct {
-	cluster *record.Cluster
+	cluster *inventory.Cluster
 	core    corev1client.CoreV1Interface
 }
 
 // Connect returns the checks for a configured cluster.
-func Connect(cluster *record.Cluster, kubeconfig []byte) (*Kubernetes, error) {
+func Connect(cluster *inventory.Cluster, kubeconfig []byte) (*Kubernetes, error) {
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("parse the cluster's kubeconfig: %w", err)

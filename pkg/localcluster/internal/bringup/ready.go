@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 const (
@@ -27,14 +27,14 @@ func sinceBoot(t metav1.Time, booted time.Time) bool {
 }
 
 // registering returns the nodes whose kubelet makes a Node.
-func registering(c *record.Cluster) []record.Node {
-	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n record.Node) bool {
+func registering(c *inventory.Cluster) []inventory.Node {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n inventory.Node) bool {
 		return n.ControlPlane && !c.Expect.ControlPlaneNodes || !n.ControlPlane && !c.Expect.WorkerNodes
 	})
 }
 
 // nodeObject finds a node's Node, which a patch may have renamed.
-func nodeObject(node record.Node, objects []corev1.Node) *corev1.Node {
+func nodeObject(node inventory.Node, objects []corev1.Node) *corev1.Node {
 	for i, object := range objects {
 		hasAddress := slices.ContainsFunc(object.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == node.Address.String() })
 		if object.Name == node.Name || hasAddress {
@@ -44,7 +44,7 @@ func nodeObject(node record.Node, objects []corev1.Node) *corev1.Node {
 	return nil
 }
 
-func nodesReady(c *record.Cluster, objects []corev1.Node) error {
+func nodesReady(c *inventory.Cluster, objects []corev1.Node) error {
 	for _, node := range registering(c) {
 		object := nodeObject(node, objects)
 		if object == nil {
@@ -62,7 +62,7 @@ func nodesReady(c *record.Cluster, objects []corev1.Node) error {
 	return nil
 }
 
-func addonsReady(c *record.Cluster, objects []corev1.Node, pods []corev1.Pod) error {
+func addonsReady(c *inventory.Cluster, objects []corev1.Node, pods []corev1.Pod) error {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool {
 		return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
 	})

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/record"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 var (
@@ -20,7 +20,7 @@ var (
 	stale = metav1.NewTime(boot.Add(-time.Minute))
 )
 
-func booted() *record.Cluster {
+func booted() *inventory.Cluster {
 	c := layout(1, 0)
 	c.Nodes[0].Booted = boot
 	return c

@@ -1,11 +1,15 @@
 //go:build linux
 
-// Package record keeps on disk what each local cluster has done to the host.
+// Package inventory keeps on disk which local clusters exist, with one record for each.
 //
-// A change is saved before it is made, and the record is the last thing to be
-// removed, so a destroy can finish whatever a killed command began. Records
-// contain no secret and anyone may read them.
-package record
+// A record is saved before anything that it describes is made, and is the last thing to be
+// removed, so a destroy can finish whatever a killed command began. Records contain no
+// secret and anyone may read them.
+//
+// This is not a ledger like the agent's, which lists single changes for one process to undo.
+// A record describes a cluster, from which the name of each link, table and cgroup follows,
+// and several commands use the records at once.
+package inventory
 
 import (
 	"fmt"
