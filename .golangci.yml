@@ -34,6 +34,7 @@ linters:
           deny:
             - pkg: github.com/tholepin/thole/internal/cli$
               desc: only main runs commands
+        # This also keeps the libraries under pkg from importing the agent.
         agent:
           files: ["!**/internal/cli/**", "!**/internal/agent/**", "!**/test/**"]
           deny:
@@ -55,13 +56,48 @@ linters:
               desc: effects know no config
             - pkg: github.com/tholepin/thole/internal/resources
               desc: effects know no state
-        render:
-          files: ["**/internal/render/**", "!$test"]
+        # The ledger must record a change before making it. It does so in the store, which
+        # keeps a second copy of the records and keeps them through a reset.
+        store:
+          files: ["**/internal/host/**", "!**/internal/host/store/**", "!**/internal/host/ledger/**"]
+          deny:
+            - pkg: github.com/tholepin/thole/internal/host/store
+              desc: effects keep no state, apart from the ledger's records of what to undo
+        # These are render and every package of Thole's that it imports.
+        no-host:
+          files:
+            - "**/internal/render/**"
+            - "**/internal/config/**"
+            - "**/internal/hostspec/**"
+            - "**/internal/paths/**"
+            - "**/internal/pki/**"
+            - "**/internal/release/**"
+          deny:
+            - pkg: github.com/tholepin/thole/internal/host/
+              desc: decisions cause no effects; describe what the host must have with hostspec
+        pure:
+          files: ["**/internal/render/**", "**/internal/hostspec/**", "**/internal/pki/**", "!$test"]
           deny:
             - pkg: os
-              desc: rendering is pure
+              desc: these packages do no I/O
             - pkg: text/template
               desc: users' text stays text only in typed objects
+        # bringup generates, patches and encodes a local cluster's configs, as talosctl does,
+        # and reads them back to know what to prepare and wait for. Tests do the same.
+        machine-config:
+          list-mode: lax
+          files:
+            - "!**/internal/config/**"
+            - "!**/pkg/localcluster/internal/bringup/**"
+            - "!**/internal/testutil/**"
+            - "!**/test/**"
+            - "!$test"
+          allow:
+            # This package has the names of the two roles.
+            - github.com/siderolabs/talos/pkg/machinery/config/machine$
+          deny:
+            - pkg: github.com/siderolabs/talos/pkg/machinery/config
+              desc: only the package config reads a machine config; use its Model
   exclusions:
     # Printing, and closing what was only read. Files are written through host/files.
     presets: [std-error-handling]
