@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v4"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // File is where the agent reads its settings.
@@ -114,7 +116,13 @@ func Merge(text []byte, given *pflag.FlagSet) ([]byte, error) {
 	document, _ := parse(text) // Fill has parsed it.
 	var comments []byte
 	if document == nil {
-		comments, document = append(bytes.Clone(bytes.TrimSpace(text)), '\n'), &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+		// The settings are appended in UTF-8, so the comments must be in it too.
+		decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+		if err != nil {
+			return nil, fmt.Errorf("decode %s: %w", File, err)
+		}
+		comments = append(bytes.TrimSpace(decoded), '\n')
+		document = &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
 	}
 
 	changed := false

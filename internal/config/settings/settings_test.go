@@ -83,3 +83,11 @@ func TestMergeKeepsTheOwnersText(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "# ours\nsnapshots-kept: 8 # a week\nmaintenance-from: []\n", string(merged))
 }
+
+func TestMergeIntoCommentsSavedAsUTF16(t *testing.T) {
+	given := new(Settings).Flags()
+	require.NoError(t, given.Set("snapshots-kept", "3"))
+	merged, err := Merge([]byte("\xff\xfe#\x00\n\x00"), given)
+	require.NoError(t, err)
+	assert.Equal(t, "#\nsnapshots-kept: 3\n", string(merged))
+}
