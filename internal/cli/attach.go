@@ -18,6 +18,7 @@ import (
 
 	"github.com/tholepin/thole/internal/cluster/clientconfig"
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/pkg/attach"
 )
 
@@ -131,8 +132,7 @@ func (f attachFlags) management() (kubernetes.Interface, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	config.QPS = -1 // The server has its own flow control.
-	management, err := kubernetes.NewForConfig(config)
+	management, err := kube.ClientFor(config)
 	return management, cmp.Or(f.namespace, namespace), err
 }
 

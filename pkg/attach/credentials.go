@@ -10,9 +10,9 @@ import (
 	talosconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/kube"
 )
 
 // callTimeout bounds a call to the managed cluster, which may well be down.
@@ -138,7 +138,7 @@ func (c *Cluster) useKubeconfig(text []byte) error {
 	if c.Kubeconfig, err = kubeconfig.Bytes(); err != nil {
 		return err
 	}
-	c.Kubernetes, err = kubernetes.NewForConfig(config)
+	c.Kubernetes, err = kube.ClientFor(config)
 	return err
 }
 

@@ -8,9 +8,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/kube"
 )
 
 var podSelector = "k8s-app in (" + strings.Join(slices.Concat(components, []string{proxyApp, dnsApp}), ",") + ")"
@@ -30,8 +30,7 @@ func (r *runner) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config.QPS = -1 // The server has its own flow control.
-	clientset, err := kubernetes.NewForConfig(config)
+	clientset, err := kube.ClientFor(config)
 	if err == nil {
 		r.kube, r.server = clientset, config.Host
 	}

@@ -4,15 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/kube"
@@ -103,24 +99,17 @@ func (u *pusher) reclaimDelay(own kube.Node, id string) time.Duration {
 // patchAnnotations uses a new connection. A KubeSpan change may have broken the shared one, and
 // this patch may be what repairs the mesh.
 func patchAnnotations(ctx context.Context, access resources.Access, name string, annotations map[string]*string) error {
-	config := kube.Config(access)
-	// Setting a proxy function keeps client-go from reusing a cached transport.
-	config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
-	connection, err := rest.HTTPClientFor(config)
+	client, closeConnection, err := kube.UnsharedClient(access)
 	if err != nil {
 		return err
 	}
-	defer utilnet.CloseIdleConnectionsFor(connection.Transport)
-	client, err := typedcorev1.NewForConfigAndClient(config, connection)
-	if err != nil {
-		return err
-	}
+	defer closeConnection()
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
-	_, err = client.Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
+	_, err = client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
 	return err
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
@@ -31,13 +32,13 @@ func Connect(cluster *inventory.Cluster, kubeconfig []byte) (*Kubernetes, error)
 	if err != nil {
 		return nil, fmt.Errorf("parse the cluster's kubeconfig: %w", err)
 	}
-	config.QPS, config.Timeout, config.WarningHandler = -1, 3*time.Second, rest.NoWarnings{}
+	config.Timeout, config.WarningHandler = 3*time.Second, rest.NoWarnings{}
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } //nolint:nilnil // No proxy can reach the bridge.
-	core, err := corev1client.NewForConfig(config)
+	client, err := kube.ClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("use the cluster's kubeconfig: %w", err)
 	}
-	return &Kubernetes{cluster: cluster, core: core}, nil
+	return &Kubernetes{cluster: cluster, core: client.CoreV1()}, nil
 }
 
 // API checks that the API server is ready.
