@@ -2,94 +2,47 @@ package kubelet
 
 import (
 	"context"
+	"encoding/pem"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	certificatesv1 "k8s.io/api/certificates/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
-	certificates "k8s.io/client-go/kubernetes/typed/certificates/v1"
 
-	"github.com/tholepin/thole/internal/pki"
+	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
+	"github.com/tholepin/thole/internal/resources"
 )
 
-// fakeSigner is a CSR API that stores only the last request.
-type fakeSigner struct {
-	certificates.CertificateSigningRequestInterface
-	refusal error
-	noWatch error
-	status  certificatesv1.CertificateSigningRequestStatus
-	made    int
-	last    *certificatesv1.CertificateSigningRequest
-}
+func TestAWorkerWaitsUntilItsTokenMayRequestACertificate(t *testing.T) {
+	const token = "abcdef.0123456789abcdef"
+	var status atomic.Int32
+	status.Store(http.StatusUnauthorized)
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "GET /apis/certificates.k8s.io/v1/certificatesigningrequests", r.Method+" "+r.URL.Path)
+		assert.Equal(t, "Bearer "+token, r.Header.Get("Authorization"))
+		code := int(status.Load())
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(code)
+		if code == http.StatusOK {
+			fmt.Fprint(w, `{}`)
+		} else {
+			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "message": %q}`, code, http.StatusText(code))
+		}
+	}))
+	t.Cleanup(server.Close)
+	access := resources.Access{Server: server.URL, CAs: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))}
 
-func (s *fakeSigner) Create(_ context.Context, request *certificatesv1.CertificateSigningRequest, _ metav1.CreateOptions) (*certificatesv1.CertificateSigningRequest, error) {
-	if s.refusal != nil {
-		return nil, s.refusal
+	env := reconciletest.New(t)
+	env.Start(reconcile.Controller{Name: "join", Reconcile: func(_ context.Context, p *reconcile.Pass) error { return awaitToken(p, access, token) }})
+	expect := func(reason string) {
+		env.Eventually(func(t *assert.CollectT) { assert.Equal(t, resources.Wait{Reason: reason}, env.Wait("join")) })
 	}
-	s.made++
-	request.Name, request.Status, s.last = fmt.Sprint(request.GenerateName, s.made), s.status, request
-	return request, nil
-}
-
-func (s *fakeSigner) Get(_ context.Context, name string, _ metav1.GetOptions) (*certificatesv1.CertificateSigningRequest, error) {
-	if s.last == nil || s.last.Name != name {
-		return nil, apierrors.NewNotFound(certificatesv1.Resource("certificatesigningrequests"), name)
-	}
-	return s.last, nil
-}
-
-// Watch signs the request, and reports that as an event unless noWatch is set.
-func (s *fakeSigner) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
-	s.last.Status.Certificate = []byte("issued later\n")
-	if s.noWatch != nil {
-		return nil, s.noWatch
-	}
-	events := watch.NewRaceFreeFake()
-	events.Modify(s.last)
-	return events, nil
-}
-
-func TestCSRClientPollsOnlyIfItCannotWatch(t *testing.T) {
-	for _, noWatch := range []error{nil, apierrors.NewBadRequest("no watches")} {
-		synctest.Test(t, func(t *testing.T) {
-			ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
-			require.NoError(t, err)
-			worker, began := &csrClient{csrParams: csrParams{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}, time.Now()
-			text, err := worker.obtain(t.Context(), &fakeSigner{noWatch: noWatch})
-			require.NoError(t, err)
-			assert.Equal(t, "issued later\n"+string(worker.key), string(text))
-			assert.Equal(t, noWatch != nil, time.Since(began) > 0, "whether it paused, on the test's own clock")
-		})
-	}
-}
-
-func TestCSRClientReportsRefusalsAndReusesItsRequest(t *testing.T) {
-	ca, err := pki.SelfSigned(pki.Request{CommonName: "ca", Lifetime: pki.Day}, time.Now())
-	require.NoError(t, err)
-	worker := &csrClient{csrParams: csrParams{CAs: ca, Identity: pki.Request{CommonName: "system:node:worker"}}}
-	cluster := &fakeSigner{refusal: apierrors.NewUnauthorized("Unauthorized")}
-
-	_, err = worker.obtain(t.Context(), cluster)
-	require.ErrorContains(t, err, "cluster.token")
-
-	cluster.refusal = nil
-	cluster.status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied, Message: "unknown host"}}
-	for range 3 {
-		_, err = worker.obtain(t.Context(), cluster)
-		require.ErrorContains(t, err, "request csr-1 is Denied: unknown host")
-	}
-
-	cluster.last, cluster.status = nil, certificatesv1.CertificateSigningRequestStatus{Certificate: []byte("issued\n")}
-	_, err = worker.obtain(t.Context(), cluster)
-	require.ErrorContains(t, err, "not found")
-	text, err := worker.obtain(t.Context(), cluster)
-	require.NoError(t, err)
-	assert.Equal(t, "issued\n"+string(worker.key), string(text))
-	assert.Equal(t, 2, cluster.made)
+	expect("waiting for the cluster to accept the kubelet (it does not accept cluster.token: Unauthorized)")
+	status.Store(http.StatusForbidden)
+	expect("waiting for the cluster to accept the kubelet (Forbidden)")
+	status.Store(http.StatusOK)
+	expect("")
 }

@@ -1,6 +1,6 @@
 // Package kubelet decides how the kubelet runs, and manages its credentials.
 //
-// A worker gets its kubelet's first certificate from the cluster, with the bootstrap token. A
+// A worker's kubelet requests its first certificate from the cluster, with the bootstrap token. A
 // control plane has the CA's key and signs the certificate itself, so that it need not wait for
 // components that its own kubelet has yet to start.
 package kubelet
