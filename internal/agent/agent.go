@@ -168,7 +168,7 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 		n.log.Warn("an image is still mounted", zap.Error(err))
 	}
 	n.etcd = etcd.NewMembership(n.store)
-	n.lifecycle = &lifecycle.Node{Store: n.store, Ledger: n.ledger, Etcd: n.etcd}
+	n.lifecycle = &lifecycle.Node{Store: n.store, Host: lifecycle.LocalHost(n.ledger), Cluster: lifecycle.Kubernetes{}, Etcd: n.etcd}
 	if err := n.lifecycle.Resume(n.log); err != nil {
 		return nil, err
 	}

@@ -109,7 +109,7 @@ func (Offline) Reset(ctx context.Context, force bool, report install.Reporter) e
 	if err != nil {
 		return err
 	}
-	nodeLifecycle := &lifecycle.Node{Store: disk, Ledger: hostLedger, Etcd: etcd.NewMembership(disk), OnError: report.Warn}
+	nodeLifecycle := &lifecycle.Node{Store: disk, Host: lifecycle.LocalHost(hostLedger), Etcd: etcd.NewMembership(disk), OnError: report.Warn}
 	// On a host that has no config, the kubelet's folder may be someone else's.
 	isNode := config != nil || nodeLifecycle.Resetting()
 
@@ -130,9 +130,10 @@ func (Offline) Reset(ctx context.Context, force bool, report install.Reporter) e
 		return nil
 	}
 	// Reopen the ledger, because the controllers changed it during the reset.
-	if nodeLifecycle.Ledger, err = ledger.Open(disk); err != nil {
+	if hostLedger, err = ledger.Open(disk); err != nil {
 		return err
 	}
+	nodeLifecycle.Host = lifecycle.LocalHost(hostLedger)
 	return nodeLifecycle.Wipe()
 }
 

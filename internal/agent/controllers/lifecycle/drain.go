@@ -28,8 +28,17 @@ const (
 	podsNamed = 5
 )
 
-func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
-	view := resources.View{Source: n.state}
+// Cluster is what an action needs of Kubernetes.
+type Cluster interface {
+	// Drain cordons this node and evicts its pods. It calls report with what it is waiting for.
+	Drain(ctx context.Context, view resources.Reader, intent resources.Lifecycle, report func(string)) error
+}
+
+// Kubernetes is the Cluster that the node's config names.
+type Kubernetes struct{}
+
+// Drain implements Cluster.
+func (Kubernetes) Drain(ctx context.Context, view resources.Reader, intent resources.Lifecycle, report func(string)) error {
 	node := resources.Node(view)
 	if node == nil || node.Kubelet.SkipRegistration {
 		return nil
@@ -50,11 +59,15 @@ func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 			return err
 		}
 	}
-	return evictAll(ctx, client, node.Name(), time.Now().Add(drainLimit), n.progress.set)
+	return evictAll(ctx, client, node.Name(), time.Now().Add(drainLimit), report)
 }
 
 // evictAll evicts the pods that should move, until they are gone or the deadline has passed. It
 // calls report with what it is waiting for.
+//
+// kubectl's drain package (v0.37) cannot do this job. It drops the name of the PodDisruptionBudget
+// that blocks a pod, gives up on a pod when the API server fails once, and reads DaemonSets, which
+// a worker's credentials may not.
 func evictAll(ctx context.Context, client kubernetes.Interface, nodeName string, deadline time.Time, report func(string)) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()

@@ -14,14 +14,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/host/cri"
-	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/resources"
@@ -36,11 +35,17 @@ type Etcd interface {
 	Forget() error
 }
 
+// Runtime is what an action needs of the container runtime.
+type Runtime interface {
+	StopPods(ctx context.Context, labels map[string]string, grace time.Duration, remove bool) error
+}
+
 // Node is what the steps act on.
 type Node struct {
 	Store   *store.Store
-	Ledger  *ledger.Ledger
-	Runtime *cri.Client
+	Host    Host
+	Runtime Runtime
+	Cluster Cluster
 	Etcd    Etcd
 	// DropConfig removes the machine config from the state and the disk.
 	DropConfig func(context.Context) error
@@ -48,6 +53,9 @@ type Node struct {
 	Restart func()
 	// OnError, if set, is called with the error of each step that fails.
 	OnError func(error)
+
+	// root is the folder that stands for "/" in a test, and otherwise empty.
+	root string
 
 	mu    sync.Mutex
 	state state.State
@@ -75,7 +83,7 @@ func (n *Node) Resume(log *zap.Logger) error {
 		}
 		intent = nil
 	}
-	if n.boot, err = bootID(paths.Boot); err != nil {
+	if n.boot, err = bootID(n.root + paths.Boot); err != nil {
 		return fmt.Errorf("record the boot: %w", err)
 	}
 	if intent != nil && intent.Action != resources.Reset && intent.Boot != n.boot {

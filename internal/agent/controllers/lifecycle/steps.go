@@ -2,18 +2,13 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/host/command"
-	"github.com/tholepin/thole/internal/host/ledger"
-	"github.com/tholepin/thole/internal/host/nft"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -56,9 +51,6 @@ func stepsOf(intent resources.Lifecycle) []step {
 }
 
 func (s step) run(ctx context.Context, n *Node, intent resources.Lifecycle, log *zap.Logger) error {
-	if s.work == nil {
-		return nil
-	}
 	err := s.work(ctx, n, intent)
 	if err != nil && s.mayFail && ctx.Err() == nil {
 		log.Warn("going on with the "+string(intent.Action), zap.String("step", s.name), zap.Error(err))
@@ -66,6 +58,10 @@ func (s step) run(ctx context.Context, n *Node, intent resources.Lifecycle, log 
 		return nil
 	}
 	return err
+}
+
+func drain(ctx context.Context, n *Node, intent resources.Lifecycle) error {
+	return n.Cluster.Drain(ctx, resources.View{Source: n.state}, intent, n.progress.set)
 }
 
 func leaveEtcd(ctx context.Context, n *Node, _ resources.Lifecycle) error {
@@ -95,17 +91,8 @@ func stopPods(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 	}
 }
 
-// dropProxyRules deletes kube-proxy's nftables tables, as a reboot of the host would. A new
-// kube-proxy trusts the chains that it finds, even one that the previous kube-proxy had emptied in
-// order to delete it.
 func dropProxyRules(_ context.Context, n *Node, _ resources.Lifecycle) error {
-	var errs []error
-	for _, record := range n.Ledger.Records() {
-		if record.Kind == ledger.ForeignTable {
-			errs = append(errs, nft.Foreign(record.Name).Remove())
-		}
-	}
-	return errors.Join(errs...)
+	return n.Host.DropProxyRules()
 }
 
 func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
@@ -125,22 +112,11 @@ func finish(ctx context.Context, n *Node, intent resources.Lifecycle) error {
 		return err
 	}
 	if intent.Powercycle && !resources.HostFacts.Get(resources.View{Source: n.state}).SharedKernel {
-		return rebootHost(ctx)
+		return n.Host.Reboot(ctx)
 	}
-	if err := os.RemoveAll(paths.Boot); err != nil {
+	if err := os.RemoveAll(n.root + paths.Boot); err != nil {
 		return err
 	}
 	n.Restart()
-	return nil
-}
-
-func rebootHost(ctx context.Context) error {
-	program, err := command.Find("reboot")
-	if err != nil {
-		return err
-	}
-	if output, err := exec.CommandContext(ctx, program).CombinedOutput(); err != nil {
-		return fmt.Errorf("reboot the host: %w: %s", err, output)
-	}
 	return nil
 }

@@ -22,15 +22,15 @@ func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 	// Only log these failures: a file that cannot be removed must not keep the node from accepting
 	// a new config.
 	if err := errors.Join(
-		files.UnmountBelow(paths.KubeletData+"/pods"),
-		files.UnmountBelow(paths.KubeletData+"/plugins"),
-		files.Empty(paths.KubeletData),
-		n.Ledger.UndoAll(),
-		files.Empty(paths.ControlPlane),
-		files.RemoveTree(paths.KubeletConfig),
-		files.RemoveTree(paths.EtcdSecrets),
-		files.RemoveTree(paths.RuntimeConfig),
-		files.RemoveTree(paths.Boot),
+		files.UnmountBelow(n.root+paths.KubeletData+"/pods"),
+		files.UnmountBelow(n.root+paths.KubeletData+"/plugins"),
+		files.Empty(n.root+paths.KubeletData),
+		n.Host.UndoChanges(),
+		files.Empty(n.root+paths.ControlPlane),
+		files.RemoveTree(n.root+paths.KubeletConfig),
+		files.RemoveTree(n.root+paths.EtcdSecrets),
+		files.RemoveTree(n.root+paths.RuntimeConfig),
+		files.RemoveTree(n.root+paths.Boot),
 	); err != nil {
 		log.Error("the reset has left something behind", zap.Error(err))
 		n.report(fmt.Errorf("remove the node's data: %w", err))
