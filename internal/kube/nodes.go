@@ -10,10 +10,10 @@ import (
 )
 
 // Nodes is the agent's shared cache of the cluster's Nodes.
-type Nodes = Mirror[*corev1.Node, Node]
+type Nodes = Cache[*corev1.Node, Node]
 
 // NewNodes returns an empty cache.
-func NewNodes() *Nodes { return NewMirror(summarizeNode) }
+func NewNodes() *Nodes { return NewCache(summarizeNode) }
 
 // Node is the part of a Node object that the agent uses. Heartbeats, images and
 // capacities are left out, so they wake nothing and take no memory.

@@ -124,7 +124,7 @@ func TestPull(t *testing.T) {
 	a.nodes.Set(nodeObject("copy", "two", "192.0.2.66"))
 	a.expectDiagnostics("node-annotations-cp", "node-id-shared-two")
 	assert.Equal(t, "192.0.2.2", join(resources.Members.ID("w").Get(a).Addresses))
-	a.nodes.Listed(map[string]bool{"cp": true, "copy": true})
+	a.nodes.Replace(controlPlane, nodeObject("copy", "two", "192.0.2.66"))
 	a.expectMembers("node-1", "cp", "copy")
 
 	node.Discovery.Kubernetes = false
@@ -153,8 +153,7 @@ func TestMembersOutlastARestartUntilKubernetesAnswers(t *testing.T) {
 
 	a = startAgent(t, a.disk, node)
 	a.expectMembers("node-1", "stays", "goes")
-	a.nodes.Set(nodeObject("stays", "one", "192.0.2.1"))
-	a.nodes.Listed(map[string]bool{"stays": true})
+	a.nodes.Replace(nodeObject("stays", "one", "192.0.2.1"))
 	a.expectMembers("node-1", "stays")
 
 	// Losing the credentials says nothing about the Nodes.

@@ -63,7 +63,7 @@ func FromConfig() reconcile.Controller {
 // its leader.
 func FromKubernetes() reconcile.Controller {
 	output := resources.Endpoints.ID(k8s.ControlPlaneAPIServerEndpointsID)
-	servers := kube.NewMirror(readSlice)
+	servers := kube.NewCache(readSlice)
 	changes := servers.Subscribe(func(slice sliceSummary) any { return slice })
 	return reconcile.Controller{
 		Name:    "api-server-endpoints",
@@ -80,7 +80,7 @@ func FromKubernetes() reconcile.Controller {
 				if err != nil {
 					return err
 				}
-				return kube.Follow(ctx, client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault),
+				return kube.Watch(ctx, client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault),
 					metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}, servers, working)
 			}})
 			if resources.AwaitsAPIServer(p) {

@@ -165,9 +165,9 @@ func TestTheOlderNodeKeepsItsPodSubnet(t *testing.T) {
 		env, nodes := reconciletest.New(t), kube.NewNodes()
 		controller := peersController(disk, nodes)
 		if kubernetesUp {
-			nodes.Set(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n3", CreationTimestamp: metav1.Unix(1, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{subnet}}})
-			nodes.Set(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2", CreationTimestamp: metav1.Unix(2, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{part}}})
-			nodes.Listed(map[string]bool{"n2": true, "n3": true})
+			nodes.Replace(
+				&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n3", CreationTimestamp: metav1.Unix(1, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{subnet}}},
+				&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2", CreationTimestamp: metav1.Unix(2, 0)}, Spec: corev1.NodeSpec{PodCIDRs: []string{part}}})
 		}
 		env.SetNode(testconfig.Node(t, machine.TypeWorker, meshOn))
 		resources.KubeSpanIdentity.Put(env, kubespan.IdentitySpec{Subnet: netip.MustParsePrefix("fd00::/64")})

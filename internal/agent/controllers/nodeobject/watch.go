@@ -9,7 +9,6 @@ import (
 	"fmt"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -38,7 +37,7 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 
 			name, all := node.Name(), node.ReadsAllNodes()
 			watching, err := p.Go(reconcile.Task{Name: "watch", Key: []any{*access, name, all}, Work: func(ctx context.Context, working func()) error {
-				return follow(ctx, *access, nodes, name, all, working)
+				return watchNodes(ctx, *access, nodes, name, all, working)
 			}})
 			if resources.AwaitsAPIServer(p) {
 				err = nil
@@ -57,7 +56,7 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 	}
 }
 
-func follow(ctx context.Context, access resources.Access, nodes *kube.Nodes, name string, all bool, working func()) error {
+func watchNodes(ctx context.Context, access resources.Access, nodes *kube.Nodes, name string, all bool, working func()) error {
 	client, err := kube.Client(access)
 	if err != nil {
 		return err
@@ -66,7 +65,7 @@ func follow(ctx context.Context, access resources.Access, nodes *kube.Nodes, nam
 	if !all {
 		filter.FieldSelector = "metadata.name=" + name
 	}
-	err = kube.Follow[*corev1.Node](ctx, client.CoreV1().Nodes(), filter, nodes, working)
+	err = kube.Watch(ctx, client.CoreV1().Nodes(), filter, nodes, working)
 	if !all || !apierrors.IsForbidden(err) {
 		return err
 	}

@@ -34,7 +34,7 @@ type network struct {
 	changes    *kube.Subscription[kube.Node]
 	claims     kube.SubnetClaims
 
-	flannel        *kube.Mirror[*corev1.Pod, bool]
+	flannel        *kube.Cache[*corev1.Pod, bool]
 	flannelChanges *kube.Subscription[bool]
 	filtered       nft.VXLANFilter
 	masqueraded    []netip.Prefix
@@ -42,7 +42,7 @@ type network struct {
 
 // Controller runs the pod network while the config asks for flannel.
 func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
-	n := &network{hostLedger: hostLedger, nodes: nodes, flannel: kube.NewMirror(isFlannel)}
+	n := &network{hostLedger: hostLedger, nodes: nodes, flannel: kube.NewCache(isFlannel)}
 	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
 	return reconcile.Controller{
@@ -140,7 +140,7 @@ func (n *network) watchFlannel(p *reconcile.Pass, access resources.Access, nodeN
 		if err != nil {
 			return err
 		}
-		return kube.Follow(ctx, client.CoreV1().Pods(metav1.NamespaceAll),
+		return kube.Watch(ctx, client.CoreV1().Pods(metav1.NamespaceAll),
 			metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName, LabelSelector: "tier=node"}, n.flannel, working)
 	}})
 	return reconcile.Until(watching, err, "this node's pods")

@@ -32,7 +32,7 @@ type request = certificatesv1.CertificateSigningRequest
 
 // Controller approves each request whose names and addresses are those of its Node.
 func Controller() reconcile.Controller {
-	pending := kube.NewMirror(func(r *request) *request {
+	pending := kube.NewCache(func(r *request) *request {
 		if len(r.Status.Conditions) > 0 {
 			return nil
 		}
@@ -57,7 +57,7 @@ func Controller() reconcile.Controller {
 				return err
 			}
 			watching, err := p.Go(reconcile.Task{Name: "watch", Key: *access, Work: func(ctx context.Context, working func()) error {
-				return kube.Follow(ctx, client.CertificatesV1().CertificateSigningRequests(),
+				return kube.Watch(ctx, client.CertificatesV1().CertificateSigningRequests(),
 					metav1.ListOptions{FieldSelector: "spec.signerName=" + certificatesv1.KubeletServingSignerName}, pending, working)
 			}})
 			if err := reconcile.Until(watching, err, "the list of certificate requests"); err != nil {
