@@ -5,19 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/tholepin/thole/internal/config"
@@ -31,11 +31,10 @@ var errNotServed = errors.New("the API server does not serve this kind in this v
 
 // cluster reads and writes objects of any kind.
 type cluster struct {
-	typed   kubernetes.Interface
-	objects dynamic.Interface
-	// served has a func() (metav1.APIResourceList, error) for each group version.
-	// Full discovery would cost more, and suffer from every broken API service.
-	served sync.Map
+	typed     kubernetes.Interface
+	objects   dynamic.Interface
+	discovery discovery.CachedDiscoveryInterfaceWithContext
+	mapper    *restmapper.DeferredDiscoveryRESTMapper
 }
 
 func newCluster(access resources.Access) (*cluster, error) {
@@ -46,59 +45,42 @@ func newCluster(access resources.Access) (*cluster, error) {
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, fmt.Errorf("make a client for %s: %w", access.Server, err)
 	}
-	return &cluster{typed: typed, objects: objects}, nil
+	cached := memory.NewMemCacheClientWithContext(typed.DiscoveryClient)
+	return &cluster{typed: typed, objects: objects, discovery: cached, mapper: restmapper.NewDeferredDiscoveryRESTMapperWithContext(cached)}, nil
 }
 
-// place is where an object is, or would be.
-type place struct {
+// target addresses one object, which may not exist.
+type target struct {
 	client dynamic.ResourceInterface
 	// namespace is empty if the kind has none.
 	namespace, name string
 }
 
-func (c *cluster) locate(ctx context.Context, object ref, version string) (place, error) {
-	groupVersion := schema.GroupVersion{Group: object.Group, Version: version}
-	ask, _ := c.served.LoadOrStore(groupVersion, sync.OnceValues(func() (list metav1.APIResourceList, err error) {
-		root := "/apis"
-		if object.Group == "" {
-			root = "/api"
+// locate maps an object to its resource in the given version or, if that is empty, in
+// the preferred one.
+func (c *cluster) locate(ctx context.Context, object ref, version string) (target, error) {
+	mapping, err := c.mapper.RESTMappingWithContext(ctx, object.groupKind(), version)
+	if meta.IsNoMatchError(err) {
+		// The mapper also reports no match while the group's server is down. Its objects
+		// still exist then, and must stay in the inventory.
+		_, _, err := c.discovery.ServerGroupsAndResourcesWithContext(ctx)
+		failed, _ := discovery.GroupDiscoveryFailedErrorGroups(err)
+		for groupVersion, cause := range failed {
+			if groupVersion.Group == object.Group {
+				return target{}, apierrors.NewServiceUnavailable(cause.Error())
+			}
 		}
-		err = c.typed.Discovery().RESTClient().Get().AbsPath(path.Join(root, groupVersion.String())).Do(ctx).Into(&list)
-		return list, err
-	}))
-	list, err := ask.(func() (metav1.APIResourceList, error))()
-	if err != nil && !apierrors.IsNotFound(err) {
-		return place{}, err
+		return target{}, errNotServed
 	}
-	for _, served := range list.APIResources {
-		if served.Kind == object.Kind && !strings.Contains(served.Name, "/") {
-			namespace := object.placed(served.Namespaced).Namespace
-			return place{client: c.objects.Resource(groupVersion.WithResource(served.Name)).Namespace(namespace), namespace: namespace, name: object.Name}, nil
-		}
+	if err != nil {
+		return target{}, err
 	}
-	return place{}, errNotServed
+	namespace := object.scoped(mapping.Scope.Name() == meta.RESTScopeNameNamespace).Namespace
+	return target{client: c.objects.Resource(mapping.Resource).Namespace(namespace), namespace: namespace, name: object.Name}, nil
 }
 
-// relocate is locate for an object that may have outlived the version it was written in.
-func (c *cluster) relocate(ctx context.Context, object ref, version string) (place, error) {
-	found, err := c.locate(ctx, object, version)
-	if !errors.Is(err, errNotServed) || object.Group == "" {
-		return found, err
-	}
-	var group metav1.APIGroup
-	if err := c.typed.Discovery().RESTClient().Get().AbsPath("/apis", object.Group).Do(ctx).Into(&group); err != nil && !apierrors.IsNotFound(err) {
-		return place{}, err
-	}
-	for _, other := range group.Versions {
-		if found, err = c.locate(ctx, object, other.Version); !errors.Is(err, errNotServed) {
-			break
-		}
-	}
-	return found, err
-}
-
-// inspect returns the object, if it exists, and the tool that has taken it over.
-func (c *cluster) inspect(ctx context.Context, at place) (*unstructured.Unstructured, string, error) {
+// inspect returns the object, if it exists, and the tool that manages it, if one does.
+func (c *cluster) inspect(ctx context.Context, at target) (*unstructured.Unstructured, string, error) {
 	live, err := at.client.Get(ctx, at.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, "", nil
@@ -107,11 +89,11 @@ func (c *cluster) inspect(ctx context.Context, at place) (*unstructured.Unstruct
 		return nil, "", err
 	}
 	annotations := live.GetAnnotations()
-	if tool := takenBy(live); tool != "" || annotations[helmRelease] == "" {
+	if tool := managedBy(live); tool != "" || annotations[helmRelease] == "" {
 		return live, tool, nil
 	}
 
-	// A manifest may carry Helm's mark so that Helm can adopt the object. If Helm
+	// A manifest may carry Helm's annotations so that Helm can adopt the object. If Helm
 	// then changes nothing, only its own record of the release tells.
 	release, err := labels.ValidatedSelectorFromSet(labels.Set{"owner": "helm", "name": annotations[helmRelease]})
 	if err != nil {
@@ -127,7 +109,7 @@ func (c *cluster) inspect(ctx context.Context, at place) (*unstructured.Unstruct
 
 // perform fails with a conflict if the object is no longer the one that the
 // action was decided for.
-func (at place) perform(ctx context.Context, what action, wanted config.Object, live *unstructured.Unstructured) error {
+func (at target) perform(ctx context.Context, what action, wanted config.Object, live *unstructured.Unstructured) error {
 	switch what {
 	case create:
 		_, err := at.client.Create(ctx, at.body(wanted), metav1.CreateOptions{FieldManager: kube.FieldManager, FieldValidation: metav1.FieldValidationStrict})
@@ -148,18 +130,19 @@ func (at place) perform(ctx context.Context, what action, wanted config.Object, 
 	}
 }
 
-func (at place) body(wanted config.Object) *unstructured.Unstructured {
-	body := editable(wanted)
+func (at target) body(wanted config.Object) *unstructured.Unstructured {
+	body := shallowCopy(wanted)
 	body.SetNamespace(at.namespace)
 	return body
 }
 
-func (at place) apply(ctx context.Context, body, live *unstructured.Unstructured) error {
+func (at target) apply(ctx context.Context, body, live *unstructured.Unstructured) error {
 	if live != nil {
 		if isAdopted(live) {
 			annotate(body, adoptedKey, "true")
 		}
-		// A field from a plain create or update would stay when it leaves the manifest.
+		// Server-side apply removes only fields that it owns, so it first takes those that
+		// a machine config set by a plain create or update.
 		patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, ownManagers, kube.FieldManager)
 		if err == nil && patch != nil {
 			live, err = at.client.Patch(ctx, at.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})

@@ -11,23 +11,24 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// situation is all that is known of one object.
-type situation struct {
+// observed is all that a decision knows about one object.
+type observed struct {
 	// live is nil if the object does not exist.
 	live *unstructured.Unstructured
-	// takenBy names the tool that manages the live object, if one does.
-	takenBy string
-	claims  []claim
-	// hold is that of the set.
-	hold string
-	// unrecorded is true if this node's inventory could not be written.
-	unrecorded bool
+	// managedBy names the tool that manages the live object, if one does.
+	managedBy string
+	// entries are those that any inventory has for the object.
+	entries []nodeEntry
+	// noPruneReason, if not empty, says why nothing may be pruned for now.
+	noPruneReason string
+	// unsaved is true if this node's inventory could not be written.
+	unsaved bool
 }
 
 type action int
 
 const (
-	leave action = iota
+	skip action = iota
 	// create fails if the object has come to exist, where apply would change it.
 	create
 	apply
@@ -38,35 +39,35 @@ const (
 type outcome struct {
 	state  resources.ObjectState
 	reason string
-	memory
-	// forget drops the object from the inventory.
-	forget bool
+	history
+	// untrack drops the object from the inventory.
+	untrack bool
 
-	// The rest is filled in by whoever acts.
+	// The syncer fills in the remaining fields.
 	subject   entry
 	namespace string
 	err       error
 }
 
-const unrecordedReason = "the inventory cannot be written"
+const unsavedReason = "the inventory cannot be written"
 
-// decideWanted is for an object that is in the config.
-func decideWanted(wanted entry, s situation) (action, outcome) {
-	isJob, dispute := wanted.groupKind() == jobKind, s.dispute(wanted)
-	applied := outcome{state: resources.ObjectApplied, memory: memory{Ran: isJob}}
-	ranOnce := outcome{state: resources.ObjectFinished, reason: "a Job is run once; give it a new name to run it again", memory: applied.memory}
+// decideWanted decides about an object that is in the config.
+func decideWanted(wanted entry, o observed) (action, outcome) {
+	isJob, conflict := wanted.groupKind() == jobKind, o.conflict(wanted)
+	applied := outcome{state: resources.ObjectApplied, history: history{Ran: isJob}}
+	ranOnce := outcome{state: resources.ObjectFinished, reason: "a Job is run once; give it a new name to run it again", history: applied.history}
 
-	if s.live == nil {
-		// The tool that deleted an object must not find it back.
-		taken := s.find(func(c claim) bool { return c.TakenBy != "" && c.Digest == wanted.Digest })
+	if o.live == nil {
+		// An object that its managing tool has deleted stays deleted until its text changes.
+		managed := o.find(func(e nodeEntry) bool { return e.ManagedBy != "" && e.Digest == wanted.Digest })
 		switch {
-		case s.find(func(c claim) bool { return c.Ran }) != nil:
-			return leave, ranOnce
-		case taken != nil:
-			return leave, takenOver(taken.TakenBy, "it was deleted after %s took it over")
-		case isJob && s.unrecorded:
-			return leave, outcome{state: resources.ObjectPending, reason: unrecordedReason}
-		case dispute != "":
+		case o.find(func(e nodeEntry) bool { return e.Ran }) != nil:
+			return skip, ranOnce
+		case managed != nil:
+			return skip, managedByTool(managed.ManagedBy, "it was deleted after %s took it over")
+		case isJob && o.unsaved:
+			return skip, outcome{state: resources.ObjectPending, reason: unsavedReason}
+		case conflict != "":
 			return create, applied
 		default:
 			return apply, applied
@@ -74,44 +75,44 @@ func decideWanted(wanted entry, s situation) (action, outcome) {
 	}
 
 	switch {
-	case s.takenBy != "":
-		return leave, takenOver(s.takenBy, "%s manages it")
-	case isJob && hasFinished(s.live):
-		return leave, ranOnce
-	case s.live.GetDeletionTimestamp() != nil:
-		return leave, outcome{state: resources.ObjectPending, reason: "it is being deleted, and is created again after that"}
-	case s.live.GetAnnotations()[digestKey] == wanted.Digest:
-		return leave, applied
-	case dispute != "":
-		return leave, outcome{state: resources.ObjectDeferred, reason: dispute, memory: applied.memory}
+	case o.managedBy != "":
+		return skip, managedByTool(o.managedBy, "%s manages it")
+	case isJob && hasFinished(o.live):
+		return skip, ranOnce
+	case o.live.GetDeletionTimestamp() != nil:
+		return skip, outcome{state: resources.ObjectPending, reason: "it is being deleted, and is created again after that"}
+	case o.live.GetAnnotations()[digestKey] == wanted.Digest:
+		return skip, applied
+	case conflict != "":
+		return skip, outcome{state: resources.ObjectDeferred, reason: conflict, history: applied.history}
 	default:
 		return apply, applied
 	}
 }
 
-// decideUnwanted is for an object that is only in the inventory.
-func decideUnwanted(old entry, s situation) (action, outcome) {
+// decideUnwanted decides about an object that is in the inventory but not in the config.
+func decideUnwanted(old entry, o observed) (action, outcome) {
 	kept := func(format string, args ...any) (action, outcome) {
-		return leave, outcome{state: resources.ObjectKept, reason: fmt.Sprintf(format, args...), memory: old.memory}
+		return skip, outcome{state: resources.ObjectKept, reason: fmt.Sprintf(format, args...), history: old.history}
 	}
-	if s.hold != "" && (s.live != nil || !old.Retired) {
-		return kept("%s", s.hold)
+	if o.noPruneReason != "" && (o.live != nil || !old.Removed) {
+		return kept("%s", o.noPruneReason)
 	}
 	// The config may still have it, with its namespace spelled in another way.
-	if s.live == nil || s.find(func(c claim) bool { return c.own && c.inForce }) != nil {
-		return leave, outcome{forget: true}
+	if o.live == nil || o.find(func(e nodeEntry) bool { return e.own && e.active }) != nil {
+		return skip, outcome{untrack: true}
 	}
 
-	annotations, peer := s.live.GetAnnotations(), s.find(func(c claim) bool { return c.inForce })
+	annotations, peer := o.live.GetAnnotations(), o.find(func(e nodeEntry) bool { return e.active })
 	switch choice := annotations[pruneKey]; {
-	case s.takenBy != "":
-		return leave, takenOver(s.takenBy, "%s manages it")
+	case o.managedBy != "":
+		return skip, managedByTool(o.managedBy, "%s manages it")
 	case annotations[digestKey] == "":
-		return leave, outcome{forget: true}
+		return skip, outcome{untrack: true}
 	case peer != nil:
 		return kept("control plane %s still has it", peer.node)
-	case s.unrecorded:
-		return kept(unrecordedReason)
+	case o.unsaved:
+		return kept(unsavedReason)
 	case choice == "true":
 	case choice != "":
 		return kept("its annotation %s is not \"true\"", pruneKey)
@@ -120,30 +121,30 @@ func decideUnwanted(old entry, s situation) (action, outcome) {
 	case annotations[adoptedKey] != "":
 		return kept("it was there before its manifest, and is pruned only with the annotation %s=true", pruneKey)
 	}
-	return prune, outcome{forget: true}
+	return prune, outcome{untrack: true}
 }
 
-func takenOver(tool, format string) outcome {
-	return outcome{state: resources.ObjectTakenOver, reason: fmt.Sprintf(format, tool), memory: memory{TakenBy: tool}}
+func managedByTool(tool, format string) outcome {
+	return outcome{state: resources.ObjectTakenOver, reason: fmt.Sprintf(format, tool), history: history{ManagedBy: tool}}
 }
 
-// dispute says why the object may be created but not changed, if that is so.
-func (s situation) dispute(wanted entry) string {
-	switch other := s.find(func(c claim) bool { return c.inForce && c.Digest != wanted.Digest }); {
-	case s.unrecorded:
-		return unrecordedReason
+// conflict says why the object may be created but not changed, if that is so.
+func (o observed) conflict(wanted entry) string {
+	switch other := o.find(func(e nodeEntry) bool { return e.active && e.Digest != wanted.Digest }); {
+	case o.unsaved:
+		return unsavedReason
 	case other == nil:
 		return ""
 	case other.own:
-		return cmp.Or(s.hold, "the config has it twice, with different namespaces")
+		return cmp.Or(o.noPruneReason, "the config has it twice, with different namespaces")
 	default:
 		return "control plane " + other.node + " has another text for it"
 	}
 }
 
-func (s situation) find(matches func(claim) bool) *claim {
-	if i := slices.IndexFunc(s.claims, matches); i >= 0 {
-		return &s.claims[i]
+func (o observed) find(matches func(nodeEntry) bool) *nodeEntry {
+	if i := slices.IndexFunc(o.entries, matches); i >= 0 {
+		return &o.entries[i]
 	}
 	return nil
 }

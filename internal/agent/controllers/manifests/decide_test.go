@@ -23,30 +23,30 @@ func TestDecideWanted(t *testing.T) {
 	plain, job := entry{ref: ref{Kind: "ConfigMap"}, Digest: "new"}, entry{ref: ref{Group: "batch", Kind: "Job"}, Digest: "new"}
 	old, deleting := annotated(digestKey, "old"), annotated(digestKey, "new")
 	deleting.SetDeletionTimestamp(new(metav1.Now()))
-	differs := []claim{{entry: entry{Digest: "old"}, inForce: true}}
+	differs := []nodeEntry{{entry: entry{Digest: "old"}, active: true}}
 	for name, test := range map[string]struct {
 		wanted entry
-		situation
+		observed
 		action action
 		state  resources.ObjectState
 	}{
-		"missing":                    {plain, situation{}, apply, resources.ObjectApplied},
-		"missing, in dispute":        {plain, situation{claims: differs}, create, resources.ObjectApplied},
-		"missing, with no inventory": {plain, situation{unrecorded: true}, create, resources.ObjectApplied},
+		"missing":                    {plain, observed{}, apply, resources.ObjectApplied},
+		"missing, in conflict":       {plain, observed{entries: differs}, create, resources.ObjectApplied},
+		"missing, with no inventory": {plain, observed{unsaved: true}, create, resources.ObjectApplied},
 		"missing, and edited since a tool deleted it": {
-			plain, situation{claims: []claim{{entry: entry{Digest: "old", memory: memory{TakenBy: helm}}}}}, apply, resources.ObjectApplied,
+			plain, observed{entries: []nodeEntry{{entry: entry{Digest: "old", history: history{ManagedBy: helm}}}}}, apply, resources.ObjectApplied,
 		},
-		"current":                   {plain, situation{live: annotated(digestKey, "new"), claims: differs}, leave, resources.ObjectApplied},
-		"being deleted":             {plain, situation{live: deleting}, leave, resources.ObjectPending},
-		"edited, in try mode":       {plain, situation{live: old, hold: "trial"}, apply, resources.ObjectApplied},
-		"edited, in dispute":        {plain, situation{live: old, claims: differs}, leave, resources.ObjectDeferred},
-		"edited, against the dead":  {plain, situation{live: old, claims: []claim{{entry: entry{Digest: "old"}}}}, apply, resources.ObjectApplied},
-		"edited, with no inventory": {plain, situation{live: old, unrecorded: true}, leave, resources.ObjectDeferred},
-		"edited, and taken over":    {plain, situation{live: old, takenBy: helm}, leave, resources.ObjectTakenOver},
-		"a Job, with no inventory":  {job, situation{unrecorded: true}, leave, resources.ObjectPending},
-		"a Job that ran":            {job, situation{claims: []claim{{entry: entry{memory: memory{Ran: true}}}}}, leave, resources.ObjectFinished},
+		"current":                         {plain, observed{live: annotated(digestKey, "new"), entries: differs}, skip, resources.ObjectApplied},
+		"being deleted":                   {plain, observed{live: deleting}, skip, resources.ObjectPending},
+		"edited, in try mode":             {plain, observed{live: old, noPruneReason: "trial"}, apply, resources.ObjectApplied},
+		"edited, in conflict":             {plain, observed{live: old, entries: differs}, skip, resources.ObjectDeferred},
+		"edited, against an expired peer": {plain, observed{live: old, entries: []nodeEntry{{entry: entry{Digest: "old"}}}}, apply, resources.ObjectApplied},
+		"edited, with no inventory":       {plain, observed{live: old, unsaved: true}, skip, resources.ObjectDeferred},
+		"edited, and taken over":          {plain, observed{live: old, managedBy: helm}, skip, resources.ObjectTakenOver},
+		"a Job, with no inventory":        {job, observed{unsaved: true}, skip, resources.ObjectPending},
+		"a Job that ran":                  {job, observed{entries: []nodeEntry{{entry: entry{history: history{Ran: true}}}}}, skip, resources.ObjectFinished},
 	} {
-		action, result := decideWanted(test.wanted, test.situation)
+		action, result := decideWanted(test.wanted, test.observed)
 		assert.Equal(t, test.action, action, name)
 		assert.Equal(t, test.state, result.state, name)
 	}
@@ -56,46 +56,46 @@ func TestDecideUnwanted(t *testing.T) {
 	ours := annotated(digestKey, "old")
 	for name, test := range map[string]struct {
 		kind string
-		situation
-		action action
-		forget bool
+		observed
+		action  action
+		untrack bool
 	}{
-		"ours":                       {"ConfigMap", situation{live: ours}, prune, true},
-		"gone":                       {"ConfigMap", situation{}, leave, true},
-		"made anew by someone":       {"ConfigMap", situation{live: annotated()}, leave, true},
-		"on hold":                    {"ConfigMap", situation{live: annotated(digestKey, "old", pruneKey, "true"), hold: "trial"}, leave, false},
-		"wanted by a peer":           {"ConfigMap", situation{live: ours, claims: []claim{{inForce: true}}}, leave, false},
-		"wanted in another spelling": {"ConfigMap", situation{live: ours, claims: []claim{{inForce: true, own: true}}}, leave, true},
-		"with no inventory":          {"ConfigMap", situation{live: ours, unrecorded: true}, leave, false},
-		"protected":                  {"ConfigMap", situation{live: annotated(digestKey, "old", pruneKey, "false")}, leave, false},
-		"taken over":                 {"ConfigMap", situation{live: annotated(digestKey, "old", pruneKey, "true"), takenBy: helm}, leave, false},
-		"a volume":                   {"PersistentVolume", situation{live: ours}, leave, false},
-		"a volume, annotated":        {"PersistentVolume", situation{live: annotated(digestKey, "old", pruneKey, "true")}, prune, true},
+		"ours":                       {"ConfigMap", observed{live: ours}, prune, true},
+		"gone":                       {"ConfigMap", observed{}, skip, true},
+		"made anew by someone":       {"ConfigMap", observed{live: annotated()}, skip, true},
+		"while pruning is off":       {"ConfigMap", observed{live: annotated(digestKey, "old", pruneKey, "true"), noPruneReason: "trial"}, skip, false},
+		"wanted by a peer":           {"ConfigMap", observed{live: ours, entries: []nodeEntry{{active: true}}}, skip, false},
+		"wanted in another spelling": {"ConfigMap", observed{live: ours, entries: []nodeEntry{{active: true, own: true}}}, skip, true},
+		"with no inventory":          {"ConfigMap", observed{live: ours, unsaved: true}, skip, false},
+		"protected":                  {"ConfigMap", observed{live: annotated(digestKey, "old", pruneKey, "false")}, skip, false},
+		"taken over":                 {"ConfigMap", observed{live: annotated(digestKey, "old", pruneKey, "true"), managedBy: helm}, skip, false},
+		"a volume":                   {"PersistentVolume", observed{live: ours}, skip, false},
+		"a volume, annotated":        {"PersistentVolume", observed{live: annotated(digestKey, "old", pruneKey, "true")}, prune, true},
 	} {
-		action, result := decideUnwanted(entry{ref: ref{Kind: test.kind}, Retired: true}, test.situation)
+		action, result := decideUnwanted(entry{ref: ref{Kind: test.kind}, Removed: true}, test.observed)
 		assert.Equal(t, test.action, action, name)
-		assert.Equal(t, test.forget, result.forget, name)
+		assert.Equal(t, test.untrack, result.untrack, name)
 	}
 }
 
 func wantedObject(manifest, apiVersion, kind, name string) resources.WantedObject {
-	wanted := stamp([]config.Object{{"apiVersion": apiVersion, "kind": kind, "metadata": config.Object{"name": name}, "from": manifest}}, "key")[0]
+	wanted := withDigests([]config.Object{{"apiVersion": apiVersion, "kind": kind, "metadata": config.Object{"name": name}, "from": manifest}}, "key")[0]
 	wanted.Manifest = manifest
 	return wanted
 }
 
-func TestAHoldGivesUpNoClaim(t *testing.T) {
-	before := follow(nil, resources.ManifestSet{Objects: []resources.WantedObject{
+func TestNoEntryIsRemovedWhilePruningIsOff(t *testing.T) {
+	before := entriesFor(nil, resources.ManifestSet{Objects: []resources.WantedObject{
 		wantedObject("05-url", "v1", "Namespace", "twice"), wantedObject("05-url", "v1", "ConfigMap", "only"),
 	}})
 	second := wantedObject("99-inline", "v1", "Namespace", "twice")
 	set := resources.ManifestSet{Manifests: []string{"99-inline"}, Objects: []resources.WantedObject{second}, NoPruneReason: "05-url is not at hand"}
-	assert.Equal(t, before, follow(before, set))
+	assert.Equal(t, before, entriesFor(before, set))
 
 	set.NoPruneReason = ""
-	retired := before[1]
-	retired.Retired = true
-	assert.Equal(t, []entry{entryOf(second), retired}, follow(before, set))
+	removed := before[1]
+	removed.Removed = true
+	assert.Equal(t, []entry{entryOf(second), removed}, entriesFor(before, set))
 }
 
 func TestOrderOfSteps(t *testing.T) {
@@ -106,7 +106,7 @@ func TestOrderOfSteps(t *testing.T) {
 		wantedObject("99", "apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd"), wantedObject("99", "v1", "Namespace", "namespace"),
 	}}
 	var names []string
-	for _, next := range steps(set, follow([]entry{{ref: ref{Name: "older"}}, {ref: ref{Name: "newer"}}}, set)) {
+	for _, next := range orderedSteps(set, entriesFor([]entry{{ref: ref{Name: "older"}}, {ref: ref{Name: "newer"}}}, set)) {
 		names = append(names, next.Name)
 	}
 	assert.Equal(t, []string{"builtin", "namespace", "crd", "cni", "extra", "newer", "older"}, names)
@@ -115,7 +115,7 @@ func TestOrderOfSteps(t *testing.T) {
 func TestDigestsNeedTheKey(t *testing.T) {
 	exported := config.Object{"kind": "Secret", "metadata": config.Object{"name": "a", "uid": "1", "resourceVersion": "2"}}
 	clean := config.Object{"kind": "Secret", "metadata": config.Object{"name": "a"}}
-	stamped := stamp([]config.Object{exported, clean}, "key")
+	stamped := withDigests([]config.Object{exported, clean}, "key")
 	assert.Equal(t, stamped[0], stamped[1])
-	assert.NotEqual(t, stamped[1].Digest, stamp([]config.Object{clean}, "other")[0].Digest)
+	assert.NotEqual(t, stamped[1].Digest, withDigests([]config.Object{clean}, "other")[0].Digest)
 }

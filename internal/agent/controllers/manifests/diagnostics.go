@@ -10,10 +10,10 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// problem is a failure, in words that anyone may read.
+// problem is a failure whose text quotes no secret.
 type problem struct{ id, text string }
 
-// diagnostics reports the failures that last. Many pass by themselves, such as
+// diagnostics publishes the failures that last. Many end by themselves, such as
 // that of an object whose CRD was created a moment ago.
 type diagnostics struct {
 	after time.Duration
@@ -21,7 +21,7 @@ type diagnostics struct {
 }
 
 func (d *diagnostics) publish(p *reconcile.Pass, id string, problems []problem) {
-	var standing []string
+	var lasting []string
 	since := map[string]time.Time{}
 	for _, next := range problems {
 		began, known := d.since[next.id]
@@ -32,12 +32,12 @@ func (d *diagnostics) publish(p *reconcile.Pass, id string, problems []problem) 
 		if left := d.after - time.Since(began); left > 0 {
 			p.After(left)
 		} else {
-			standing = append(standing, next.text)
+			lasting = append(lasting, next.text)
 		}
 	}
 	d.since = since
-	if len(standing) > 0 {
-		resources.Diagnostics.ID(id).Put(p, runtime.DiagnosticSpec{Message: andMore(standing[0], len(standing)), Details: standing})
+	if len(lasting) > 0 {
+		resources.Diagnostics.ID(id).Put(p, runtime.DiagnosticSpec{Message: andMore(lasting[0], len(lasting)), Details: lasting})
 	}
 }
 

@@ -39,9 +39,9 @@ func newPlane(t *testing.T, api *bareapi.Server, name string) *plane {
 	disk, err := store.Open(t.TempDir())
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		assert.NoError(t, api.CoreV1().ConfigMaps(metav1.NamespaceSystem).DeleteCollection(context.Background(), metav1.DeleteOptions{}, inventories))
+		assert.NoError(t, api.CoreV1().ConfigMaps(metav1.NamespaceSystem).DeleteCollection(context.Background(), metav1.DeleteOptions{}, inventorySelector))
 	})
-	return &plane{t: t, api: api, name: name, disk: disk, timing: Timing{Silence: time.Hour, Recheck: time.Hour}, stop: func() {}}
+	return &plane{t: t, api: api, name: name, disk: disk, timing: Timing{PeerTimeout: time.Hour, Recheck: time.Hour}, stop: func() {}}
 }
 
 // boot starts the agent anew, with nothing in memory.

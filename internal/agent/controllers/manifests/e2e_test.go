@@ -321,7 +321,7 @@ func disagreement(t *testing.T, api *bareapi.Server) {
 func deadControlPlane(t *testing.T, api *bareapi.Server) {
 	old := inline(t, "app", configMap("stale", "a: x")+configMap("obsolete", "a: x"), "lone", configMap("lone", "a: x"))
 	a, b := newPlane(t, api, "a"), newPlane(t, api, "b")
-	a.timing.Silence, b.timing.Silence = 3*time.Second, 3*time.Second
+	a.timing.PeerTimeout, b.timing.PeerTimeout = 3*time.Second, 3*time.Second
 	b.boot(old).settle()
 	a.boot(inline(t, "app", configMap("stale", "a: x")+configMap("obsolete", "a: x"))).settle()
 	a.configure(inline(t, "app", configMap("stale", "a: z")))

@@ -19,8 +19,8 @@ const seeErrors = `; an administrator sees more with "talosctl get manifesterror
 // fieldPath stops before a key or an index, which may be a value of the object.
 var fieldPath = regexp.MustCompile(`^[A-Za-z.]+(\[\d+\][A-Za-z.]*)*`)
 
-// phrases are what the API server says only in prose.
-var phrases = []struct{ said, meaning string }{
+// phrases recognise the causes that the API server gives only in its message.
+var phrases = []struct{ match, meaning string }{
 	{"failed calling webhook", "an admission webhook does not answer"},
 	{"admission webhook", "an admission webhook denies it"},
 	{"ValidatingAdmissionPolicy", "an admission policy denies it"},
@@ -52,7 +52,7 @@ func explain(err error) string {
 		return fmt.Sprintf("namespace %s does not exist", details.Name)
 	}
 	for _, phrase := range phrases {
-		if strings.Contains(status.Message, phrase.said) {
+		if strings.Contains(status.Message, phrase.match) {
 			return phrase.meaning + seeErrors
 		}
 	}

@@ -10,64 +10,33 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// inventory is what one control plane wants in the cluster, and has wanted.
+// inventory lists the objects that one control plane wants, and those that it has yet to prune.
 type inventory struct {
 	node    string
 	entries []entry
-	// silentSince is set by another control plane, which has given up on this one.
-	silentSince time.Time
-	// version is that of the stored copy, or empty if there is none.
-	version string
+	// expiredAt is when another control plane found this one's heartbeat overdue, or zero.
+	expiredAt time.Time
+	// resourceVersion is that of the ConfigMap, or empty if there is none.
+	resourceVersion string
 }
 
-// entry is one object in an inventory.
+// entry is one object in an inventory. Earlier releases read and write the same JSON.
 type entry struct {
 	ref
 	Version  string `json:"version"`
 	Manifest string `json:"manifest"`
 	Digest   string `json:"digest"`
-	// Retired is set once the object has left the config.
-	Retired bool `json:"retired,omitempty"`
-	memory
+	// Removed is set once the object has left the config.
+	Removed bool `json:"retired,omitempty"`
+	history
 }
 
-// memory is what must be known of an object after it has gone.
-type memory struct {
+// history has the reasons not to recreate an object once it has been deleted.
+type history struct {
 	// Ran is set once a Job has existed.
-	Ran     bool   `json:"ran,omitempty"`
-	TakenBy string `json:"takenBy,omitempty"`
-}
-
-// follow returns the entries for a new set. While the set is on hold no claim is
-// given up, so that the other control planes prune nothing either.
-func follow(before []entry, set resources.ManifestSet) []entry {
-	left := map[ref]entry{}
-	for _, old := range before {
-		left[old.ref] = old
-	}
-
-	var entries []entry
-	for _, wanted := range set.Objects {
-		next := entryOf(wanted)
-		old, known := left[next.ref]
-		delete(left, next.ref)
-		next.Ran = old.Ran
-		switch {
-		case old.Digest == next.Digest:
-			next.TakenBy = old.TakenBy
-		case known && !old.Retired && set.NoPruneReason != "" && !slices.Contains(set.Manifests, old.Manifest):
-			// The text that counts may be in the manifest that is not at hand.
-			next = old
-		}
-		entries = append(entries, next)
-	}
-	for _, old := range before {
-		if _, gone := left[old.ref]; gone {
-			old.Retired = old.Retired || set.NoPruneReason == ""
-			entries = append(entries, old)
-		}
-	}
-	return entries
+	Ran bool `json:"ran,omitempty"`
+	// ManagedBy names the tool, such as Helm, that manages the object.
+	ManagedBy string `json:"takenBy,omitempty"`
 }
 
 func entryOf(wanted resources.WantedObject) entry {
@@ -75,59 +44,96 @@ func entryOf(wanted resources.WantedObject) entry {
 	return entry{ref: refOf(wanted), Version: version, Manifest: wanted.Manifest, Digest: wanted.Digest}
 }
 
-// settle returns the entries with what a sweep has learnt.
-func settle(before []entry, outcomes map[ref]outcome) []entry {
+// entriesFor returns an inventory's entries after a change to the given set. While the set
+// forbids pruning, no entry is marked as removed, so other control planes prune nothing either.
+func entriesFor(before []entry, set resources.ManifestSet) []entry {
+	unwanted := map[ref]entry{}
+	for _, old := range before {
+		unwanted[old.ref] = old
+	}
+
+	var entries []entry
+	for _, wanted := range set.Objects {
+		next := entryOf(wanted)
+		old, known := unwanted[next.ref]
+		delete(unwanted, next.ref)
+		next.Ran = old.Ran
+		switch {
+		case old.Digest == next.Digest:
+			next.ManagedBy = old.ManagedBy
+		case known && !old.Removed && set.NoPruneReason != "" && !slices.Contains(set.Manifests, old.Manifest):
+			// The manifest that is missing may still have the definition that counts.
+			next = old
+		}
+		entries = append(entries, next)
+	}
+	for _, old := range before {
+		if _, gone := unwanted[old.ref]; gone {
+			old.Removed = old.Removed || set.NoPruneReason == ""
+			entries = append(entries, old)
+		}
+	}
+	return entries
+}
+
+// entriesAfter returns an inventory's entries after a sync with the given outcomes.
+func entriesAfter(before []entry, outcomes map[ref]outcome) []entry {
 	var entries []entry
 	for _, next := range before {
 		switch result, done := outcomes[next.ref]; {
-		case result.forget:
+		case result.untrack:
 			continue
 		case done && result.err == nil:
-			next.memory = memory{Ran: next.Ran || result.Ran, TakenBy: result.TakenBy}
+			next.history = history{Ran: next.Ran || result.Ran, ManagedBy: result.ManagedBy}
 		}
 		entries = append(entries, next)
 	}
 	return entries
 }
 
-// agrees reports whether two control planes want the same.
-func (i inventory) agrees(other inventory) bool { return maps.Equal(i.digests(), other.digests()) }
+func (i inventory) expired() bool { return !i.expiredAt.IsZero() }
 
-func (i inventory) digests() map[string]bool {
+// wantedDigests is equal for two control planes that want the same objects.
+func (i inventory) wantedDigests() map[string]bool {
 	digests := map[string]bool{}
 	for _, next := range i.entries {
-		if !next.Retired {
+		if !next.Removed {
 			digests[next.Digest] = true
 		}
 	}
 	return digests
 }
 
-// claim is an entry of any control plane.
-type claim struct {
+func (i inventory) agrees(other inventory) bool {
+	return maps.Equal(i.wantedDigests(), other.wantedDigests())
+}
+
+// nodeEntry is an entry together with the control plane that lists it.
+type nodeEntry struct {
 	entry
 	node string
 	own  bool
-	// inForce is false for a retired entry, and for those of a silent control plane.
-	inForce bool
+	// active is false if the entry is removed, or its inventory has expired.
+	active bool
 }
 
-// claims are looked up by a ref that has no namespace.
-type claims map[ref][]claim
+// entryIndex has the entries of all inventories, by a ref without a namespace.
+type entryIndex map[ref][]nodeEntry
 
-func indexClaims(own inventory, peers []inventory) claims {
-	index := claims{}
+func indexEntries(own inventory, peers []inventory) entryIndex {
+	index := entryIndex{}
 	for _, from := range append([]inventory{own}, peers...) {
 		for _, next := range from.entries {
-			key := next.placed(false)
-			index[key] = append(index[key], claim{entry: next, node: from.node, own: from.node == own.node, inForce: !next.Retired && from.silentSince.IsZero()})
+			key := next.scoped(false)
+			index[key] = append(index[key], nodeEntry{entry: next, node: from.node, own: from.node == own.node, active: !next.Removed && !from.expired()})
 		}
 	}
 	return index
 }
 
-func (c claims) on(object ref, namespaced bool) []claim {
-	return slices.DeleteFunc(slices.Clone(c[object.placed(false)]), func(other claim) bool {
-		return other.placed(namespaced) != object.placed(namespaced)
+// lookup returns the entries for one object, however each spells its namespace.
+func (index entryIndex) lookup(object ref, namespaced bool) []nodeEntry {
+	return slices.DeleteFunc(slices.Clone(index[object.scoped(false)]), func(other nodeEntry) bool {
+		return other.scoped(namespaced) != object.scoped(namespaced)
 	})
 }

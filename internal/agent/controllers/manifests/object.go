@@ -21,9 +21,9 @@ import (
 
 // The annotations of an object.
 const (
-	// digestKey says which text the object was made from, and that it is Thole's.
+	// digestKey holds the digest of the text that Thole last applied to the object.
 	digestKey = "thole.dev/digest"
-	// adoptedKey marks an object that was there before its manifest.
+	// adoptedKey marks an object that existed before its manifest.
 	adoptedKey = "thole.dev/adopted"
 	pruneKey   = render.PruneAnnotation
 )
@@ -35,7 +35,7 @@ var (
 )
 
 // ref names an object as its manifest does. Only the API server knows whether
-// the namespace counts, so two refs may mean one object; see placed.
+// a kind is namespaced, so two refs may mean one object; see scoped.
 type ref struct {
 	Group     string `json:"group,omitempty"`
 	Kind      string `json:"kind"`
@@ -50,8 +50,8 @@ func refOf(wanted resources.WantedObject) ref {
 
 func (r ref) groupKind() schema.GroupKind { return schema.GroupKind{Group: r.Group, Kind: r.Kind} }
 
-// placed returns the ref with the namespace that the object really has.
-func (r ref) placed(namespaced bool) ref {
+// scoped returns the ref with the namespace that the object really has.
+func (r ref) scoped(namespaced bool) ref {
 	r.Namespace = cmp.Or(r.Namespace, metav1.NamespaceDefault)
 	if !namespaced {
 		r.Namespace = ""
@@ -64,21 +64,21 @@ func (r ref) String() string {
 	return path.Join(strings.ToLower(r.groupKind().String()), r.Namespace) + "/" + r.Name
 }
 
-// stamp gives each object its digest. That is keyed, as inventories show it to
-// people who may not read a Secret, and could try guesses against a plain hash.
-func stamp(objects []config.Object, key string) []resources.WantedObject {
-	var stamped []resources.WantedObject
+// withDigests annotates each object with its digest. The digest is keyed, because people
+// who may not read a Secret can read inventories, and could test guesses against a plain hash.
+func withDigests(objects []config.Object, key string) []resources.WantedObject {
+	var wanted []resources.WantedObject
 	for _, given := range objects {
-		object := editable(given)
-		// What "kubectl get -o yaml" adds would make the API server refuse it.
+		object := shallowCopy(given)
+		// "kubectl get -o yaml" adds these fields, and the API server would refuse them.
 		for _, field := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"} {
 			unstructured.RemoveNestedField(object.Object, "metadata", field)
 		}
 		sum := digest(key, object.Object)
 		annotate(object, digestKey, sum)
-		stamped = append(stamped, resources.WantedObject{Digest: sum, Object: object.Object})
+		wanted = append(wanted, resources.WantedObject{Digest: sum, Object: object.Object})
 	}
-	return stamped
+	return wanted
 }
 
 func digest(key string, value any) string {
@@ -87,8 +87,8 @@ func digest(key string, value any) string {
 	return hex.EncodeToString(mac.Sum(nil)[:12])
 }
 
-// editable returns a copy that shares all but the top of its metadata.
-func editable(object config.Object) *unstructured.Unstructured {
+// shallowCopy returns a copy whose metadata fields can be set without changing the original.
+func shallowCopy(object config.Object) *unstructured.Unstructured {
 	object = maps.Clone(object)
 	metadata, _ := object["metadata"].(config.Object)
 	object["metadata"] = maps.Clone(metadata)

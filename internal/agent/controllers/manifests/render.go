@@ -1,15 +1,3 @@
-// Package manifests keeps the cluster's built-in objects, and the config's own,
-// in step with the config.
-//
-// Each object carries a digest of the text that it was made from, and is written
-// only when that text changes, so a restart undoes nobody's edit. Each control
-// plane lists what it wants in an inventory of its own, in the cluster. It updates
-// an object only while no other wants a different text, and prunes only what it
-// saw leave its own config and no other wants. One shared inventory would let the
-// loss of a control plane delete all that only its config had.
-//
-// What the API server says of an object can quote its values, and goes only into
-// a resource that takes an administrator to read.
 package manifests
 
 import (
@@ -18,10 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/store"
@@ -33,7 +17,7 @@ import (
 // download of another.
 func Render(disk *store.Store, timing Timing) reconcile.Controller {
 	own := &sources{cache: disk.Path("manifests")}
-	failures := &diagnostics{after: timing.Standing}
+	failures := &diagnostics{after: timing.DiagnosticAfter}
 	return reconcile.Controller{
 		Name:    "manifests",
 		Inputs:  resources.NodeAnd(resources.ConfigInTryMode),
@@ -44,7 +28,7 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 			node := resources.ControlPlane(p)
 			tryMode = tryMode || resources.ConfigInTryMode.Get(p) != nil
 			if node == nil {
-				return own.forget()
+				return own.removeAll()
 			}
 			bootstrap, findings := node.BootstrapConfig()
 			if err := findings.Err(); err != nil {
@@ -56,14 +40,14 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 			key := cmp.Or(node.Cluster.Secret, node.Cluster.Token)
 			var all []manifest
 			for _, builtin := range render.BootstrapManifests(bootstrap, node.Secrets()) {
-				all = append(all, manifest{id: builtin.ID, builtin: true, objects: stamp(builtin.Objects, key)})
+				all = append(all, manifest{id: builtin.ID, builtin: true, objects: withDigests(builtin.Objects, key)})
 			}
 			all = append(all, own.load(p, node.Model, key)...)
-			set := gather(node.Name(), all)
+			set := merge(node.Name(), all)
 			if tryMode {
 				set.NoPruneReason = "the config is in try mode"
 			} else {
-				p.Unfinished(own.tidy(node.Model))
+				p.Unfinished(own.removeUnused(node.Model))
 			}
 			resources.WantedManifests.Put(p, set)
 
@@ -80,7 +64,7 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 	}
 }
 
-// manifest has its objects, or the reason why they are not at hand.
+// manifest has its objects, or the reason why they could not be read.
 type manifest struct {
 	id      string
 	builtin bool
@@ -88,9 +72,9 @@ type manifest struct {
 	err     error
 }
 
-// gather puts the manifests in order. Of two texts for one object the first
-// counts, as it does in Talos.
-func gather(node string, all []manifest) resources.ManifestSet {
+// merge joins the manifests in the order of their IDs. If two define one object, the
+// first counts, as it does in Talos.
+func merge(node string, all []manifest) resources.ManifestSet {
 	all = slices.SortedStableFunc(slices.Values(all), func(a, b manifest) int { return strings.Compare(a.id, b.id) })
 	set, positions := resources.ManifestSet{Node: node}, map[ref]int{}
 	for _, m := range all {
@@ -106,67 +90,15 @@ func gather(node string, all []manifest) resources.ManifestSet {
 		set.Manifests = append(set.Manifests, id)
 
 		for _, object := range m.objects {
-			place := refOf(object).placed(true)
-			if i, repeated := positions[place]; repeated {
+			key := refOf(object).scoped(true)
+			if i, repeated := positions[key]; repeated {
 				set.Objects[i].IgnoredIn = append(set.Objects[i].IgnoredIn, id)
 				continue
 			}
-			positions[place] = len(set.Objects)
+			positions[key] = len(set.Objects)
 			object.Manifest, object.Builtin = id, m.builtin
 			set.Objects = append(set.Objects, object)
 		}
 	}
 	return set
-}
-
-// irreplaceable are the kinds to which the cluster adds fields that cannot change
-// or must not be lost, such as a Job's selector or a claim's volume. The text of
-// such an object can never replace the live one.
-var irreplaceable = []schema.GroupKind{jobKind, {Kind: "Pod"}, {Kind: "PersistentVolumeClaim"}, {Kind: "PersistentVolume"}}
-
-// ClientSync is how "talosctl upgrade-k8s" writes the manifests that it reads from
-// a node. It goes by the version of Talos that the node reports.
-type ClientSync int
-
-const (
-	// ClientReplaces is the way up to Talos 1.12: each object is replaced whole.
-	ClientReplaces ClientSync = iota
-	// ClientApplies is the later way: server-side apply, and deletion of what is no longer shown.
-	ClientApplies
-)
-
-// Publish shows the manifests in Talos's form. "talosctl upgrade-k8s" writes all
-// that it finds there to the cluster as it stands, so each object has its digest
-// and its namespace, and those that must be left alone are left out.
-func Publish(client ClientSync) reconcile.Controller {
-	return reconcile.Controller{
-		Name:    "manifests-publish",
-		Inputs:  []resources.Ref{resources.WantedManifests, resources.ManifestObjects},
-		Outputs: []resources.Ref{resources.Manifests},
-		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
-			set := resources.WantedManifests.Get(p)
-			if set == nil {
-				return nil
-			}
-			items := map[string][]k8s.SingleManifest{}
-			for _, wanted := range set.Objects {
-				object := &unstructured.Unstructured{Object: wanted.Object}
-				switch status := resources.ManifestObjects.ID(refOf(wanted).String()).Get(p); {
-				case client == ClientReplaces && slices.Contains(irreplaceable, refOf(wanted).groupKind()):
-					continue
-				case status == nil:
-				case status.State == resources.ObjectTakenOver, status.State == resources.ObjectFinished:
-					continue
-				case status.Namespace != "":
-					object = editable(wanted.Object)
-					object.SetNamespace(status.Namespace)
-				}
-				items[wanted.Manifest] = append(items[wanted.Manifest], k8s.SingleManifest{Object: object.Object})
-			}
-			for _, id := range set.Manifests {
-				resources.Manifests.ID(id).Put(p, k8s.ManifestSpec{Items: items[id]})
-			}
-			return nil
-		},
-	}
 }

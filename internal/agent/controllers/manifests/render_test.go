@@ -31,12 +31,12 @@ func newDisk(t *testing.T) *store.Store {
 	return disk
 }
 
-// wantedOnce waits for a set with or without a hold.
-func wantedOnce(env *reconciletest.Env, hold string) (set *resources.ManifestSet) {
+// wantedOnce waits for a set with the given NoPruneReason.
+func wantedOnce(env *reconciletest.Env, noPruneReason string) (set *resources.ManifestSet) {
 	env.Eventually(func(t *assert.CollectT) {
 		set = resources.WantedManifests.Get(env)
 		require.NotNil(t, set)
-		assert.Equal(t, hold, set.NoPruneReason)
+		assert.Equal(t, noPruneReason, set.NoPruneReason)
 	})
 	return set
 }
@@ -98,7 +98,7 @@ func TestAFailedDownloadIsShownAndRetried(t *testing.T) {
 	}))
 	defer server.Close()
 	url := strings.Replace(server.URL, "://", "://user:hunter2@", 1) + "/app?key=hunter2"
-	env, _ := startRender(t, newDisk(t), Timing{Standing: 50 * time.Millisecond}, `cluster: {extraManifests: ["`+url+`"]}`)
+	env, _ := startRender(t, newDisk(t), Timing{DiagnosticAfter: 50 * time.Millisecond}, `cluster: {extraManifests: ["`+url+`"]}`)
 
 	set := wantedOnce(env, "manifest 99-"+server.URL+"/app is not at hand")
 	assert.Contains(t, set.Manifests, "10-kube-proxy")

@@ -24,7 +24,7 @@ const downloadTimeout = 2 * time.Minute
 // on read from the cache, so what runs changes only when the config does.
 type sources struct {
 	cache string
-	// parsed spares each pass the work on megabytes of YAML.
+	// parsed keeps the objects of each manifest, so that megabytes of YAML are parsed once.
 	parsed map[string][]resources.WantedObject
 }
 
@@ -37,7 +37,7 @@ func (s *sources) load(p *reconcile.Pass, model *config.Model, key string) []man
 		if m.objects == nil {
 			var read render.Manifest
 			read, m.err = s.read(p, model, given.ExtraManifest)
-			m.objects = stamp(read.Objects, key)
+			m.objects = withDigests(read.Objects, key)
 		}
 		if m.err == nil {
 			parsed[name] = m.objects
@@ -75,7 +75,8 @@ func (s *sources) read(p *reconcile.Pass, model *config.Model, spec k8s.ExtraMan
 	return render.Manifest{}, reconcile.Until(false, err, "manifest "+render.ExtraManifestID(spec))
 }
 
-// fetch keeps only a manifest, and not the page of a captive portal.
+// fetch downloads a manifest into the cache. It parses the text first, so that an error
+// page, such as that of a captive portal, is never cached.
 func fetch(ctx context.Context, request download.Request, spec k8s.ExtraManifest, file string) error {
 	text, err := request.Get(ctx)
 	if err != nil {
@@ -92,8 +93,8 @@ func fetch(ctx context.Context, request download.Request, spec k8s.ExtraManifest
 
 func cacheName(spec k8s.ExtraManifest) string { return digest("", []any{spec.URL, spec.ExtraHeaders}) }
 
-// tidy removes the copies that the config has no use for.
-func (s *sources) tidy(model *config.Model) error {
+// removeUnused deletes the cached downloads that the config no longer names.
+func (s *sources) removeUnused(model *config.Model) error {
 	var used []string
 	for _, given := range model.ControlPlane.Manifests {
 		if given.URL == "" {
@@ -109,7 +110,7 @@ func (s *sources) tidy(model *config.Model) error {
 	return files.Prune(s.cache, func(name string) bool { return slices.Contains(used, name) })
 }
 
-func (s *sources) forget() error {
+func (s *sources) removeAll() error {
 	s.parsed = nil
 	return os.RemoveAll(s.cache)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/tholepin/thole/internal/kube"
 )
 
-// ownManagers write what a machine config says: the agent, Talos, and "talosctl upgrade-k8s".
+// ownManagers are the field managers that write what a machine config says: the agent, Talos, and "talosctl upgrade-k8s".
 var ownManagers = sets.New(kube.FieldManager, "talos", "talosctl")
 
 const (
@@ -19,8 +19,8 @@ const (
 	helmReleaseNamespace = "meta.helm.sh/release-namespace"
 )
 
-// marks are the labels and annotations by which tools know their objects.
-var marks = []struct{ key, tool string }{
+// trackingKeys are the labels and annotations by which tools recognise their objects.
+var trackingKeys = []struct{ key, tool string }{
 	{"kustomize.toolkit.fluxcd.io/name", "Flux"},
 	{"helm.toolkit.fluxcd.io/name", "Flux"},
 	{"argocd.argoproj.io/tracking-id", "Argo CD"},
@@ -28,16 +28,16 @@ var marks = []struct{ key, tool string }{
 	{helmRelease, helm},
 }
 
-// toolManagers leaves out Flux's controllers, which always leave a mark, and
-// which also write to the objects that merely configure them.
+// toolManagers are the tools' field managers. Flux's are left out: they always set a
+// tracking key, and they also write to the objects that merely configure them.
 var toolManagers = map[string]string{"helm": helm, "argocd-controller": "Argo CD"}
 
-// takenBy names the tool that manages an object, if one does. A mark that came
-// from the manifest does not count: many are the output of "helm template".
-func takenBy(live metav1.Object) string {
-	for _, mark := range marks {
-		if (live.GetLabels()[mark.key] != "" || live.GetAnnotations()[mark.key] != "") && !wroteMark(live, mark.key) {
-			return mark.tool
+// managedBy names the tool that manages an object, if one does. A tracking key that came
+// from the manifest does not count: many manifests are the output of "helm template".
+func managedBy(live metav1.Object) string {
+	for _, tracking := range trackingKeys {
+		if (live.GetLabels()[tracking.key] != "" || live.GetAnnotations()[tracking.key] != "") && !setByConfig(live, tracking.key) {
+			return tracking.tool
 		}
 	}
 	for _, fields := range live.GetManagedFields() {
@@ -48,8 +48,8 @@ func takenBy(live metav1.Object) string {
 	return ""
 }
 
-// wroteMark reports whether a label or annotation is from a machine config alone.
-func wroteMark(live metav1.Object, key string) bool {
+// setByConfig reports whether a label or annotation was set by a machine config and nothing else.
+func setByConfig(live metav1.Object, key string) bool {
 	ours := false
 	for _, fields := range live.GetManagedFields() {
 		var owned struct {

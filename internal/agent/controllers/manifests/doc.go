@@ -1,0 +1,17 @@
+// Package manifests keeps the cluster's built-in objects, and the config's own, in step
+// with the machine config. Render works out the objects, Apply writes and prunes them,
+// and Publish shows them to talosctl.
+//
+// Control planes may hold different configs, so each lists the objects that it wants in
+// an inventory of its own, a ConfigMap. The invariants are:
+//
+//   - An object carries the digest of its text, and is written only when that text
+//     changes, so a restart undoes nobody's edit.
+//   - An object is updated only while no live control plane lists another digest for it,
+//     so it never alternates between two configs.
+//   - A control plane prunes only what left its own config and no live one still lists.
+//     With one shared inventory, losing a control plane would delete whatever only its
+//     config had.
+//   - The API server's errors can quote an object's values, so they go only into
+//     ManifestErrors, which only an administrator can read.
+package manifests
