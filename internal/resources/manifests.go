@@ -55,7 +55,7 @@ const (
 	ObjectPending ObjectState = "Pending"
 	ObjectApplied ObjectState = "Applied"
 	ObjectFailed  ObjectState = "Failed"
-	// ObjectDeferred exists in the cluster, and its update is deferred for the reason given.
+	// ObjectDeferred is not yet created, updated or pruned, for the reason given.
 	ObjectDeferred ObjectState = "Held"
 	// ObjectTakenOver belongs to Helm, Flux or Argo CD.
 	ObjectTakenOver ObjectState = "TakenOver"

@@ -3,6 +3,7 @@ package manifests
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,10 +21,17 @@ type Timing struct {
 	PeerTimeout time.Duration
 	// Recheck is how often all objects are checked when nothing has changed.
 	Recheck time.Duration
+	// LeaseDuration is how long the Lease outlasts a leader that has died.
+	LeaseDuration time.Duration
+	// LeaseRetry is how often the leader renews the Lease, and the others try to take it.
+	LeaseRetry time.Duration
 }
 
 // DefaultTiming is the timing of a real node.
-var DefaultTiming = Timing{DiagnosticAfter: 10 * time.Second, PeerTimeout: 3 * time.Minute, Recheck: 10 * time.Minute}
+var DefaultTiming = Timing{
+	DiagnosticAfter: 10 * time.Second, PeerTimeout: 3 * time.Minute, Recheck: 10 * time.Minute,
+	LeaseDuration: 15 * time.Second, LeaseRetry: 2 * time.Second,
+}
 
 // Apply creates, updates and prunes the objects, and publishes a status for each.
 func Apply(timing Timing) reconcile.Controller {
@@ -41,7 +49,9 @@ func Apply(timing Timing) reconcile.Controller {
 				return nil
 			}
 			if access := resources.ReadyKubeAccess(p); access != nil {
-				a.start(p, *access, *set, version)
+				a.elect(p, *access, set.Node)
+				a.sync(p, *access, *set, version)
+				a.watch(p, *access)
 			} else {
 				p.Unfinished(reconcile.Waiting("the API server"))
 			}
@@ -56,13 +66,28 @@ type applier struct {
 	// changed asks for another sync.
 	changed  chan struct{}
 	failures diagnostics
+	election election
+	// yielding keeps this node out of the election, so that a peer gets the Lease.
+	yielding atomic.Bool
 
 	mu   sync.Mutex
 	last report
 }
 
-// start syncs in a task, so that a new config need not wait for a slow object.
-func (a *applier) start(p *reconcile.Pass, access resources.Access, set resources.ManifestSet, version string) {
+// elect takes part in the election. A pass that does not ask for the task stops it, which
+// releases the Lease.
+func (a *applier) elect(p *reconcile.Pass, access resources.Access, node string) {
+	if a.yielding.Load() {
+		return
+	}
+	_, err := p.Go(reconcile.Task{Name: "election", Key: []any{access, node}, Work: func(ctx context.Context, _ func()) error {
+		return a.election.run(ctx, access, node, a.timing)
+	}})
+	p.Unfinished(err)
+}
+
+// sync runs the syncer in a task, so that a new config need not wait for a slow object.
+func (a *applier) sync(p *reconcile.Pass, access resources.Access, set resources.ManifestSet, version string) {
 	wake := p.Wake
 	_, err := p.Go(reconcile.Task{Name: "sync", Key: []any{access, version}, Work: func(ctx context.Context, working func()) error {
 		client, err := newCluster(access)
@@ -71,14 +96,23 @@ func (a *applier) start(p *reconcile.Pass, access resources.Access, set resource
 		}
 		working()
 		inventories := &inventoryStore{configMaps: client.typed.CoreV1().ConfigMaps(metav1.NamespaceSystem), node: set.Node, peerTimeout: a.timing.PeerTimeout}
-		(&syncer{cluster: client, inventories: inventories, set: set, recheck: a.timing.Recheck}).run(ctx, a.changed, func(result report) {
+		yield := func(yielding bool) {
+			if a.yielding.Swap(yielding) != yielding {
+				wake()
+			}
+		}
+		objects := &syncer{cluster: client, inventories: inventories, election: &a.election, set: set, timing: a.timing, yield: yield}
+		objects.run(ctx, a.changed, func(result report) {
 			a.store(result)
 			wake()
 		})
 		return nil
 	}})
 	p.Unfinished(err)
+}
 
+// watch asks for a sync whenever an inventory changes.
+func (a *applier) watch(p *reconcile.Pass, access resources.Access) {
 	watching, err := p.Go(reconcile.Task{Name: "watch", Key: access, Work: func(ctx context.Context, working func()) error {
 		client, err := kube.Client(access)
 		if err != nil {

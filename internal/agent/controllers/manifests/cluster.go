@@ -107,19 +107,21 @@ func (c *cluster) inspect(ctx context.Context, at target) (*unstructured.Unstruc
 	return live, helm, nil
 }
 
-// perform fails with a conflict if the object is no longer the one that the
-// action was decided for.
-func (at target) perform(ctx context.Context, what action, wanted config.Object, live *unstructured.Unstructured) error {
+// perform carries out an action, or with dryRun only has the API server check it. It fails
+// with a conflict if the object has changed since live was read.
+func (at target) perform(ctx context.Context, what action, wanted config.Object, live *unstructured.Unstructured, dryRun bool) error {
+	var mode []string
+	if dryRun {
+		mode = []string{metav1.DryRunAll}
+	}
 	switch what {
-	case create:
-		_, err := at.client.Create(ctx, at.body(wanted), metav1.CreateOptions{FieldManager: kube.FieldManager, FieldValidation: metav1.FieldValidationStrict})
-		return err
 	case apply:
-		return at.apply(ctx, at.body(wanted), live)
+		return at.apply(ctx, wanted, live, mode)
 	case prune:
 		err := at.client.Delete(ctx, at.name, metav1.DeleteOptions{
 			Preconditions:     &metav1.Preconditions{UID: new(live.GetUID()), ResourceVersion: new(live.GetResourceVersion())},
 			PropagationPolicy: new(metav1.DeletePropagationBackground),
+			DryRun:            mode,
 		})
 		if apierrors.IsNotFound(err) {
 			return nil
@@ -130,13 +132,9 @@ func (at target) perform(ctx context.Context, what action, wanted config.Object,
 	}
 }
 
-func (at target) body(wanted config.Object) *unstructured.Unstructured {
+func (at target) apply(ctx context.Context, wanted config.Object, live *unstructured.Unstructured, dryRun []string) error {
 	body := shallowCopy(wanted)
 	body.SetNamespace(at.namespace)
-	return body
-}
-
-func (at target) apply(ctx context.Context, body, live *unstructured.Unstructured) error {
 	if live != nil {
 		if isAdopted(live) {
 			annotate(body, adoptedKey, "true")
@@ -144,14 +142,18 @@ func (at target) apply(ctx context.Context, body, live *unstructured.Unstructure
 		// Server-side apply removes only fields that it owns, so it first takes those that
 		// a machine config set by a plain create or update.
 		patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, ownManagers, kube.FieldManager)
-		if err == nil && patch != nil {
-			live, err = at.client.Patch(ctx, at.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager})
-		}
 		if err != nil {
 			return err
 		}
+		if patch != nil {
+			live, err = at.client.Patch(ctx, at.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: kube.FieldManager, DryRun: dryRun})
+			// After a dry run the old fields are still there, and could fail an apply that would work.
+			if err != nil || dryRun != nil {
+				return err
+			}
+		}
 		body.SetResourceVersion(live.GetResourceVersion())
 	}
-	_, err := at.client.Apply(ctx, at.name, body, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
+	_, err := at.client.Apply(ctx, at.name, body, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true, DryRun: dryRun})
 	return err
 }

@@ -29,8 +29,6 @@ type action int
 
 const (
 	skip action = iota
-	// create fails if the object has come to exist, where apply would change it.
-	create
 	apply
 	prune
 )
@@ -46,7 +44,9 @@ type outcome struct {
 	// The syncer fills in the remaining fields.
 	subject   entry
 	namespace string
-	err       error
+	// needsLease is true if the action was only a dry run, which succeeded.
+	needsLease bool
+	err        error
 }
 
 const unsavedReason = "the inventory cannot be written"
@@ -67,8 +67,6 @@ func decideWanted(wanted entry, o observed) (action, outcome) {
 			return skip, managedByTool(managed.ManagedBy, "it was deleted after %s took it over")
 		case isJob && o.unsaved:
 			return skip, outcome{state: resources.ObjectPending, reason: unsavedReason}
-		case conflict != "":
-			return create, applied
 		default:
 			return apply, applied
 		}

@@ -31,8 +31,8 @@ func TestDecideWanted(t *testing.T) {
 		state  resources.ObjectState
 	}{
 		"missing":                    {plain, observed{}, apply, resources.ObjectApplied},
-		"missing, in conflict":       {plain, observed{entries: differs}, create, resources.ObjectApplied},
-		"missing, with no inventory": {plain, observed{unsaved: true}, create, resources.ObjectApplied},
+		"missing, in conflict":       {plain, observed{entries: differs}, apply, resources.ObjectApplied},
+		"missing, with no inventory": {plain, observed{unsaved: true}, apply, resources.ObjectApplied},
 		"missing, and edited since a tool deleted it": {
 			plain, observed{entries: []nodeEntry{{entry: entry{Digest: "old", history: history{ManagedBy: helm}}}}}, apply, resources.ObjectApplied,
 		},
@@ -118,4 +118,11 @@ func TestDigestsNeedTheKey(t *testing.T) {
 	stamped := withDigests([]config.Object{exported, clean}, "key")
 	assert.Equal(t, stamped[0], stamped[1])
 	assert.NotEqual(t, stamped[1].Digest, withDigests([]config.Object{clean}, "other")[0].Digest)
+}
+
+func TestShouldYield(t *testing.T) {
+	idle, asking := []inventory{{}, {}}, []inventory{{}, {wantsLease: true}}
+	assert.False(t, shouldYield(false, idle))
+	assert.True(t, shouldYield(false, asking))
+	assert.False(t, shouldYield(true, asking), "two that ask would both stay out of the election")
 }

@@ -2,8 +2,15 @@
 // with the machine config. Render works out the objects, Apply writes and prunes them,
 // and Publish shows them to talosctl.
 //
-// Control planes may hold different configs, so each lists the objects that it wants in
-// an inventory of its own, a ConfigMap. The invariants are:
+// One control plane, the leader, writes objects. A Lease elects it. The others make the
+// same decisions but send their writes as dry runs, which gives them the same statuses and
+// errors. The leader has only the text of its own config, so a control plane whose write
+// stays undone asks for the Lease, and the leader releases it. Sharing the texts instead
+// would copy megabytes, and Secrets, into the cluster.
+//
+// The Lease does not say whose config is right: a node that was off for a year can win it,
+// and agents of earlier releases ignore it. So each control plane lists the objects that it
+// wants in an inventory of its own, a ConfigMap, and these invariants hold under any leader:
 //
 //   - An object carries the digest of its text, and is written only when that text
 //     changes, so a restart undoes nobody's edit.

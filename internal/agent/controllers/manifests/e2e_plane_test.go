@@ -8,12 +8,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/store"
@@ -21,7 +23,10 @@ import (
 	"github.com/tholepin/thole/test/e2e/bareapi"
 )
 
-func TestMain(m *testing.M) { bareapi.Main(m) }
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard()) // As in the agent.
+	bareapi.Main(m)
+}
 
 // plane is a control plane's manifest controllers, on a real API server.
 type plane struct {
@@ -34,14 +39,17 @@ type plane struct {
 	stop   func()
 }
 
-// newPlane returns one that is not running. Its inventory goes with the test.
+// newPlane returns one that is not running. Its inventory and the Lease go with the test.
 func newPlane(t *testing.T, api *bareapi.Server, name string) *plane {
 	disk, err := store.Open(t.TempDir())
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, api.CoreV1().ConfigMaps(metav1.NamespaceSystem).DeleteCollection(context.Background(), metav1.DeleteOptions{}, inventorySelector))
+		assert.NoError(t, api.CoordinationV1().Leases(metav1.NamespaceSystem).DeleteCollection(context.Background(), metav1.DeleteOptions{},
+			metav1.ListOptions{FieldSelector: "metadata.name=" + leaseName}))
 	})
-	return &plane{t: t, api: api, name: name, disk: disk, timing: Timing{PeerTimeout: time.Hour, Recheck: time.Hour}, stop: func() {}}
+	timing := Timing{PeerTimeout: time.Hour, Recheck: time.Hour, LeaseDuration: 10 * time.Second, LeaseRetry: 100 * time.Millisecond}
+	return &plane{t: t, api: api, name: name, disk: disk, timing: timing, stop: func() {}}
 }
 
 // boot starts the agent anew, with nothing in memory.

@@ -42,6 +42,15 @@ func TestOnAnAPIServer(t *testing.T) {
 		{"control planes that disagree only create", disagreement},
 		{"a dead control plane blocks nothing for ever, and loses nothing", deadControlPlane},
 		{"upgrade-k8s is no takeover", upgrade},
+		{"an API group that is down keeps its objects in the inventory", groupDown},
+		{"only the leader writes, and all show the result", onlyTheLeaderWrites},
+		{"a manifest of one follower is applied, edited and pruned", followerOnly},
+		{"a stop releases the Lease, and a killed leader resumes at once", stopAndResume},
+		{"a dead leader is replaced", deadLeader},
+		{"a dead control plane that asked for the Lease blocks nothing", deadRequester},
+		{"a leader with an old config undoes and prunes nothing", staleLeader},
+		{"what the last release wrote is taken over", fromLastRelease},
+		{"an agent of the last release is waited for", besideLastRelease},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, api) })
 	}
@@ -374,4 +383,21 @@ func upgrade(t *testing.T, api *bareapi.Server) {
 	a.configure(config("a: z"))
 	b.configure(config("a: z"))
 	a.expectData("upgraded", data("a=z"))
+}
+
+func groupDown(t *testing.T, api *bareapi.Server) {
+	const id = "sprocket.down.example.org/one"
+	api.Kubectl("create", "-f", "-").With(`
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1.down.example.org}
+spec: {group: down.example.org, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {namespace: default, name: absent}}`).Run(t)
+	p := newPlane(t, api, "a").boot(inline(t, "app", `{apiVersion: down.example.org/v1, kind: Sprocket, metadata: {name: one}}`+"\n"+configMap("unaffected", "a: x")))
+	p.expect(id, resources.ObjectFailed, "503")
+	p.expectData("unaffected", data("a=x"))
+
+	p.configure()
+	p.expect(id, resources.ObjectFailed, "prune it: the API server answers 503")
+	api.Kubectl("delete", "apiservice", "v1.down.example.org").Run(t)
+	p.expectForgotten(id)
 }

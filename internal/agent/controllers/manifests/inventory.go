@@ -16,6 +16,8 @@ type inventory struct {
 	entries []entry
 	// expiredAt is when another control plane found this one's heartbeat overdue, or zero.
 	expiredAt time.Time
+	// wantsLease is set while the control plane has a write that the leader has not made.
+	wantsLease bool
 	// resourceVersion is that of the ConfigMap, or empty if there is none.
 	resourceVersion string
 }
@@ -106,6 +108,12 @@ func (i inventory) wantedDigests() map[string]bool {
 
 func (i inventory) agrees(other inventory) bool {
 	return maps.Equal(i.wantedDigests(), other.wantedDigests())
+}
+
+// shouldYield reports whether a control plane should leave the Lease to a peer. It never
+// does while it wants the Lease itself, so a peer that asked and then died blocks nothing.
+func shouldYield(wantsLease bool, peers []inventory) bool {
+	return !wantsLease && slices.ContainsFunc(peers, func(peer inventory) bool { return peer.wantsLease })
 }
 
 // nodeEntry is an entry together with the control plane that lists it.

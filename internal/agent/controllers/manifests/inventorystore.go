@@ -23,6 +23,7 @@ const (
 	entriesKey      = "objects"
 	heartbeatKey    = "thole.dev/heartbeat"
 	expiredKey      = "thole.dev/silent-since"
+	wantsLeaseKey   = "thole.dev/wants-lease"
 
 	// keepExpired is how long an expired inventory is kept, in case its control plane returns.
 	keepExpired = 30 * 24 * time.Hour
@@ -64,7 +65,7 @@ func (s *inventoryStore) list(ctx context.Context) (own inventory, peers []inven
 		if !ok {
 			continue
 		}
-		next := inventory{node: node, resourceVersion: stored.ResourceVersion}
+		next := inventory{node: node, wantsLease: stored.Annotations[wantsLeaseKey] != "", resourceVersion: stored.ResourceVersion}
 		// A damaged inventory counts as empty, so its owner prunes nothing.
 		if json.Unmarshal([]byte(stored.Data[entriesKey]), &next.entries) != nil {
 			next.entries = nil
@@ -79,14 +80,14 @@ func (s *inventoryStore) list(ctx context.Context) (own inventory, peers []inven
 	return own, peers, nil
 }
 
-// save gives this node's inventory new entries. It writes only if they differ, or if a
+// save updates this node's inventory. It writes only if something differs, or if a
 // heartbeat is due.
-func (s *inventoryStore) save(ctx context.Context, own *inventory, entries []entry) error {
+func (s *inventoryStore) save(ctx context.Context, own *inventory, entries []entry, wantsLease bool) error {
 	heartbeatDue := own.expired() || len(s.disagreeing) > 0 && time.Since(s.savedAt) >= s.heartbeatPeriod()
-	if !heartbeatDue && slices.Equal(own.entries, entries) {
+	if !heartbeatDue && own.wantsLease == wantsLease && slices.Equal(own.entries, entries) {
 		return nil
 	}
-	own.entries, own.expiredAt = entries, time.Time{}
+	own.entries, own.wantsLease, own.expiredAt = entries, wantsLease, time.Time{}
 	if err := s.write(ctx, own); err != nil {
 		// The peers' heartbeats may fail for the same reason, so their timeouts start again.
 		s.disagreeing = nil
@@ -107,6 +108,9 @@ func (s *inventoryStore) write(ctx context.Context, next *inventory) error {
 			Annotations: map[string]string{heartbeatKey: time.Now().UTC().Format(time.RFC3339Nano)},
 		},
 		Data: map[string]string{entriesKey: string(text)},
+	}
+	if next.wantsLease {
+		stored.Annotations[wantsLeaseKey] = "true"
 	}
 	if next.expired() {
 		stored.Annotations = map[string]string{expiredKey: next.expiredAt.UTC().Format(time.RFC3339)}

@@ -1,0 +1,109 @@
+package manifests
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/tholepin/thole/internal/kube"
+	"github.com/tholepin/thole/internal/resources"
+)
+
+const (
+	leaseName = "thole-manifests"
+	// leaseRequestTimeout also bounds how long releasing the Lease can delay the agent's stop.
+	leaseRequestTimeout = 5 * time.Second
+)
+
+// leadership is what this node knows of the Lease. The zero value means that it knows no holder.
+type leadership struct {
+	leading bool
+	// peer is the other control plane that was last seen to hold the Lease.
+	peer string
+}
+
+// waitReason says why a node that is not the leader does not write an object.
+func (l leadership) waitReason() string {
+	reason := "it waits for the Lease kube-system/" + leaseName
+	if l.peer != "" {
+		reason += ", which control plane " + l.peer + " holds"
+	}
+	return reason
+}
+
+// election elects the leader, the one control plane that writes objects.
+type election struct {
+	mu    sync.Mutex
+	state leadership
+	// cancel ends the context that current returned last.
+	cancel context.CancelFunc
+}
+
+// run competes for the Lease until the context ends, and then releases it. The holder's
+// identity is the node's name, so an agent that was killed resumes without waiting.
+func (e *election) run(ctx context.Context, access resources.Access, node string, timing Timing) error {
+	settings := kube.Config(access)
+	settings.Timeout = leaseRequestTimeout
+	client, err := coordinationv1.NewForConfig(settings)
+	if err != nil {
+		return fmt.Errorf("make a client for %s: %w", access.Server, err)
+	}
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: leaseName},
+			Client:     client,
+			LockConfig: resourcelock.ResourceLockConfig{Identity: node},
+		},
+		LeaseDuration:   timing.LeaseDuration,
+		RenewDeadline:   timing.LeaseDuration * 2 / 3,
+		RetryPeriod:     timing.LeaseRetry,
+		ReleaseOnCancel: true,
+		// The first two callbacks run in goroutines of their own, possibly after the third.
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(term context.Context) {
+				e.update(func(l *leadership) { l.leading = l.leading || term.Err() == nil })
+			},
+			OnNewLeader: func(holder string) {
+				if holder != node {
+					e.update(func(l *leadership) { l.peer = holder })
+				}
+			},
+			OnStoppedLeading: func() { e.update(func(l *leadership) { *l = leadership{} }) },
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("set up the election for Lease kube-system/%s: %w", leaseName, err)
+	}
+	for ctx.Err() == nil {
+		elector.Run(ctx)
+	}
+	return nil
+}
+
+func (e *election) update(change func(*leadership)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	before := e.state
+	change(&e.state)
+	if e.state != before && e.cancel != nil {
+		e.cancel()
+	}
+}
+
+// current returns the leadership, and a context that ends when that changes or when
+// current is called again.
+func (e *election) current(ctx context.Context) (context.Context, leadership) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.cancel != nil {
+		e.cancel()
+	}
+	ctx, e.cancel = context.WithCancel(ctx)
+	return ctx, e.state
+}
