@@ -8,7 +8,7 @@ TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELE
 PREVIOUS_KUBERNETES := 1.33.4
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster config health discovery families compat refusals turns ha upgrade faults harmful
+LONG_SUITES := cluster config health discovery families compat refusals turns manifests ha upgrade faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)

@@ -92,4 +92,12 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 		assert.Empty(t, diagnostics.Run(t))
 		assert.Equal(t, before, identities.Run(t))
 	})
+
+	t.Run("the release's manifest is pruned when it leaves the config", func(t *testing.T) {
+		assert.Equal(t, nodes[0].Name, c.Kubectl("-n", "kube-system", "get", "lease", "thole-manifests", "-o", "jsonpath={.spec.holderIdentity}").Run(t))
+		c.Patch(t, controlPlane, "cluster: {inlineManifests: [{name: kept, $patch: delete}]}")
+		harness.Eventually(t, func(t *assert.CollectT) {
+			assert.Equal(t, "secret/kept", c.Kubectl("get", "--ignore-not-found", "secret/kept", "configmap/kept", "-o", "name").Run(t))
+		})
+	})
 }
