@@ -8,14 +8,15 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/files"
-	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 // Bundle imports a bundle of images, once. The path may be empty.
-func Bundle(path string) reconcile.Controller {
+func Bundle(path string) reconcile.Controller { return thisHost.bundle(path) }
+
+func (h host) bundle(path string) reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "bundle",
 		Service: render.ContainerdService,
@@ -28,7 +29,7 @@ func Bundle(path string) reconcile.Controller {
 				}
 				done, err := p.Go(reconcile.Task{
 					Name: "import", Retry: reconcile.Backoff{First: time.Second, Longest: time.Minute},
-					Work: func(ctx context.Context, _ func()) error { return importBundle(ctx, path) },
+					Work: func(ctx context.Context, _ func()) error { return h.importBundle(ctx, path) },
 				})
 				if !done && err == nil {
 					return reconcile.Waiting("the images of %s to be imported", path)
@@ -41,10 +42,10 @@ func Bundle(path string) reconcile.Controller {
 	}
 }
 
-func importBundle(ctx context.Context, path string) error {
+func (h host) importBundle(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	// The file may be deleted once it has been imported.
-	if os.IsNotExist(err) && files.Exists(paths.ImportedBundle) {
+	if os.IsNotExist(err) && files.Exists(h.path(paths.ImportedBundle)) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("read the bundle: %w", err)
@@ -55,23 +56,14 @@ func importBundle(ctx context.Context, path string) error {
 		return fmt.Errorf("read the bundle: %w", err)
 	}
 	mark := fmt.Sprintln(info.Size(), info.ModTime().UnixNano())
-	if last, _ := os.ReadFile(paths.ImportedBundle); string(last) == mark {
+	if last, _ := os.ReadFile(h.path(paths.ImportedBundle)); string(last) == mark {
 		return nil
 	}
 
-	return withImages(func(store *images.Store) error {
+	return h.withImages(func(store imageStore) error {
 		if _, err := store.ImportPinned(ctx, file); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		return files.Write(paths.ImportedBundle, []byte(mark), files.Private)
+		return files.Write(h.path(paths.ImportedBundle), []byte(mark), files.Private)
 	})
-}
-
-func withImages(use func(*images.Store) error) error {
-	store, err := images.Connect(paths.ContainerdSocket)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	return use(store)
 }

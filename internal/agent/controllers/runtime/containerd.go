@@ -45,14 +45,14 @@ func Containerd() reconcile.Controller {
 			if node == nil {
 				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
 			}
-			host, err := inspectHost(ctx, p)
+			found, err := inspectHost(ctx, p)
 			if err != nil {
 				return err
 			}
 			// An invalid drop-in file on the host is skipped and reported; containerd still starts.
-			service, findings := node.Containerd(host)
+			service, findings := node.Containerd(found)
 			p.Unfinished(findings.Err())
-			run, secrets := resources.RunService(host.Containerd, "", service)
+			run, secrets := resources.RunService(found.Containerd, "", service)
 			if _, err := fileset.Write(secrets, time.Now()); err != nil {
 				return err
 			}
@@ -63,19 +63,21 @@ func Containerd() reconcile.Controller {
 }
 
 // BeforeContainerd removes the settings of registries that the spec no longer has.
-func BeforeContainerd(spec resources.ServiceSpec) error {
-	return files.Prune(render.RegistryHostsDir, func(name string) bool {
+func BeforeContainerd(spec resources.ServiceSpec) error { return thisHost.pruneRegistries(spec) }
+
+func (h host) pruneRegistries(spec resources.ServiceSpec) error {
+	return files.Prune(h.path(render.RegistryHostsDir), func(name string) bool {
 		_, kept := spec.Files[filepath.Join(render.RegistryHostsDir, name, "hosts.toml")]
 		return kept
 	})
 }
 
 func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
-	host, err := findPrograms(ctx, p)
+	found, err := findPrograms(ctx, p)
 	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
 	for _, path := range dropIns {
 		content, readErr := os.ReadFile(path)
-		host.DropIns, err = append(host.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)
+		found.DropIns, err = append(found.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)
 	}
 
 	spec, specErr := oci.GenerateSpec(namespaces.WithNamespace(ctx, "k8s.io"), nil, &containers.Container{}, oci.WithoutRunMount)
@@ -83,9 +85,9 @@ func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error)
 		// containerd clears the rlimits of its default OCI spec, but not those of a base spec that
 		// it is given.
 		spec.Process.Rlimits = nil
-		host.DefaultSpec = *spec
+		found.DefaultSpec = *spec
 	}
-	return host, errors.Join(err, specErr)
+	return found, errors.Join(err, specErr)
 }
 
 func findPrograms(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {

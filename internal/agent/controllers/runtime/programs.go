@@ -6,7 +6,6 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/files"
-	"github.com/tholepin/thole/internal/host/images"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -14,9 +13,11 @@ import (
 
 // Program extracts the binary of the kubelet or etcd from the image that the config names. The
 // binary is kept, so a restart does not need the image.
-func Program(service string) reconcile.Controller {
+func Program(service string) reconcile.Controller { return thisHost.program(service) }
+
+func (h host) program(service string) reconcile.Controller {
 	output := resources.Programs.ID(service)
-	source := &pull{task: "extract"}
+	source := &pull{host: h, task: "extract"}
 	return reconcile.Controller{
 		Name:    service + "-program",
 		Service: service,
@@ -28,7 +29,7 @@ func Program(service string) reconcile.Controller {
 			if image == "" {
 				return nil
 			}
-			path := paths.Program(service, image)
+			path := h.path(paths.Program(service, image))
 			if files.Exists(path) {
 				output.Put(p, resources.Program{Image: image, Path: path})
 				// Keep earlier versions while a rollback is possible, because their images may be
@@ -43,7 +44,7 @@ func Program(service string) reconcile.Controller {
 				return reconcile.Waiting("containerd and its images")
 			}
 			// Success needs no handling here: the next pass finds the file.
-			_, reason := source.get(p, node, image, func(ctx context.Context, store *images.Store) error { return store.ExtractService(ctx, image, path) })
+			_, reason := source.get(p, node, image, func(ctx context.Context, store imageStore) error { return store.ExtractService(ctx, image, path) })
 			return reason
 		},
 	}

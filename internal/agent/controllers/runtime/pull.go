@@ -18,8 +18,10 @@ import (
 // APIServerImages pulls the API server's image and the sandbox image, until the API server has been
 // ready once. The kubelet would pull them too, but later, and with no API server it could not
 // report a failure.
-func APIServerImages() reconcile.Controller {
-	sandbox, server := &pull{task: "sandbox"}, &pull{task: "api-server"}
+func APIServerImages() reconcile.Controller { return thisHost.apiServerImages() }
+
+func (h host) apiServerImages() reconcile.Controller {
+	sandbox, server := &pull{host: h, task: "sandbox"}, &pull{host: h, task: "api-server"}
 	return reconcile.Controller{
 		Name:    "api-server-images",
 		Service: render.ContainerdService,
@@ -49,6 +51,7 @@ func canPull(r resources.Reader) bool {
 // Progress is counted in tenths, because each step becomes a service event and a log line. Only a
 // new maximum counts, so a pull that keeps failing at the same point keeps showing its error.
 type pull struct {
+	host host
 	task string
 
 	mu            sync.Mutex
@@ -59,7 +62,7 @@ type pull struct {
 
 // get pulls an image unless it is there, and then calls use, if that is set. It
 // returns whether both are done, and the wait or failure to show if they are not.
-func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(context.Context, *images.Store) error) (done bool, reason error) {
+func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(context.Context, imageStore) error) (done bool, reason error) {
 	hosts, wake := node.RegistryHosts(), p.Wake
 	_, err := p.Go(reconcile.Task{
 		Name: l.task, Retry: reconcile.Backoff{First: time.Second, Longest: 30 * time.Second},
@@ -69,8 +72,8 @@ func (l *pull) get(p *reconcile.Pass, node *render.Node, image string, use func(
 		Work: func(ctx context.Context, working func()) error {
 			// A task that has called working triggers no pass when it ends, so trigger one.
 			defer wake()
-			return withImages(func(store *images.Store) error {
-				err := pullIfMissing(ctx, store, image, hosts, func(now images.Progress) {
+			return l.host.withImages(func(store imageStore) error {
+				err := l.host.pullIfMissing(ctx, store, image, hosts, func(now images.Progress) {
 					if l.advance(image, now) {
 						working()
 						wake()
@@ -117,14 +120,14 @@ func (l *pull) finish(image string) {
 	l.image, l.finished = image, true
 }
 
-func pullIfMissing(ctx context.Context, store *images.Store, image string, hosts []hostspec.File, report func(images.Progress)) error {
+func (h host) pullIfMissing(ctx context.Context, store imageStore, image string, hosts []hostspec.File, report func(images.Progress)) error {
 	if has, err := store.Has(ctx, image); has || err != nil {
 		return err
 	}
 	// Wait for containerd to have this config's registry settings, or it would contact a registry
 	// that a mirror is meant to replace.
 	for _, file := range hosts {
-		if current, _ := os.ReadFile(file.Path); !bytes.Equal(current, file.Content) {
+		if current, _ := os.ReadFile(h.path(file.Path)); !bytes.Equal(current, file.Content) {
 			return reconcile.Waiting("containerd to load the config's registry settings")
 		}
 	}
