@@ -41,7 +41,9 @@ func Timeline(containers *cri.Client) reconcile.Controller {
 			}
 			if time.Since(moments[len(moments)-1].Time) < settleTime {
 				p.After(containerPoll)
-				noteContainers(ctx, containers, started, note)
+				for _, moment := range containersCreated(systemPods(ctx, containers), started) {
+					note(moment.Step, moment.Time)
+				}
 			}
 			slices.SortStableFunc(moments, func(a, b resources.Moment) int { return a.Time.Compare(b.Time) })
 			for i, moment := range moments {
@@ -80,15 +82,22 @@ func stepsDone(r resources.Reader) []string {
 	return steps
 }
 
-func noteContainers(ctx context.Context, containers *cri.Client, since time.Time, note func(string, time.Time)) {
+func systemPods(ctx context.Context, containers *cri.Client) []cri.Pod {
 	ctx, cancel := context.WithTimeout(ctx, containerPoll)
 	defer cancel()
 	pods, _ := containers.Pods(ctx, map[string]string{"io.kubernetes.pod.namespace": metav1.NamespaceSystem}) // containerd's supervisor reports its failures.
+	return pods
+}
+
+// containersCreated leaves out containers from before since, which an earlier agent started.
+func containersCreated(pods []cri.Pod, since time.Time) []resources.Moment {
+	var moments []resources.Moment
 	for _, pod := range pods {
 		for _, container := range pod.Containers {
 			if created := time.Unix(0, container.CreatedAt); created.After(since) {
-				note(container.GetMetadata().GetName()+" container created", created)
+				moments = append(moments, resources.Moment{Time: created, Step: container.GetMetadata().GetName() + " container created"})
 			}
 		}
 	}
+	return moments
 }
