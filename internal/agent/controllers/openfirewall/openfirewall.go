@@ -24,16 +24,20 @@ import (
 const recheckPeriod = 15 * time.Second
 
 type opener struct {
-	hostLedger *ledger.Ledger
+	host hostFirewall
 	// applied has, for each ledger owner, the openings and the firewall's state when its rules were
-	// last written.
+	// last found to be in effect.
 	applied map[string]string
 }
 
 // Controller opens the firewall if wanted is set, and otherwise removes its rules. With
 // maintenance, it opens the Talos API even while the node has no config.
 func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes, wanted, maintenance bool) reconcile.Controller {
-	o := opener{hostLedger: hostLedger, applied: map[string]string{}}
+	return controller(recordedFirewall{hostLedger}, nodes, wanted, maintenance)
+}
+
+func controller(host hostFirewall, nodes *kube.Nodes, wanted, maintenance bool) reconcile.Controller {
+	o := opener{host: host, applied: map[string]string{}}
 	changes := nodes.Subscribe(func(node kube.Node) any { return node.Addresses })
 	return reconcile.Controller{
 		Name:    "firewall",
@@ -45,12 +49,12 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes, wanted, maintenanc
 			node := resources.Node(p)
 			if !wanted || node == nil && !maintenance {
 				clear(o.applied)
-				p.Unfinished(hostLedger.UndoAll())
+				p.Unfinished(host.UndoAll())
 				return nil
 			}
 
 			p.After(recheckPeriod)
-			for _, filter := range firewall.Filters() {
+			for _, filter := range host.Filters() {
 				p.Unfinished(o.open(filter, "ports", node.FirewallRules()))
 				// Until the Nodes are known, leave the rules of an earlier agent as they are.
 				if node == nil || nodes.Complete() {
@@ -70,18 +74,14 @@ func (o opener) open(filter firewall.Filter, group string, openings []hostspec.O
 		return nil
 	}
 	delete(o.applied, owner)
-	rules, err := filter.Rules(openings)
-	if err == nil {
-		var changes []ledger.Change
-		for _, rule := range rules {
-			changes = append(changes, ledger.AddFirewallRule(rule))
-		}
-		err = o.hostLedger.Converge(owner, changes...)
-	}
-	if err != nil {
+	if err := o.host.Open(filter, owner, openings); err != nil {
 		return fmt.Errorf("open the host's firewall: %w", err)
 	}
-	o.applied[owner] = key
+	// A write that changed the firewall is checked again by the next pass. Otherwise a reload
+	// that restores the state from before the write would look like no change.
+	if slices.ContainsFunc(o.host.Filters(), func(now firewall.Filter) bool { return now.Name == filter.Name && now.State == filter.State }) {
+		o.applied[owner] = key
+	}
 	return nil
 }
 
