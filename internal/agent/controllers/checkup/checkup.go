@@ -8,6 +8,7 @@ package checkup
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,16 +26,23 @@ const recheckPeriod = 15 * time.Second
 // Controller examines the host at start, when the config changes, and periodically while there is
 // an error. It sets subject.Model itself.
 func Controller(subject doctor.Subject) reconcile.Controller {
-	var logged map[string]doctor.Severity
+	return controller(subject, doctor.Examine)
+}
+
+func controller(subject doctor.Subject, examine func(context.Context, doctor.Subject) doctor.Findings) reconcile.Controller {
+	var logged map[string]bool
 	return reconcile.Controller{
 		Name:    "doctor",
 		Inputs:  []resources.Ref{resources.Model},
 		Outputs: []resources.Ref{resources.Diagnostics},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			subject.Model = resources.Model.Get(p)
-			seen := map[string]doctor.Severity{}
-			for _, finding := range doctor.Examine(ctx, subject) {
-				if seen[finding.ID] = finding.Severity; logged[finding.ID] != finding.Severity {
+			seen := map[string]bool{}
+			for _, finding := range examine(ctx, subject) {
+				// The commands tell apart several firewalls, which share an ID. The message is left out,
+				// because it can contain a changing figure such as the free space.
+				key := fmt.Sprint(finding.ID, finding.Severity, finding.Commands)
+				if seen[key] = true; !logged[key] {
 					p.Log.Warn(finding.Message, zap.String("severity", string(finding.Severity)), zap.String("remedy", finding.Remedy), zap.Strings("commands", finding.Commands))
 				}
 				if finding.Severity == doctor.Error {
