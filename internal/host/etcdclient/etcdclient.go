@@ -28,6 +28,9 @@ import (
 // Local is the host of the node's own member.
 const Local = "127.0.0.1"
 
+// clientPort is a variable so that unit tests, which share the host's network, can use a free port.
+var clientPort = constants.EtcdClientPort
+
 const (
 	dialTimeout = 2 * time.Second
 	jobTimeout  = 10 * time.Second
@@ -57,7 +60,9 @@ func Dial(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, host string
 		return nil, fmt.Errorf("connect to etcd: %w", err)
 	}
 	return clientv3.New(clientv3.Config{
-		Endpoints: []string{"https://" + address(host)}, TLS: security, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
+		Endpoints: []string{"https://" + address(host)}, TLS: security, Logger: zap.NewNop(),
+		// gRPC verifies the server against the authority, and ignores the TLS config's ServerName.
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithAuthority(security.ServerName)},
 	})
 }
 
@@ -125,5 +130,5 @@ func credentials(pair *x509.PEMEncodedCertificateAndKey) (*tls.Config, error) {
 }
 
 func address(host string) string {
-	return net.JoinHostPort(host, strconv.Itoa(constants.EtcdClientPort))
+	return net.JoinHostPort(host, strconv.Itoa(clientPort))
 }

@@ -68,8 +68,8 @@ func QuorumMembersOf(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, 
 	worst := ErrNoAnswer
 	for range hosts {
 		select {
-		case roster := <-answers:
-			return roster, nil
+		case list := <-answers:
+			return list, nil
 		case failure := <-failures:
 			if errors.Is(worst, ErrNoAnswer) {
 				worst = failure
@@ -81,13 +81,13 @@ func QuorumMembersOf(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, 
 
 // QuorumMembersFromEach returns the answer of every host that has a quorum, in the order of the hosts.
 func QuorumMembersFromEach(ctx context.Context, ca *x509.PEMEncodedCertificateAndKey, hosts []string) []MemberList {
-	rosters := make([]MemberList, len(hosts))
+	lists := make([]MemberList, len(hosts))
 	var group sync.WaitGroup
 	for i, host := range hosts {
-		group.Go(func() { rosters[i], _ = QuorumMembers(ctx, ca, []string{host}) })
+		group.Go(func() { lists[i], _ = QuorumMembers(ctx, ca, []string{host}) })
 	}
 	group.Wait()
-	return slices.DeleteFunc(rosters, func(roster MemberList) bool { return roster.Host == "" })
+	return slices.DeleteFunc(lists, func(list MemberList) bool { return list.Host == "" })
 }
 
 // StatusOf asks the member on a host about itself.
