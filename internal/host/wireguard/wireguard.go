@@ -85,6 +85,16 @@ func Converge(name string, plan func(map[Key]PeerStatus) Device) error {
 		return fmt.Errorf("open WireGuard: %w", err)
 	}
 	defer client.Close()
+	return converge(client, name, plan)
+}
+
+// controlClient is the part of wgctrl's client that converge uses.
+type controlClient interface {
+	Device(name string) (*wgtypes.Device, error)
+	ConfigureDevice(name string, change wgtypes.Config) error
+}
+
+func converge(client controlClient, name string, plan func(map[Key]PeerStatus) Device) error {
 	current, err := client.Device(name)
 	if err != nil {
 		return fmt.Errorf("read link %s: %w", name, err)
