@@ -74,9 +74,11 @@ func (s ServiceStatus) WithHealth(err error, now time.Time) ServiceStatus {
 	return s.With(s.State, event, now)
 }
 
-// ServiceOutputs returns the outputs that a controller needs to call PutService,
-// followed by more.
-func ServiceOutputs(more ...Ref) []Ref { return append([]Ref{ServiceStatuses, Services}, more...) }
+// ServiceOutputs returns the outputs that a controller needs to call PutService for one
+// service, followed by more.
+func ServiceOutputs(id string, more ...Ref) []Ref {
+	return append([]Ref{ServiceStatuses.ID(id), Services.ID(id)}, more...)
+}
 
 // PutService publishes a service's status. Talos's own Service resource exists only
 // while the service runs, because clients detect a restart by its removal and return.

@@ -42,7 +42,7 @@ func (s *Server) listener(id string, choose func(resources.Reader) (*service, er
 	return reconcile.Controller{
 		Name:    id,
 		Inputs:  resources.NodeAnd(resources.APICerts, resources.Intent),
-		Outputs: resources.ServiceOutputs(),
+		Outputs: resources.ServiceOutputs(id),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			chosen, err := choose(p)
 			if chosen == nil && err == nil {

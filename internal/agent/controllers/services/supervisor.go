@@ -82,7 +82,7 @@ func Controller(disk *store.Store, service Service) reconcile.Controller {
 		Name:      service.ID,
 		Service:   service.ID,
 		Inputs:    []resources.Ref{resources.ServiceSpecs.ID(service.ID), resources.RestartRequests, resources.LegacySpecInUse(service.ID), resources.Intent, resources.Waits},
-		Outputs:   resources.ServiceOutputs(resources.Diagnostics),
+		Outputs:   resources.ServiceOutputs(service.ID, resources.Diagnostics),
 		Reconcile: s.reconcile,
 	}
 }

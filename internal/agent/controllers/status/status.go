@@ -25,7 +25,7 @@ func Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "machine-status",
 		Inputs:  resources.NodeAnd(resources.Intent, resources.Drain, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
-		Outputs: resources.ServiceOutputs(resources.MachineStatus),
+		Outputs: resources.ServiceOutputs(resources.AgentService, resources.MachineStatus),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			resources.PutService(p, resources.AgentService, agent)
 			resources.MachineStatus.Put(p, summarize(p))
