@@ -25,7 +25,7 @@ const (
 
 var ofTholeAlone = []string{clusterCreate, agentIdle, manyPods, mesh, rendering, tenNodes}
 
-// creations is how often cluster_create runs, at most.
+// creations is the most times that cluster_create runs.
 const creations = 3
 
 // alone runs Thole's own scenarios, on clusters that are made as a user makes them.
@@ -64,7 +64,7 @@ func (b *bench) twoNodes(ctx context.Context, s *session) error {
 		if err := s.finish(clusterCreate, seconds(clusterCreate, took)); err != nil {
 			return err
 		}
-		for _, step := range []step{{agentIdle, b.idleAgents}, {manyPods, b.holdManyPods}, {mesh, meshThroughput}} {
+		for _, step := range []step{{agentIdle, b.idleAgents}, {manyPods, b.storeManyPods}, {mesh, meshThroughput}} {
 			if err := s.run(ctx, c, step); err != nil {
 				return err
 			}
@@ -73,8 +73,8 @@ func (b *bench) twoNodes(ctx context.Context, s *session) error {
 	})
 }
 
-// watch measures each node's programs, leaves the cluster alone, and measures them again.
-func watch(ctx context.Context, c *cluster, d time.Duration) (before, after []programs, err error) {
+// measureAcross measures each node's programs before and after a pause.
+func measureAcross(ctx context.Context, c *cluster, d time.Duration) (before, after []programs, err error) {
 	if before, err = c.programs(); err != nil {
 		return nil, nil, err
 	}
@@ -90,11 +90,11 @@ func cpuShare(name string, before, after usage, d time.Duration) figure {
 }
 
 func (b *bench) idleAgents(ctx context.Context, c *cluster) ([]figure, error) {
-	// The end of the start-up is not idling.
+	// Let the start-up finish, so that it is not measured as idle use.
 	if err := reconcile.Pause(ctx, b.idle/2); err != nil {
 		return nil, err
 	}
-	before, after, err := watch(ctx, c, b.idle)
+	before, after, err := measureAcross(ctx, c, b.idle)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (b *bench) tenNodes(ctx context.Context, s *session) error {
 		if err := c.apiServersReady(ctx); err != nil {
 			return err
 		}
-		_, nodes, err := watch(ctx, c, b.idle/2)
+		_, nodes, err := measureAcross(ctx, c, b.idle/2)
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
-// failureLogs gets the nodes' logs of each run that fails.
+// failureLogs is where the nodes' logs are saved when a run fails.
 const failureLogs = "bin/bench-failures"
 
 // cluster is a local cluster of either system.
@@ -40,7 +40,7 @@ func inside(node localcluster.Node, path string) string {
 	return fmt.Sprintf("/proc/%d/root%s", node.PID, path)
 }
 
-// destroyStale removes what a run that was killed has left.
+// destroyStale removes the cluster of an earlier run that was killed.
 func destroyStale(ctx context.Context, name string) error {
 	stale, err := localcluster.Open(name)
 	if errors.Is(err, localcluster.ErrNotFound) {
@@ -58,7 +58,7 @@ func createBlank(ctx context.Context, name string, l layout, controlPlanes, work
 		return nil, err
 	}
 	created, err := localcluster.Create(ctx, localcluster.Options{
-		Name: name, Binary: l.binary, ControlPlanes: controlPlanes, Workers: workers, Offline: true, NoConfig: true, Timeout: patience,
+		Name: name, Binary: l.binary, ControlPlanes: controlPlanes, Workers: workers, Offline: true, NoConfig: true, Timeout: stepTimeout,
 	})
 	return &cluster{Cluster: created}, err
 }
@@ -142,7 +142,7 @@ func withSeededCluster(ctx context.Context, l layout, seed *cluster, controlPlan
 				return err
 			}
 		}
-		// Or etcd's first syncs would wait for the set-up's writes.
+		// Sync now, or etcd's first syncs would wait for the set-up's writes.
 		syscall.Sync()
 		return f(ctx, c)
 	})

@@ -26,17 +26,17 @@ const (
 
 var compared = []string{firstDNS, haReady, powerCut, flagChange, memory}
 
-// The cluster of ha_ready.
+// The size of the cluster in the scenario ha_ready.
 const haControlPlanes, haWorkers = 3, 2
 
 // system is a way to make a cluster of running nodes that have their images.
 type system interface {
 	layout() layout
-	// configure writes the configs, off the clock, and returns the step that gives
-	// them to the nodes. That step leaves an administrator's kubeconfig in c.Kubeconfig().
+	// configure writes the configs before the timing begins, and returns the step that gives them
+	// to the nodes. That step leaves an administrator's kubeconfig in c.Kubeconfig().
 	configure(ctx context.Context, c *cluster) (give action, figures []figure, err error)
-	// editFlag adds the changed flag to the first node's API server config, off the
-	// clock, and returns the step that puts that config in force.
+	// editFlag adds the changed flag to the first node's API server config before the timing
+	// begins, and returns the step that applies that config.
 	editFlag(c *cluster) (action, error)
 }
 
@@ -51,38 +51,38 @@ func (b *bench) compare(ctx context.Context) (err error) {
 	if len(b.wanted(compared...)) == 0 {
 		return nil
 	}
-	var contenders []contender
+	var prepared []preparedSystem
 	for _, name := range b.systems {
-		c, enterErr := enter(ctx, name, b.idle)
-		if enterErr != nil {
-			return fmt.Errorf("set up %s: %w", name, enterErr)
+		c, prepareErr := prepareSystem(ctx, name, b.idle)
+		if prepareErr != nil {
+			return fmt.Errorf("set up %s: %w", name, prepareErr)
 		}
 		defer func() { err = errors.Join(err, c.seed.Destroy(context.WithoutCancel(ctx))) }()
-		contenders = append(contenders, c)
+		prepared = append(prepared, c)
 	}
 
 	for round := 1; round <= b.rounds && ctx.Err() == nil; round++ {
 		log.Printf("round %d of %d", round, b.rounds)
-		for _, c := range contenders {
+		for _, c := range prepared {
 			err = errors.Join(err, b.attempt(ctx, c.layout().name, b.wanted(firstDNS, memory, powerCut, flagChange), c.oneNode))
 		}
-		for _, c := range contenders {
+		for _, c := range prepared {
 			err = errors.Join(err, b.attempt(ctx, c.layout().name, b.wanted(haReady), c.fiveNodes))
 		}
 	}
 	return err
 }
 
-// contender is a system that is ready to be measured.
-type contender struct {
+// preparedSystem is a system that is ready to be measured.
+type preparedSystem struct {
 	system
 	// seed is a stopped node whose containerd has the images.
 	seed *cluster
 	idle time.Duration
 }
 
-func enter(ctx context.Context, name string, idle time.Duration) (c contender, err error) {
-	c = contender{system: thole{}, idle: idle}
+func prepareSystem(ctx context.Context, name string, idle time.Duration) (c preparedSystem, err error) {
+	c = preparedSystem{system: thole{}, idle: idle}
 	if name == kubeadmName {
 		if c.system, err = installKubeadm(ctx); err != nil {
 			return c, err
@@ -93,7 +93,7 @@ func enter(ctx context.Context, name string, idle time.Duration) (c contender, e
 	return c, err
 }
 
-func (c contender) oneNode(ctx context.Context, s *session) error {
+func (c preparedSystem) oneNode(ctx context.Context, s *session) error {
 	return withSeededCluster(ctx, c.layout(), c.seed, 1, 0, func(ctx context.Context, nodes *cluster) error {
 		give, figures, err := c.configure(ctx, nodes)
 		if err != nil {
@@ -116,7 +116,7 @@ func (c contender) oneNode(ctx context.Context, s *session) error {
 	})
 }
 
-func (c contender) idleMemory(ctx context.Context, nodes *cluster) ([]figure, error) {
+func (c preparedSystem) idleMemory(ctx context.Context, nodes *cluster) ([]figure, error) {
 	if err := reconcile.Pause(ctx, c.idle); err != nil {
 		return nil, err
 	}
@@ -125,7 +125,7 @@ func (c contender) idleMemory(ctx context.Context, nodes *cluster) ([]figure, er
 		return nil, err
 	}
 	if c.layout().name == kubeadmName {
-		// These two play systemd, and are no part of kubeadm.
+		// These two take systemd's place, and are not part of kubeadm.
 		delete(programs, initProgram)
 		delete(programs, agentProgram)
 	}
@@ -154,7 +154,7 @@ func cutPower(ctx context.Context, nodes *cluster) ([]figure, error) {
 	return []figure{seconds(powerCut, took)}, err
 }
 
-func (c contender) changeFlag(ctx context.Context, nodes *cluster) ([]figure, error) {
+func (c preparedSystem) changeFlag(ctx context.Context, nodes *cluster) ([]figure, error) {
 	if err := nodes.podsReady(ctx); err != nil {
 		return nil, err
 	}
@@ -166,7 +166,7 @@ func (c contender) changeFlag(ctx context.Context, nodes *cluster) ([]figure, er
 	return []figure{seconds(flagChange, took)}, err
 }
 
-func (c contender) fiveNodes(ctx context.Context, s *session) error {
+func (c preparedSystem) fiveNodes(ctx context.Context, s *session) error {
 	return withSeededCluster(ctx, c.layout(), c.seed, haControlPlanes, haWorkers, func(ctx context.Context, nodes *cluster) error {
 		give, _, err := c.configure(ctx, nodes)
 		if err != nil {
@@ -204,10 +204,10 @@ type action func(context.Context) error
 
 func nothing(context.Context) error { return nil }
 
-// timed starts a step and a wait at the same instant, and returns how long the
-// wait took. The step may go on for longer, off the clock, but it must succeed.
+// timed starts a step and a wait at the same instant, and returns how long the wait took. The step
+// may run for longer, which is not timed, but it must succeed.
 func timed(ctx context.Context, step, wait action) (took time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
 	began := time.Now()

@@ -31,18 +31,18 @@ const (
 	// libexec is the folder beside its binary that a local node can see.
 	libexec = "libexec/thole"
 
-	// These are in a node.
+	// These paths are inside a node.
 	kubeadmConfig = "/etc/kubeadm.yaml"
 	kubeadmLog    = "/var/log/kubeadm.log"
 	kubeadmWaits  = "/run/kubeadm-waits"
 )
 
-// nodeRegistration lets kubeadm go on where it does not know the host's kernel.
+// nodeRegistration makes kubeadm continue on a kernel that it does not recognize.
 const nodeRegistration = `nodeRegistration: {criSocket: "unix://` + containerdSocket + `", ignorePreflightErrors: [SystemVerification, Swap]}`
 
-// initConfig takes the token, the certificate key and the endpoint. It leaves kubeadm
-// its defaults, but for the bundle's versions and what a local node needs. kube-proxy
-// must not size the connection table, which is the whole machine's.
+// initConfig is a format for the token, the certificate key and the endpoint. It keeps kubeadm's
+// defaults, except for the bundle's versions and what a local node needs. kube-proxy must not
+// resize the connection table, which the whole machine shares.
 const initConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 bootstrapTokens: [{token: %q}]
@@ -75,7 +75,8 @@ oomScoreAdj: 0
 conntrack: {maxPerCore: 0}
 `
 
-// joinConfig takes the token and the endpoint. The CA to pin does not exist yet when it is written.
+// joinConfig is a format for the token and the endpoint. It pins no CA, because it is written
+// before the CA exists.
 const joinConfig = `apiVersion: kubeadm.k8s.io/v1beta4
 kind: JoinConfiguration
 discovery: {bootstrapToken: {token: %q, apiServerEndpoint: %q, unsafeSkipCAVerification: true}}
@@ -121,7 +122,7 @@ func (kubeadm) configure(ctx context.Context, c *cluster) (action, []figure, err
 		if err := os.WriteFile(inside(node, kubeadmConfig), []byte(config), 0o600); err != nil {
 			return nil, nil, err
 		}
-		run, err := holdKubeadm(ctx, c, node, args)
+		run, err := prepareKubeadm(ctx, c, node, args)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -143,8 +144,8 @@ func (kubeadm) configure(ctx context.Context, c *cluster) (action, []figure, err
 	}, nil, nil
 }
 
-// joinAll starts every join at once, the moment that the token is good. One that
-// started earlier would wait for five seconds before it looked again.
+// joinAll starts every join at once, as soon as the token is valid. A join that started earlier
+// would wait five seconds before it tried again.
 func joinAll(ctx context.Context, c *cluster, tokenID string, joins []action) error {
 	if err := c.pollAPI(ctx, "the token's signature", func(ctx context.Context, client kubernetes.Interface) error {
 		info, err := client.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(ctx, "cluster-info", metav1.GetOptions{})
@@ -162,8 +163,9 @@ func joinAll(ctx context.Context, c *cluster, tokenID string, joins []action) er
 	return group.Wait()
 }
 
-// holdKubeadm enters a node, off the clock, and returns the step that runs kubeadm there.
-func holdKubeadm(ctx context.Context, c *cluster, node localcluster.Node, args []string) (action, error) {
+// prepareKubeadm starts a shell in a node before the timing begins, and returns the step that runs
+// kubeadm in it.
+func prepareKubeadm(ctx context.Context, c *cluster, node localcluster.Node, args []string) (action, error) {
 	const script = `: >` + kubeadmWaits + `; read _ && exec kubeadm "$@" --config ` + kubeadmConfig + ` >` + kubeadmLog + ` 2>&1`
 	gate, opener, err := os.Pipe()
 	if err != nil {

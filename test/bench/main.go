@@ -26,12 +26,12 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
-// What "make build bundle" leaves.
+// The files that "make build bundle" creates.
 const (
 	tholeBinary = "bin/thole"
 	talosctl    = "bin/talosctl"
 	bundleFile  = "bin/bundle.tar"
-	// workDir holds what a run makes for itself.
+	// workDir has a run's temporary files.
 	workDir = ".cache/bench"
 )
 

@@ -26,8 +26,8 @@ const (
 	apiServerProgram = "kube-apiserver"
 )
 
-// holdManyPods fills the API, and sees what that does to the control plane.
-func (b *bench) holdManyPods(ctx context.Context, c *cluster) ([]figure, error) {
+// storeManyPods creates many pod objects, and measures their cost to the control plane.
+func (b *bench) storeManyPods(ctx context.Context, c *cluster) ([]figure, error) {
 	client, clientErr := c.client(ctx)
 	empty, err := programsOf(c.Nodes()[0])
 	if err := errors.Join(clientErr, err); err != nil {
@@ -48,9 +48,9 @@ func (b *bench) holdManyPods(ctx context.Context, c *cluster) ([]figure, error) 
 		return nil, err
 	}
 
-	// A memory limit that is too tight shows as a collector that never rests, or as a restart.
+	// A memory limit that is too tight shows as constant garbage collection, or as a restart.
 	window := b.idle / 2
-	before, after, err := watch(ctx, c, window)
+	before, after, err := measureAcross(ctx, c, window)
 	if err != nil {
 		return nil, err
 	}

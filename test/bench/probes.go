@@ -28,17 +28,17 @@ import (
 )
 
 const (
-	// patience is how long a step may take before its run has failed.
-	patience = 5 * time.Minute
-	// tick is the time between two looks.
-	tick = 50 * time.Millisecond
+	// stepTimeout is how long a step may take before its run has failed.
+	stepTimeout = 5 * time.Minute
+	// pollInterval is the time between two checks.
+	pollInterval = 50 * time.Millisecond
 
 	// The flag that flag_change adds shows in a header of every answer.
 	changedFlag, changedValue = "strict-transport-security-directives", "max-age=86400"
 	changedHeader             = "Strict-Transport-Security"
 )
 
-// The defaults of both systems.
+// The default Service addresses of both systems.
 var (
 	dnsService = netip.MustParseAddrPort("10.96.0.10:53")
 	apiService = netip.MustParseAddr("10.96.0.1")
@@ -51,11 +51,11 @@ func poll(ctx context.Context, what string, check action) error {
 	return pollOverlapping(ctx, what, 1, check)
 }
 
-// pollOverlapping starts a check at each tick, unless that many are still under way.
+// pollOverlapping starts a check every pollInterval, unless atOnce checks are still running.
 func pollOverlapping(ctx context.Context, what string, atOnce int, check action) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 
 	outcomes, running, last := make(chan error, atOnce), 0, errors.New("no answer")
@@ -115,7 +115,7 @@ func onNetwork[Socket any](node localcluster.Node, open func() (Socket, error)) 
 	return socket, err
 }
 
-// dnsAnswers waits until the DNS Service tells the first node the API's Service address.
+// dnsAnswers waits until the first node can resolve the API's Service name through the DNS Service.
 func (c *cluster) dnsAnswers(ctx context.Context) error {
 	const timeout = time.Second
 	node := c.Nodes()[0]
@@ -125,9 +125,10 @@ func (c *cluster) dnsAnswers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A lost query must not hold up the next one.
-	return pollOverlapping(ctx, "the DNS Service", int(2*timeout/tick), func(context.Context) error {
-		// Each has a port of its own: connection tracking remembers where an earlier one went.
+	// A lost query must not delay the next one.
+	return pollOverlapping(ctx, "the DNS Service", int(2*timeout/pollInterval), func(context.Context) error {
+		// Each query has its own source port, because connection tracking would send it where an
+		// earlier one went.
 		conn, err := onNetwork(node, func() (*net.UDPConn, error) { return net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(dnsService)) })
 		if err != nil {
 			return err
@@ -198,7 +199,7 @@ func (c *cluster) nodesReady(ctx context.Context) error {
 	want := len(c.Nodes())
 	return c.pollAPI(ctx, "the Nodes", func(ctx context.Context, client kubernetes.Interface) error {
 		var nodes corev1.NodeList
-		// The client would otherwise sit out a second whenever a starting server asks it to.
+		// The client would otherwise wait a second whenever a starting server asks it to retry.
 		if err := client.CoreV1().RESTClient().Get().Resource("nodes").MaxRetries(0).Do(ctx).Into(&nodes); err != nil {
 			return err
 		}
@@ -236,7 +237,7 @@ func (c *cluster) podsReady(ctx context.Context) error {
 }
 
 func (c *cluster) apiServersReady(ctx context.Context) error {
-	// All at once: on a busy machine each look takes tenths of a second.
+	// Check all servers at once: on a busy machine each check takes tenths of a second.
 	group, ctx := errgroup.WithContext(ctx)
 	for _, node := range c.Nodes() {
 		if node.ControlPlane {
@@ -260,7 +261,7 @@ func (c *cluster) readyz(ctx context.Context, node localcluster.Node, header str
 	if err != nil {
 		return err
 	}
-	// HTTP/1.1, whose idle connections do not hold up a server's shutdown.
+	// Use HTTP/1.1, whose idle connections do not delay a server's shutdown.
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{TLSClientConfig: security}}
 	defer client.CloseIdleConnections()
 

@@ -16,7 +16,7 @@ import (
 
 const (
 	mebibytes = "MiB"
-	// These start the name of one program's share of memory_controlplane, and of ha_cpu.
+	// The prefixes of the figures for one program's share of memory_controlplane, and of ha_cpu.
 	memoryPrefix, cpuPrefix = "pss_", "ha_cpu_"
 
 	initProgram  = "init"
@@ -131,8 +131,8 @@ func cpuBetween(before, after []programs) []figure {
 	return figures
 }
 
-// watchSteal returns a function that tells how much of the processor time that this
-// machine has wanted since was kept from it by its hypervisor.
+// watchSteal returns a function that reports the steal time since this call: the share of the
+// processor time that the machine wanted and its hypervisor withheld.
 func watchSteal() func() figure {
 	read := func() (stolen, wanted float64) {
 		proc, _ := procfs.NewDefaultFS() // Without it no node could have been measured.

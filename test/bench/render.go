@@ -25,7 +25,7 @@ func timeRendering(ctx context.Context, s *session) error {
 	}
 	large := usual
 	for parts := 1; len(large) < 10*len(usual); parts++ {
-		patch, err := growth(parts)
+		patch, err := patchOfSize(parts)
 		if err != nil {
 			return err
 		}
@@ -50,8 +50,8 @@ func timeRendering(ctx context.Context, s *session) error {
 	return s.finish(rendering, figures...)
 }
 
-// growth is a patch with that many each of manifests, static pods, labels and mirrors.
-func growth(parts int) (string, error) {
+// patchOfSize returns a patch with that many each of manifests, static pods, labels and mirrors.
+func patchOfSize(parts int) (string, error) {
 	var manifests, pods, labels, mirrors []string
 	for i := range parts {
 		name := fmt.Sprint("app-", i)

@@ -19,7 +19,7 @@ const (
 	detailsFile = "bin/bench-details.json"
 )
 
-// results are all that has been measured, in the order in which it first was.
+// results are all figures, in the order in which they were first measured.
 type results struct {
 	Series   []*series `json:"series"`
 	Failures []string  `json:"failures"`

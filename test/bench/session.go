@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// session is the scenarios that share one cluster, less those that are done.
+// session is the scenarios that share one cluster and have yet to run.
 type session struct {
 	system  string
 	todo    []string

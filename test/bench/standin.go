@@ -35,7 +35,8 @@ const (
 	requestPipe, replyPipe = "/run/systemctl-request", "/run/systemctl-reply"
 )
 
-// systemctl passes on what kubeadm asks for the kubelet, and agrees to the rest.
+// systemctl is a script that forwards kubeadm's commands for the kubelet, and succeeds for all
+// others.
 const systemctl = `#!/bin/sh
 case "$1 $2" in
 "start kubelet" | "restart kubelet" | "stop kubelet")
@@ -106,7 +107,8 @@ func standIn() error {
 	return lines.Err()
 }
 
-// openPipe holds both ends, so that no open blocks and no read meets the end.
+// openPipe opens a named pipe for both reading and writing, so that no open blocks and no read gets
+// EOF.
 func openPipe(path string) (*os.File, error) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		return nil, fmt.Errorf("make %s: %w", path, err)

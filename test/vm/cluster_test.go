@@ -13,8 +13,8 @@ import (
 	"github.com/tholepin/thole/test/vm"
 )
 
-// loneWorker runs a pod with no control plane. One container outgrows its limit.
-const loneWorker = `machine:
+// standaloneWorker runs a pod with no control plane. One container exceeds its memory limit.
+const standaloneWorker = `machine:
   kubelet: {skipNodeRegistration: true}
   pods:
     - apiVersion: v1
@@ -32,7 +32,7 @@ const loneWorker = `machine:
 func TestLocalCluster(t *testing.T) {
 	m := vm.Launch(t, vm.Options{Files: []string{harness.Root("bin/thole.deb"), workerBundle(t), harness.Root("bin/talosctl")}})
 	config := harness.Program("talosctl", "gen", "config", "lone", "https://10.5.0.9:6443", "--output-types", "worker", "--output", "-",
-		"--with-cluster-discovery=false", "--kubernetes-version", release.KubernetesVersion, "--config-patch", fmt.Sprintf(loneWorker, release.ToolboxImage)).Run(t)
+		"--with-cluster-discovery=false", "--kubernetes-version", release.KubernetesVersion, "--config-patch", fmt.Sprintf(standaloneWorker, release.ToolboxImage)).Run(t)
 	m.Wait(t)
 	m.WriteFile(t, "/root/worker.yaml", []byte(config))
 	m.Command("dpkg", "--install", vm.Share+"/thole.deb").Run(t)
@@ -57,7 +57,7 @@ func TestLocalCluster(t *testing.T) {
 	m.Command(vm.Share+"/talosctl", "apply-config", "--insecure", "--nodes", "10.5.0.2", "--file", "/root/worker.yaml").Run(t)
 	pid := m.Command("timeout", "200", "sh", "-c", "until pgrep -xf 'sleep 3600'; do sleep 2; done").Run(t)
 	assert.Regexp(t, `^0::/system.slice/thole-[^/]+\.scope/kubepods/`, m.Command("cat", "/proc/"+pid+"/cgroup").Run(t))
-	// A reload is when systemd takes back controllers that it has not delegated.
+	// On a reload, systemd takes back the cgroup controllers that it has not delegated.
 	assert.Equal(t, "67108864\n50000 100000", m.Shell("systemctl daemon-reload; cd /proc/"+pid+"/root/sys/fs/cgroup; cat memory.max cpu.max").Run(t))
 	m.Command("timeout", "60", "sh", "-c", "until dmesg | grep 'Memory cgroup out of memory.*(dd)'; do sleep 2; done").Run(t)
 

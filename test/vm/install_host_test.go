@@ -74,9 +74,9 @@ func (h host) thole(t *testing.T, args ...string) string {
 	return stdout + stderr
 }
 
-// survey prints what a guest must leave as it was. It leaves out counters, what
-// each boot makes anew, the logs, and dpkg's own records.
-const survey = `
+// hostStateScript prints the state of the host that an uninstall must restore. It leaves out
+// counters, whatever changes at each boot, the logs, and dpkg's own records.
+const hostStateScript = `
 show() { sed "s/^/$1: /"; }
 ip -o link | cut -d' ' -f2-5 | show link
 ip -o addr | awk '{print $2, $4}' | show address
@@ -91,13 +91,13 @@ find / /run -xdev \( -path /var/log -o -path /var/lib/dpkg -o -path /run/log -o 
 	-o -type f -printf '%p %M %U %s\n' -o -printf '%p %M %U %l\n' | show file
 find /etc /srv -type f -exec cksum {} + | show content`
 
-func (h host) survey(t require.TestingT) []string {
-	lines := strings.Split(h.Shell(survey).Run(t), "\n")
+func (h host) state(t require.TestingT) []string {
+	lines := strings.Split(h.Shell(hostStateScript).Run(t), "\n")
 	slices.Sort(lines)
 	return lines
 }
 
-// differences marks what has gone with "-", and what has come with "+".
+// differences marks removed lines with "-", and added lines with "+".
 func differences(before, after []string) string {
 	var text strings.Builder
 	for _, side := range []struct {
@@ -161,7 +161,8 @@ func (h host) startPods(t *testing.T) {
 	h.expectTraffic(t)
 }
 
-// expectTraffic crosses the VM's firewall both ways, by the names of Services.
+// expectTraffic sends requests through the VM's firewall in both directions, to the names of
+// Services.
 func (h host) expectTraffic(t *testing.T) {
 	t.Helper()
 	h.cluster.ExpectWeb(t, "client", "server.kube-system.svc.cluster.local", "server")
@@ -170,7 +171,7 @@ func (h host) expectTraffic(t *testing.T) {
 	})
 }
 
-// reachable tries a port of the VM from the machine, which is no node.
+// reachable connects to a port of the VM from the test's machine, which is not a node.
 func (h host) reachable(port int) bool {
 	_, err := harness.Command{Args: []string{"timeout", "3", "bash", "-c", fmt.Sprintf(": </dev/tcp/%s/%d", h.ip, port)}}.Try()
 	return err == nil

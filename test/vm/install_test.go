@@ -16,9 +16,9 @@ import (
 	"github.com/tholepin/thole/test/vm"
 )
 
-// ownersHost has a firewall with a rule of its own, a volume with a mount inside
-// it, and stand-ins for what a GPU's vendor installs.
-const ownersHost = makeVolume + `
+// hostSetupScript gives the VM a firewall with a rule of its own, a volume with a mount inside it,
+// and substitutes for what a GPU's vendor installs.
+const hostSetupScript = makeVolume + `
 ufw allow 22/tcp; ufw --force enable
 # ufw would set this at the next boot.
 sysctl -q net.ipv4.conf.eth0.accept_redirects=0
@@ -34,8 +34,8 @@ var installation = []string{"install", "--config", "/root/worker.yaml", "--bundl
 // TestInstall follows a worker from the package's installation to its removal.
 func TestInstall(t *testing.T) {
 	h := newHost(t, `machine: {network: {kubespan: {enabled: true}}}`, nextPackage(t), gpuPlugin(t))
-	h.Shell(ownersHost).Run(t)
-	before := h.survey(t)
+	h.Shell(hostSetupScript).Run(t)
+	before := h.state(t)
 	h.Command("dpkg", "--install", vm.Share+"/thole.deb").Run(t)
 
 	h.step(t, "refusals", h.refusals)
@@ -49,7 +49,7 @@ func TestInstall(t *testing.T) {
 	h.step(t, "uninstall", h.uninstall)
 
 	h.Command("dpkg", "--purge", "thole").Run(t)
-	if left := differences(before, h.survey(t)); left != "" {
+	if left := differences(before, h.state(t)); left != "" {
 		t.Errorf("the host is not as it was:\n%s", left)
 	}
 }
@@ -70,7 +70,7 @@ func gpuPlugin(t *testing.T) string {
 
 func (h host) refusals(t *testing.T) {
 	assert.Contains(t, h.Command("thole", "install").Fail(t), "--maintenance-from")
-	// This one loads, and is refused only on the node.
+	// This config is valid by itself, and is refused only by the checks on the node.
 	h.Shell(`sed 's/^machine:/&\n    sysctls: {net.ipv4.ip_forward: "0"}/' /root/worker.yaml >/var/log/bad.yaml`).Run(t)
 	assert.Contains(t, h.Command("thole", "install", "--config", "/var/log/bad.yaml").Fail(t), "machine.sysctls.net.ipv4.ip_forward")
 	assert.Empty(t, h.Shell("ls -d /var/lib/thole /run/thole /etc/thole /etc/systemd/system/thole* 2>/dev/null || true").Run(t))
@@ -178,7 +178,8 @@ func (h host) reboot(t *testing.T) {
 	assert.Contains(t, h.cluster.Kubectl("-n", "kube-system", "get", "pods", "-l", "app=server", "-o", "jsonpath={..message}").Run(t), "node shutdown")
 }
 
-// addOns leaves what a CSI driver and a CNI might, and ways into the volume.
+// addOns creates what a CSI driver and a CNI might leave behind, and links to the volume, which an
+// uninstall must not follow.
 const addOns = `
 stuck=/var/lib/kubelet/plugins/kubernetes.io/csi/example/globalmount
 mkdir -p $stuck /var/lib/calico; mount --rbind /srv/volume $stuck; echo kept >/srv/volume/inner/file

@@ -41,16 +41,16 @@ func (m *Machine) runQEMU(t *testing.T, hostname, share, console string) {
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles = image, t.Output(), []*os.File{theirSerial, theirMonitor}
 
 	m.port, m.monitor = openPort(serial), monitor
-	startTied(t, cmd)
+	startForTest(t, cmd)
 }
 
-// startTied starts a program that ends with the test, even if the test is killed.
-func startTied(t *testing.T, cmd *exec.Cmd) {
+// startForTest starts a program that ends with the test, even if the test is killed.
+func startForTest(t *testing.T, cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started, ended := make(chan error), make(chan struct{})
 	go func() {
 		defer close(ended)
-		// The kernel sends Pdeathsig when the forking thread ends, so hold on to it.
+		// The kernel sends Pdeathsig when the forking thread ends, so keep that thread locked.
 		runtime.LockOSThread()
 		started <- cmd.Start()
 		_ = cmd.Wait() // Its status says nothing about the guest.
@@ -62,7 +62,7 @@ func startTied(t *testing.T, cmd *exec.Cmd) {
 	})
 }
 
-// makeShare returns a disk that holds the files, and the program that runs commands.
+// makeShare returns a disk image with the files, and with the program that runs commands.
 func makeShare(t *testing.T, dir string, files []string) string {
 	content, disk := filepath.Join(dir, "share"), filepath.Join(dir, "share.img")
 	require.NoError(t, os.Mkdir(content, 0o755))

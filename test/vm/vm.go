@@ -89,7 +89,7 @@ func (m *Machine) Wait(t *testing.T) {
 	_, err := await(ctx, m.port, m.port.booted)
 	require.NoError(t, err, "wait for the VM to boot")
 
-	// Whether a failed unit matters is for the test to say.
+	// A failed unit is no error here; a test that cares checks for it.
 	state, err := m.Command("systemctl", "is-system-running", "--wait").Try()
 	require.Contains(t, []string{"running", "degraded"}, state, err)
 	m.up = true

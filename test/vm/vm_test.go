@@ -13,7 +13,7 @@ import (
 	"github.com/tholepin/thole/test/vm"
 )
 
-// TestMachine checks what the other tests take for granted.
+// TestMachine checks the features of the VM that the other tests rely on.
 func TestMachine(t *testing.T) {
 	m := vm.Launch(t, vm.Options{Hostname: "probe", Files: []string{harness.Root("LICENSE")}})
 	cluster := harness.Create(t, localcluster.Options{Name: "machine", NoConfig: true})

@@ -20,10 +20,10 @@ import (
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
-// SharedAddress is the endpoint of a cluster made with Options.
+// SharedAddress is the virtual IP, and the endpoint, of a cluster made with Options.
 const SharedAddress = "10.5.201.100"
 
-// Options describe three control planes behind a shared address.
+// Options describe three control planes behind a virtual IP.
 func Options(name string) localcluster.Options {
 	return localcluster.Options{
 		Name: name, ControlPlanes: 3, CIDR: netip.PrefixFrom(netip.MustParseAddr(SharedAddress), 24).Masked(),
@@ -42,17 +42,17 @@ func Access(t *testing.T, c *harness.Cluster, address string) *rest.Config {
 	return config
 }
 
-// Holders returns the nodes whose kernels have the shared address.
+// Holders returns the nodes that have the virtual IP on a link.
 func Holders(c *harness.Cluster) []string {
 	lacks := func(ip string) bool {
 		routes, _ := os.ReadFile(c.ProcPath(ip, "net/fib_trie"))
 		return !bytes.Contains(routes, []byte(" "+SharedAddress+"\n"))
 	}
-	// The second look rules out a move during the first.
+	// Checking twice rules out that the address moved during the first check.
 	return slices.DeleteFunc(slices.DeleteFunc(slices.Clone(c.IPs), lacks), lacks)
 }
 
-// GuardSharedAddress fails the test if two nodes have the address before it ends.
+// GuardSharedAddress fails the test if two nodes ever have the virtual IP at once.
 func GuardSharedAddress(t *testing.T, c *harness.Cluster) {
 	Repeat(t, 50*time.Millisecond, func(context.Context) {
 		if holders := Holders(c); len(holders) > 1 {

@@ -11,8 +11,8 @@ import (
 	"github.com/tholepin/thole/test/e2e/harness"
 )
 
-// TestEveryFileDamaged spoils, in turn, each file that the agent writes for itself
-// and for the programs that it runs.
+// TestEveryFileDamaged corrupts, in turn, each file that the agent writes for itself and for the
+// programs that it runs.
 func TestEveryFileDamaged(t *testing.T) {
 	c := harness.Create(t, localcluster.Options{Name: "damage", Workers: 1})
 	t.Run("files", func(t *testing.T) {

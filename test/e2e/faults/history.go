@@ -26,8 +26,8 @@ func Acknowledged(writes []Write) (count int) {
 	return count
 }
 
-// Check returns all that is wrong with what a server holds after a history, in
-// which each client must have had at least so many writes acknowledged.
+// Check compares the writes that a server has stored with the history, and returns every violation.
+// Each client must have had at least leastEach writes acknowledged.
 func (h History) Check(stored []Write, leastEach int) error {
 	var problems []error
 	report := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// writesDuring is how many writes each other node must take while a fault lasts.
+	// writesDuring is how many writes each other node must accept while a fault lasts.
 	writesDuring = 20
-	// writesAfter is how many every client must make before the next.
+	// writesAfter is how many writes every client must make before the next fault.
 	writesAfter = 5
 )
 
@@ -80,7 +80,8 @@ func (r run) leader(t *testing.T) (ip string) {
 	return ip
 }
 
-// inject breaks a node, has the others take writes, and then takes away the cause.
+// inject applies a fault to a node, waits until the other nodes have accepted writes, and then
+// removes the fault.
 func (r run) inject(t *testing.T, kind Kind, ip string) {
 	others := slices.DeleteFunc(slices.Clone(r.IPs), func(other string) bool { return other == ip })
 	endure := func() { r.traffic.Await(t, writesDuring, others...) }
@@ -107,7 +108,7 @@ func (r run) inject(t *testing.T, kind Kind, ip string) {
 		r.OnNode(ip, "sh", "-ec", fillSmallDisk).Run(t)
 		assert.Contains(t, r.Talosctl(ip, "patch", "mc", "--patch", `{machine: {nodeLabels: {disk: full}}}`).Fail(t), "no space left")
 		endure()
-		// Its log is allocated ahead, so etcd may not have noticed yet.
+		// Restart etcd: it preallocates its log, so it may not have noticed the full disk.
 		r.Crash(ip, "etcd")
 		endure()
 		r.OnNode(ip, "rm", "/run/disk/filler").Run(t)
@@ -122,7 +123,8 @@ const partitionRules = `table inet fault {
 }
 `
 
-// A node's disk is the machine's own, so for this fault its state moves to a small one.
+// A node shares the machine's disk, so the full-disk fault first moves the node's state to a small
+// tmpfs.
 const (
 	ontoSmallDisk = `mkdir -p /run/disk
 mount -t tmpfs -o size=$(($(du -sm /var/lib/etcd | cut -f1) + 200))m tmpfs /run/disk

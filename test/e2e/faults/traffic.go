@@ -46,7 +46,7 @@ func configMaps(t *testing.T, c *harness.Cluster, host string) typed.ConfigMapIn
 	return client.ConfigMaps(metav1.NamespaceDefault)
 }
 
-// StartTraffic starts a client for each node, and one for the shared address.
+// StartTraffic starts a client for each node, and one for the virtual IP.
 func StartTraffic(t *testing.T, c *harness.Cluster) *Traffic {
 	traffic := &Traffic{history: History{}}
 	for _, host := range append([]string{SharedAddress}, c.IPs...) {
@@ -77,7 +77,7 @@ func (tr *Traffic) soFar() History {
 	return maps.Clone(tr.history)
 }
 
-// Await waits until so many more writes have been acknowledged through each of the hosts.
+// Await waits until a number of further writes have been acknowledged through each of the hosts.
 func (tr *Traffic) Await(t *testing.T, more int, hosts ...string) {
 	t.Helper()
 	before := tr.soFar()

@@ -20,7 +20,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Damage is one way in which a file goes bad.
+// Damage is one way to corrupt a file.
 type Damage struct {
 	Name  string
 	apply func(path string, content []byte) error
@@ -30,7 +30,7 @@ func replacedBy(text string) func(string, []byte) error {
 	return func(path string, _ []byte) error { return os.WriteFile(path, []byte(text), 0o600) }
 }
 
-// Damages are the ways in which DamageFile can spoil a file.
+// Damages are the ways in which DamageFile can corrupt a file.
 var Damages = []Damage{
 	{"empty", replacedBy("")},
 	{"cut short", func(path string, content []byte) error { return os.WriteFile(path, content[:len(content)/2], 0o600) }},
@@ -40,8 +40,8 @@ var Damages = []Damage{
 	{"gone", func(path string, _ []byte) error { return os.Remove(path) }},
 }
 
-// DerivedFiles returns the files below a node's folders that its agent can make again
-// by itself. That leaves out the config, the record of its changes, and etcd's state.
+// DerivedFiles returns the files in a node's folders that its agent can recreate. That leaves out
+// the config, the record of its changes, and etcd's state.
 func (c *Cluster) DerivedFiles(t *testing.T, ip string, dirs ...string) []string {
 	t.Helper()
 	var found []string
@@ -63,7 +63,7 @@ func (c *Cluster) DerivedFiles(t *testing.T, ip string, dirs ...string) []string
 	return found
 }
 
-// running is what a damaged file must not change on a node.
+// running is the part of a node's state that a damaged file must not change.
 type running struct {
 	Containers           map[string]string
 	Services             []string
@@ -74,14 +74,14 @@ func (c *Cluster) running(t require.TestingT, ip string) running {
 	return running{
 		Containers: c.Containers(t, ip), Services: c.PIDs(t, ip, "containerd", "etcd", "kubelet", "kubeprism"),
 		Identity: c.Spec(t, ip, "nodename", "nodename", ".nodename") + " " + c.Spec(t, ip, "identity", "local", ".nodeId") + " " + c.Spec(t, ip, "boots", "current", ".id"),
-		// A pod that differs would restart a moment later.
+		// The specs are compared too, because a changed spec restarts its pod only later.
 		StaticPods: c.Talosctl(ip, "get", "staticpods", "-o", "jsonpath={.spec}").Run(t),
 	}
 }
 
-// DamageFile spoils a file of a settled node while its agent is down. It expects the next
-// agent to serve the API, to make the file again, and to restart nothing. It reports
-// whether the agent set the file aside, which must then be a Diagnostic.
+// DamageFile corrupts a file of a settled node while its agent is down. It expects the next agent
+// to serve the API, to recreate the file, and to restart nothing. It reports whether the agent set
+// the file aside, in which case there must be a Diagnostic.
 func (c *Cluster) DamageFile(t *testing.T, ip, file string, damage Damage) (setAside bool) {
 	t.Helper()
 	// Another test may be killing the control plane's agent, which would otherwise forward the calls.
@@ -90,7 +90,7 @@ func (c *Cluster) DamageFile(t *testing.T, ip, file string, damage Damage) (setA
 	require.True(t, c.Signal(ip, "agent", syscall.SIGSTOP))
 	content, err := os.ReadFile(path)
 	err = errors.Join(err, damage.apply(path, content))
-	spoilt, _ := os.ReadFile(path) // A directory, or a file that is gone, reads as nil.
+	damaged, _ := os.ReadFile(path) // A directory, or a file that is gone, reads as nil.
 	require.True(t, c.Crash(ip, "agent"))
 	require.NoError(t, err)
 
@@ -99,9 +99,9 @@ func (c *Cluster) DamageFile(t *testing.T, ip, file string, damage Damage) (setA
 	Eventually(t, func(t *assert.CollectT) {
 		rebuilt, err := os.ReadFile(path)
 		require.NoError(t, err)
-		// A file that has lost nothing but white space is as good as it was.
-		if !bytes.Equal(bytes.TrimSpace(content), bytes.TrimSpace(spoilt)) {
-			assert.NotEqual(t, string(spoilt), string(rebuilt))
+		// A file that has lost only white space is still valid, and need not be rewritten.
+		if !bytes.Equal(bytes.TrimSpace(content), bytes.TrimSpace(damaged)) {
+			assert.NotEqual(t, string(damaged), string(rebuilt))
 		}
 	})
 	require.Equal(t, before, c.running(t, ip))

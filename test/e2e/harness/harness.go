@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// Patience is how long anything may take before a test gives up on it.
+	// Patience is the timeout of Eventually. Commands get a multiple of it.
 	Patience = 3 * time.Minute
 	// NoBundle is the bundle of a cluster whose nodes start with no image.
 	NoBundle = "-"
@@ -67,7 +67,7 @@ func Create(t *testing.T, options localcluster.Options) *Cluster {
 	case NoBundle:
 		options.Bundle = ""
 	}
-	// An earlier run may have been killed.
+	// Remove the cluster of an earlier run that was killed.
 	if stale, err := localcluster.Open(options.Name); err == nil {
 		require.NoError(t, stale.Destroy(t.Context()))
 	}

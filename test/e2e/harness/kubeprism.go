@@ -35,7 +35,7 @@ func (c *Cluster) DialInside(ip string) func(context.Context, string, string) (n
 		defer file.Close()
 		var dialled sync.WaitGroup
 		dialled.Go(func() {
-			// The thread stays locked, and so is never used again.
+			// The thread stays locked, so that no other goroutine runs in the node's network.
 			runtime.LockOSThread()
 			if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
 				conn, err = new(net.Dialer).DialContext(ctx, network, address)
@@ -46,8 +46,8 @@ func (c *Cluster) DialInside(ip string) func(context.Context, string, string) (n
 	}
 }
 
-// ExpectWritesThroughout has a stock client of each node's KubePrism write ten times a
-// second during a change. No write may fail, and no gap between two may exceed a second.
+// ExpectWritesThroughout writes ten times a second through each node's KubePrism, with a stock
+// client, during a change. No write may fail, and no gap between two may exceed a second.
 func (c *Cluster) ExpectWritesThroughout(t *testing.T, change func()) {
 	t.Helper()
 	stops := map[string]func() Outage{}
@@ -80,8 +80,8 @@ func (c *Cluster) ExpectWritesThroughout(t *testing.T, change func()) {
 	}
 }
 
-// ExpectWorkWithoutAgent freezes a worker's agent, and then keeps it dead, each for a
-// time. All along the Node must be Ready, renew its lease and start new pods.
+// ExpectWorkWithoutAgent freezes a worker's agent for a time, and then kills it and keeps it down
+// for a time. Throughout, the Node must be Ready, renew its lease and start new pods.
 func (c *Cluster) ExpectWorkWithoutAgent(t *testing.T, worker localcluster.Node, each time.Duration) {
 	t.Helper()
 	ip := worker.Address.String()

@@ -65,7 +65,7 @@ func (c *Cluster) Settled(t *testing.T, ip string) {
 	})
 }
 
-// Outage is what a prober has seen.
+// Outage is the result of Probe.
 type Outage struct {
 	Probes, Failures int
 	// Longest is the longest time from one success to the next.
@@ -125,7 +125,7 @@ func (c *Cluster) ResetWithKills(t *testing.T, ip string) {
 		steps <- seen
 	}()
 	Eventually(t, func(t *assert.CollectT) { c.OnNode(ip, "test", "-e", "/run/killer").Run(t) })
-	// The first kill may come before the answer.
+	// The first kill may come before the agent has answered the call.
 	_, refusal := c.Talosctl(ip, "reset", "--wait=false").Try()
 	assert.Contains(t, <-steps, "stopAllServices", refusal)
 	Eventually(t, func(t *assert.CollectT) {

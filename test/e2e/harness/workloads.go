@@ -28,7 +28,7 @@ func (c *Cluster) WebPod(t *testing.T, name, nodeName string) {
 		}}},
 	})
 	require.NoError(t, err)
-	// The default service account comes a moment after its namespace.
+	// Kubernetes creates the default service account shortly after its namespace.
 	Eventually(t, func(t *assert.CollectT) { c.Kubectl("apply", "-f", "-").With(string(pod)).Run(t) })
 	c.Kubectl("wait", "--for=condition=Ready", "--timeout="+Patience.String(), "pod/"+name).Run(t)
 }

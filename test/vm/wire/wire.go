@@ -1,6 +1,6 @@
 //go:build vm
 
-// Package wire is what a test and its VM say to each other over a serial port.
+// Package wire is the protocol between a test and its VM, over a serial port.
 //
 // Each message is a line of JSON. A reset can cut a line short, so a message
 // also starts with a line break, and a line that is no message is skipped.
