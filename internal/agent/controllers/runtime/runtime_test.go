@@ -168,6 +168,7 @@ func TestUpgradeKeepsTheOldProgramWhileItMayBeNeeded(t *testing.T) {
 		f.images.publish(oldKubelet)
 		f.allowPulls()
 		f.start(f.program(render.KubeletService))
+		f.expectKubelet(oldKubelet)
 		old := kubeletProgram.Get(f).Path
 
 		resources.OtherConfigsInUse.Put(f, resources.Milestone{})
