@@ -19,6 +19,7 @@ func TestMain(m *testing.M) { ownnet.Main(m) }
 func TestUserspaceLinkKeepsTheContract(t *testing.T) {
 	// EnsureLink adopts a TUN link, so wireguard-go is tested even if the kernel has WireGuard.
 	ownnet.Shell(t, "ip tuntap add "+testLink+" mode tun vnet_hdr; ip link set "+testLink+" up")
+	defer ownnet.Shell(t, "ip link delete "+testLink)
 	link, err := EnsureLink(testLink)
 	require.NoError(t, err)
 	require.True(t, link.Userspace)
