@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/test/e2e/ownnet"
 )
 
@@ -34,6 +34,6 @@ type realFirewall struct {
 
 func (f realFirewall) reload() { ownnet.Shell(f.t, "iptables -F INPUT; iptables -P INPUT DROP") }
 
-func (f realFirewall) allows(opening firewall.Opening) bool {
+func (f realFirewall) allows(opening hostspec.Opening) bool {
 	return strings.Contains(ownnet.Shell(f.t, "iptables -S INPUT"), fmt.Sprintf("-m %s --dport %d ", opening.Protocol, opening.Port))
 }

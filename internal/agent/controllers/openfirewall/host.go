@@ -3,13 +3,14 @@ package openfirewall
 import (
 	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/internal/host/ledger"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // hostFirewall reads and changes the host's firewalls.
 type hostFirewall interface {
 	Filters() []firewall.Filter
 	// Open adds the rules that the openings need in one filter, and removes the owner's others.
-	Open(filter firewall.Filter, owner string, openings []firewall.Opening) error
+	Open(filter firewall.Filter, owner string, openings []hostspec.Opening) error
 	// UndoAll removes the rules of every owner.
 	UndoAll() error
 }
@@ -19,7 +20,7 @@ type recordedFirewall struct{ *ledger.Ledger }
 
 func (recordedFirewall) Filters() []firewall.Filter { return firewall.Filters() }
 
-func (f recordedFirewall) Open(filter firewall.Filter, owner string, openings []firewall.Opening) error {
+func (f recordedFirewall) Open(filter firewall.Filter, owner string, openings []hostspec.Opening) error {
 	rules, err := filter.Rules(openings)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tholepin/thole/internal/host/firewall"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // testFirewall is a hostFirewall with iptables as its only filter in use.
@@ -18,7 +19,7 @@ type testFirewall interface {
 	hostFirewall
 	// reload replaces all rules by the administrator's, which drop every packet.
 	reload()
-	allows(firewall.Opening) bool
+	allows(hostspec.Opening) bool
 }
 
 // testFirewallContract checks what the controller relies on. The fake and the real firewall both
@@ -28,11 +29,11 @@ func testFirewallContract(t *testing.T, host testFirewall) {
 		filters := host.Filters()
 		return filters[slices.IndexFunc(filters, func(f firewall.Filter) bool { return f.Name == "iptables" })]
 	}
-	api, kubelet, peer := firewall.TCP(50000), firewall.TCP(10250), tunnelFrom("198.51.100.11")
-	allowed := func() []firewall.Opening {
-		return slices.DeleteFunc([]firewall.Opening{api, kubelet, peer}, func(o firewall.Opening) bool { return !host.allows(o) })
+	api, kubelet, peer := hostspec.TCP(50000), hostspec.TCP(10250), tunnelFrom("198.51.100.11")
+	allowed := func() []hostspec.Opening {
+		return slices.DeleteFunc([]hostspec.Opening{api, kubelet, peer}, func(o hostspec.Opening) bool { return !host.allows(o) })
 	}
-	open := func(owner string, openings ...firewall.Opening) {
+	open := func(owner string, openings ...hostspec.Opening) {
 		require.NoError(t, host.Open(iptables(), owner, openings))
 	}
 
@@ -40,7 +41,7 @@ func testFirewallContract(t *testing.T, host testFirewall) {
 	closed := iptables().State
 	open("ports", api, kubelet)
 	open("peers", peer)
-	assert.Equal(t, []firewall.Opening{api, kubelet, peer}, allowed())
+	assert.Equal(t, []hostspec.Opening{api, kubelet, peer}, allowed())
 	opened := iptables().State
 	assert.NotEqual(t, closed, opened, "the state includes Thole's own rules")
 
@@ -48,13 +49,13 @@ func testFirewallContract(t *testing.T, host testFirewall) {
 	assert.Equal(t, opened, iptables().State, "rules that are in effect are not added twice")
 
 	open("ports", api)
-	assert.Equal(t, []firewall.Opening{api, peer}, allowed(), "an owner's list replaces only its own rules")
+	assert.Equal(t, []hostspec.Opening{api, peer}, allowed(), "an owner's list replaces only its own rules")
 
 	host.reload()
 	assert.Empty(t, allowed())
 	assert.Equal(t, closed, iptables().State, "a reload returns to an earlier state")
 	open("ports", api)
-	assert.Equal(t, []firewall.Opening{api}, allowed())
+	assert.Equal(t, []hostspec.Opening{api}, allowed())
 
 	require.NoError(t, host.UndoAll())
 	assert.Equal(t, closed, iptables().State)
@@ -62,19 +63,19 @@ func testFirewallContract(t *testing.T, host testFirewall) {
 
 func TestFakeFirewallKeepsTheContract(t *testing.T) { testFirewallContract(t, newFakeFirewall()) }
 
-func tunnelFrom(address string) firewall.Opening {
+func tunnelFrom(address string) hostspec.Opening {
 	addr := netip.MustParseAddr(address)
-	return firewall.Opening{Protocol: "udp", Port: 4789, From: netip.PrefixFrom(addr, addr.BitLen())}
+	return hostspec.Opening{Protocol: "udp", Port: 4789, From: netip.PrefixFrom(addr, addr.BitLen())}
 }
 
 type fakeFirewall struct {
 	mu     sync.Mutex
-	rules  map[string][]firewall.Opening
+	rules  map[string][]hostspec.Opening
 	writes int
 	fault  error
 }
 
-func newFakeFirewall() *fakeFirewall { return &fakeFirewall{rules: map[string][]firewall.Opening{}} }
+func newFakeFirewall() *fakeFirewall { return &fakeFirewall{rules: map[string][]hostspec.Opening{}} }
 
 func (f *fakeFirewall) Filters() []firewall.Filter {
 	f.mu.Lock()
@@ -82,7 +83,7 @@ func (f *fakeFirewall) Filters() []firewall.Filter {
 	return []firewall.Filter{{Name: "iptables", State: fmt.Sprint(f.rules)}}
 }
 
-func (f *fakeFirewall) Open(_ firewall.Filter, owner string, openings []firewall.Opening) error {
+func (f *fakeFirewall) Open(_ firewall.Filter, owner string, openings []hostspec.Opening) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.fault != nil {
@@ -107,11 +108,11 @@ func (f *fakeFirewall) reload() {
 	clear(f.rules)
 }
 
-func (f *fakeFirewall) allows(opening firewall.Opening) bool {
+func (f *fakeFirewall) allows(opening hostspec.Opening) bool {
 	return slices.Contains(f.allowed(), opening)
 }
 
-func (f *fakeFirewall) allowed() (all []firewall.Opening) {
+func (f *fakeFirewall) allowed() (all []hostspec.Opening) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, openings := range f.rules {

@@ -12,13 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
-	"github.com/tholepin/thole/internal/host/firewall"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
-var talosAPI = firewall.TCP(50000)
+var talosAPI = hostspec.TCP(50000)
 
 // fixture is a configured worker whose controller has not started. It runs on a fake clock.
 type fixture struct {
@@ -43,16 +43,15 @@ func (f fixture) start(wanted, maintenance bool) {
 
 // listNodes gives the cache a whole list, as addresses by Node name.
 func (f fixture) listNodes(all map[string][]string) {
-	names := map[string]bool{}
+	var list []*corev1.Node
 	for name, addresses := range all {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		for _, address := range addresses {
 			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
 		}
-		f.nodes.Set(node)
-		names[name] = true
+		list = append(list, node)
 	}
-	f.nodes.Listed(names)
+	f.nodes.Replace(list...)
 	synctest.Wait()
 }
 
@@ -66,11 +65,11 @@ func TestRulesFollowTheConfig(t *testing.T) {
 	onWorker(t, func(t *testing.T, f fixture) {
 		f.start(true, false)
 		assert.True(t, f.host.allows(talosAPI))
-		assert.False(t, f.host.allows(firewall.TCP(6443)))
+		assert.False(t, f.host.allows(hostspec.TCP(6443)))
 
 		f.SetNode(controlPlane)
 		synctest.Wait()
-		assert.True(t, f.host.allows(firewall.TCP(6443)))
+		assert.True(t, f.host.allows(hostspec.TCP(6443)))
 
 		resources.Model.Remove(f)
 		synctest.Wait()
@@ -80,16 +79,16 @@ func TestRulesFollowTheConfig(t *testing.T) {
 
 func TestMaintenanceModeOpensOnlyTheTalosAPI(t *testing.T) {
 	onWorker(t, func(t *testing.T, f fixture) {
-		f.host.rules["iptables-peers"] = []firewall.Opening{tunnelFrom("198.51.100.11")}
+		f.host.rules["iptables-peers"] = []hostspec.Opening{tunnelFrom("198.51.100.11")}
 		resources.Model.Remove(f)
 		f.start(true, true)
-		assert.Equal(t, []firewall.Opening{talosAPI}, f.host.allowed())
+		assert.Equal(t, []hostspec.Opening{talosAPI}, f.host.allowed())
 	})
 }
 
 func TestTurningTheSettingOffRemovesEarlierRules(t *testing.T) {
 	onWorker(t, func(t *testing.T, f fixture) {
-		f.host.rules["iptables-ports"] = []firewall.Opening{talosAPI}
+		f.host.rules["iptables-ports"] = []hostspec.Opening{talosAPI}
 		f.start(false, true)
 		assert.Empty(t, f.host.allowed())
 		assert.NotNil(t, resources.FirewallTried.Get(f), "systemd is told that the agent is ready only after this")
@@ -99,7 +98,7 @@ func TestTurningTheSettingOffRemovesEarlierRules(t *testing.T) {
 func TestTunnelIsOpenOnlyToTheOtherNodes(t *testing.T) {
 	onWorker(t, func(t *testing.T, f fixture) {
 		earlier := tunnelFrom("198.51.100.99")
-		f.host.rules["iptables-peers"] = []firewall.Opening{earlier}
+		f.host.rules["iptables-peers"] = []hostspec.Opening{earlier}
 		f.start(true, false)
 		assert.True(t, f.host.allows(earlier), "a restart must not cut off peers before the Nodes are listed")
 
