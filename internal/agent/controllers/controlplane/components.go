@@ -22,6 +22,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/agent/rollout"
@@ -133,7 +134,7 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 	case wait != nil:
 		p.Unfinished(wait)
 	case err == nil:
-		if pod, err = c.choose(p, rendered.Pod); err != nil {
+		if pod, err = c.choose(p, rendered.Pod, node.Name()); err != nil {
 			return err
 		}
 		p.Unfinished(c.history.add(pod))
@@ -159,15 +160,26 @@ const specAnnotation = "thole.dev/spec-hash"
 // choose returns the pod to run. That is the rendered one, unless Thole's first release rolled this
 // component back and its stored pod is still in use; that pod then gets the current secrets
 // version.
-func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod) (*corev1.Pod, error) {
+func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod, nodeName string) (*corev1.Pod, error) {
 	legacy, err := rollout.LegacySpec[corev1.Pod](p, c.disk, c.name)
 	if legacy != nil {
 		metav1.SetMetaDataAnnotation(&legacy.ObjectMeta, constants.AnnotationStaticPodSecretsVersion, rendered.Annotations[constants.AnnotationStaticPodSecretsVersion])
 		return legacy, nil
 	}
-	text, _ := json.Marshal(rendered) // Kubernetes's types always encode.
-	rendered.Annotations[specAnnotation] = fmt.Sprintf("%.8x", sha256.Sum256(text))
+	identify(rendered, nodeName)
 	return rendered, err
+}
+
+// identify gives a pod its specAnnotation and its UID, which depend only on the pod and the node.
+//
+// Without a UID the kubelet derives one from its own Go types, which differ between minor versions.
+// After an upgrade from 1.33.4 to 1.34.3 it would start a second pod on the same ports, and kill the
+// first with requests in flight.
+func identify(pod *corev1.Pod, nodeName string) {
+	text, _ := json.Marshal(pod) // Kubernetes's types always encode.
+	hash := sha256.Sum256(append(text, nodeName...))
+	pod.Annotations[specAnnotation] = fmt.Sprintf("%.8x", hash)
+	pod.UID = types.UID(fmt.Sprintf("%.16x", hash))
 }
 
 // remove stops a disabled component's pod and deletes its files. It does not leave the stop to the

@@ -20,7 +20,7 @@ import (
 )
 
 // Endpoint is the address and token of the static pod server. It is chosen once, because the
-// kubelet hashes the URL into each pod's UID.
+// kubelet is configured with it, and hashes the URL into the UID of a pod that has none.
 type Endpoint struct {
 	Address netip.AddrPort `json:"address"`
 	Token   string         `json:"token"`
