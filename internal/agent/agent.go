@@ -1,5 +1,5 @@
-// Package agent wires together the controllers and the API server of a node. It has no logic of its
-// own apart from their order.
+// Package agent wires together the controllers and the API server of a node. It also acts for a
+// stopped agent, when Thole is installed or uninstalled.
 //
 // The agent can be killed at any instant. It loads the disk and the host's facts before any
 // controller runs, so that no controller mistakes "not loaded yet" for "removed". When it exits,

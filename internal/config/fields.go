@@ -46,6 +46,9 @@ var treatments = func() map[string]treatment {
 	all := map[string]treatment{}
 	add := func(class class, note string, paths ...string) {
 		for _, path := range paths {
+			if _, listed := all[path]; listed {
+				panic("the config field " + path + " is listed twice")
+			}
 			all[path] = treatment{class: class, note: note}
 		}
 	}
@@ -54,7 +57,7 @@ var treatments = func() map[string]treatment {
 	add(leftToHost, "Thole does not manage disks",
 		"machine.disks", "machine.features.diskQuotaSupport", "VolumeConfig", "UserVolumeConfig", "RawVolumeConfig",
 		"ExistingVolumeConfig", "ExternalVolumeConfig", "SwapVolumeConfig", "ZswapConfig")
-	add(leftToHost, "Thole does not configure links, addresses or routes, except for a shared address (vip)",
+	add(leftToHost, "Thole does not configure links, addresses or routes, except for a virtual IP (vip)",
 		"machine.network.interfaces", "LinkConfig", "LinkAliasConfig", "BondConfig", "BridgeConfig", "VLANConfig", "DummyLinkConfig",
 		"WireguardConfig", "EthernetConfig", "DHCPv4Config", "DHCPv6Config", "VRFConfig", "RoutingRuleConfig", "BlackholeRouteConfig", "TCPProbeConfig")
 	add(leftToHost, "Thole does not edit /etc/hosts", "machine.network.extraHostEntries", "StaticHostConfig")

@@ -9,8 +9,7 @@
 // A finding never contains the value of a secret field. No field is silently ignored:
 // each is applied, reported as not applied, or refused.
 //
-// To support a field, classify it in fields.go, add it to the Model, and fill it in
-// one of the read*.go files. Package render then turns it into flags or files.
+// docs/architecture.md has the steps to support another field.
 package config
 
 import (
@@ -152,7 +151,7 @@ type ControlPlane struct {
 	APIAccess *APIAccess
 }
 
-// VIP is a virtual IP: a shared address that is assigned to one control plane at a time.
+// VIP is a virtual IP: an address that is assigned to one control plane at a time.
 type VIP struct {
 	// Field is where the config gives it.
 	Field string

@@ -1,5 +1,5 @@
 // Package hostspec has the plain values by which render says what a host must have:
-// files, and openings in its firewall. The packages under host bring them about.
+// files, and open ports. The packages under host apply them.
 //
 // It does no I/O. It exists so that render and host need not import each other.
 package hostspec

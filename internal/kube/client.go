@@ -51,11 +51,11 @@ func ClientFor(config *rest.Config) (kubernetes.Interface, error) {
 	return client, nil
 }
 
-// DynamicClient returns a client for objects of any kind, with the agent's credentials.
-func DynamicClient(access resources.Access) (dynamic.Interface, error) {
-	client, err := dynamic.NewForConfig(Config(access))
+// DynamicClient returns a client for objects of any kind.
+func DynamicClient(config *rest.Config) (dynamic.Interface, error) {
+	client, err := dynamic.NewForConfig(config)
 	if err != nil {
-		return nil, clientError(access.Server, err)
+		return nil, clientError(config.Host, err)
 	}
 	return client, nil
 }

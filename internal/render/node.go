@@ -3,8 +3,9 @@
 // It is pure: no I/O, no clock, no text templates. It works in two steps. The
 // methods of Node turn the Model and the host's facts into Talos's Config specs;
 // functions then turn those specs into Kubernetes objects, flags and files, and
-// never see the Model. The check of a new config and the running node call the
-// same code, so what was accepted is what runs.
+// never see the Model. Where Talos has no Config spec, as for containerd, a method
+// returns the result itself. The check of a new config and the running node call
+// the same code, so what was accepted is what runs.
 package render
 
 import (

@@ -31,7 +31,7 @@ type rangeUse int
 const (
 	forServices rangeUse = iota
 	forPods
-	// forVIP is a shared address (VIP).
+	// forVIP is a virtual IP.
 	forVIP
 )
 
@@ -46,11 +46,11 @@ var specialRanges = []struct {
 	{netip.MustParsePrefix("224.0.0.0/4"), "multicast"}, {netip.MustParsePrefix("ff00::/8"), "multicast"},
 }
 
-// CheckAddresses refuses a subnet or a shared address that covers an address that the node
+// CheckAddresses refuses a subnet or a virtual IP that covers an address that the node
 // depends on: its own, its gateway, its DNS servers, the cluster's endpoint, and the others given.
 //
 // The current config may be nil. A conflict that it already has is not refused: that config
-// is why the host has the shared address and some CNIs' addresses, and refusing a subnet that
+// is why the host has the virtual IP and some CNIs' addresses, and refusing a subnet that
 // cannot change would block every other change.
 func CheckAddresses(current *Node, next Node, plan *Plan, others []Dependency, findings *config.Findings) {
 	var existing []conflict
@@ -64,7 +64,7 @@ func CheckAddresses(current *Node, next Node, plan *Plan, others []Dependency, f
 		}
 		reported[found.field] = true
 		if found.use == forVIP {
-			findings.Refuse(found.field, "the shared address takes %s; choose one that no host has", found.what)
+			findings.Refuse(found.field, "the virtual IP takes %s; choose one that no host has", found.what)
 		} else {
 			findings.Refuse(found.field, "%s takes %s; choose a range that the node's networks do not use", found.subnet, found.what)
 		}
@@ -109,7 +109,7 @@ func (n Node) dependencies(use rangeUse, others []Dependency) []Dependency {
 	}
 	add("this node's own address", n.Host.Addresses...)
 	if use != forVIP {
-		add("a shared address of this config", n.VIPs()...)
+		add("a virtual IP of this config", n.VIPs()...)
 	}
 	if use == forPods && !n.BuiltinPodNetwork() {
 		// Another CNI may give pods addresses of the host's network, and route none of it away.

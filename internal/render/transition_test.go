@@ -198,7 +198,7 @@ func TestRangesLeaveTheNodeItsAddresses(t *testing.T) {
 		"machine: {network: {interfaces: [{interface: eth0, vip: {ip: 198.51.100.10}}]}}":                                                                                       `machine.network.interfaces\[0\].vip.ip: .*own address`,
 		vip("198.51.100.1"): `Layer2VIPConfig.name: .*gateway`,
 		vip("172.22.0.9"):   `Layer2VIPConfig.name: .*a peer`,
-		vip("10.244.3.3"):   `podSubnets\[0\]: .*a shared address`,
+		vip("10.244.3.3"):   `podSubnets\[0\]: .*a virtual IP`,
 
 		vip("198.51.100.100"): "",
 		"cluster: {network: {podSubnets: [172.22.0.0/16], cni: {name: none}}}": "",

@@ -56,6 +56,10 @@ func own[S any](plural string, sensitivity spec.Sensitivity, columns ...[2]strin
 	for _, column := range columns {
 		definition.PrintColumns = append(definition.PrintColumns, meta.PrintColumn{Name: column[0], JSONPath: "{." + column[1] + "}"})
 	}
+	if other, taken := ownDefinitions[reflect.TypeFor[S]()]; taken {
+		// The later definition would replace the earlier one's sensitivity.
+		panic(definition.Type + " needs a spec type of its own, and has that of " + other.Type)
+	}
 	ownDefinitions[reflect.TypeFor[S]()] = definition
 	if err := protobuf.RegisterResource(definition.Type, &Own[S]{}); err != nil {
 		panic(err)

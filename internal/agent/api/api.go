@@ -6,8 +6,9 @@
 // memory, implements the methods. So local and forwarded calls take the same path, and every call
 // is authorised in one place.
 //
-// Methods read the state. The few that change the node only record a request, which controllers
-// then carry out.
+// Most methods read the state. Those that change the config, the node's lifecycle or its own etcd
+// membership record a request, which controllers then carry out. The others that call etcd or
+// containerd act directly.
 package api
 
 import (

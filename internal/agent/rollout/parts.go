@@ -41,24 +41,24 @@ var Parts = []Part{Keys, Host, Containerd, Network, Hostname, Etcd, Kubelet, API
 // delayedParts can harm a program that reads them only when it next starts.
 var delayedParts = []Part{Host, Containerd}
 
-// setting is one field of a Model.
-type setting struct {
+// modelField is one field of a Model.
+type modelField struct {
 	// path names the field in the machine config.
 	path string
 	// value returns the field's value.
 	value func() any
-	// copyFrom sets the field to its value in the same setting of another Model.
-	copyFrom func(other setting)
+	// copyFrom sets the field to its value in the same field of another Model.
+	copyFrom func(other modelField)
 }
 
-func field[T any](path string, pointer *T) setting {
-	return setting{path: path, value: func() any { return *pointer }, copyFrom: func(other setting) { *pointer = other.value().(T) }}
+func field[T any](path string, pointer *T) modelField {
+	return modelField{path: path, value: func() any { return *pointer }, copyFrom: func(other modelField) { *pointer = other.value().(T) }}
 }
 
-// settingsOf returns the fields of a Model by part. A field that is in no part, such as a
+// fieldsOf returns the fields of a Model by part. A field that is in no part, such as a
 // node label, cannot stop the node from working, and takes effect at once.
-func settingsOf(m *config.Model) map[Part][]setting {
-	parts := map[Part][]setting{
+func fieldsOf(m *config.Model) map[Part][]modelField {
+	parts := map[Part][]modelField{
 		Keys: {field("cluster.ca", &m.Cluster.CA), field("cluster.acceptedCAs", &m.Cluster.AcceptedCAs), field("cluster.token", &m.Cluster.Token)},
 		Host: {
 			field("machine.sysctls", &m.HostChanges.Sysctls), field("machine.sysfs", &m.HostChanges.Sysfs),
@@ -87,7 +87,7 @@ func settingsOf(m *config.Model) map[Part][]setting {
 		},
 		StaticPods: {field("machine.pods", &m.Pods)},
 	}
-	endpoint := []setting{
+	endpoint := []modelField{
 		field("cluster.controlPlane.endpoint", &m.Cluster.Endpoint), field("cluster.controlPlane.localAPIServerPort", &m.Cluster.LocalAPIServerPort),
 	}
 	cp := m.ControlPlane
@@ -99,29 +99,29 @@ func settingsOf(m *config.Model) map[Part][]setting {
 	parts[Keys] = append(parts[Keys],
 		field("cluster.aggregatorCA", &cp.AggregatorCA), field("cluster.serviceAccount", &cp.ServiceAccountKey), field("cluster.etcd.ca", &cp.Etcd.CA),
 		field("cluster.secretboxEncryptionSecret", &cp.SecretboxKey), field("cluster.aescbcEncryptionSecret", &cp.AESCBCKey))
-	parts[Network] = append(parts[Network], field("the shared addresses", &cp.VIPs))
-	parts[Etcd] = []setting{
+	parts[Network] = append(parts[Network], field("the virtual IPs", &cp.VIPs))
+	parts[Etcd] = []modelField{
 		field("cluster.etcd.image", &cp.Etcd.Image), field("cluster.etcd.extraArgs", &cp.Etcd.ExtraArgs),
 		field("cluster.etcd.advertisedSubnets", &cp.Etcd.Advertised), field("cluster.etcd.listenSubnets", &cp.Etcd.Listen),
 	}
-	parts[APIServer] = slices.Concat(componentSettings("apiServer", &cp.APIServer), endpoint, []setting{
+	parts[APIServer] = slices.Concat(componentFields("apiServer", &cp.APIServer), endpoint, []modelField{
 		field("cluster.apiServer.certSANs", &m.Cluster.CertSANs), field("cluster.apiServer.admissionControl", &cp.Admission),
 		field("cluster.apiServer.auditPolicy", &cp.AuditPolicy), field("cluster.apiServer.authorizationConfig", &cp.Authorizers),
 	})
-	parts[ControllerManager] = componentSettings("controllerManager", &cp.ControllerManager)
-	parts[Scheduler] = append(componentSettings("scheduler", &cp.Scheduler), field("cluster.scheduler.config", &cp.SchedulerConfig))
-	parts[Proxy] = []setting{
+	parts[ControllerManager] = componentFields("controllerManager", &cp.ControllerManager)
+	parts[Scheduler] = append(componentFields("scheduler", &cp.Scheduler), field("cluster.scheduler.config", &cp.SchedulerConfig))
+	parts[Proxy] = []modelField{
 		field("cluster.proxy.disabled", &cp.Proxy.Disabled), field("cluster.proxy.image", &cp.Proxy.Image),
 		field("cluster.proxy.mode", &cp.Proxy.Mode), field("cluster.proxy.extraArgs", &cp.Proxy.ExtraArgs),
 	}
-	parts[CoreDNS] = []setting{field("cluster.coreDNS.disabled", &cp.CoreDNS.Disabled), field("cluster.coreDNS.image", &cp.CoreDNS.Image)}
-	parts[Manifests] = []setting{field("the manifests", &cp.Manifests)}
+	parts[CoreDNS] = []modelField{field("cluster.coreDNS.disabled", &cp.CoreDNS.Disabled), field("cluster.coreDNS.image", &cp.CoreDNS.Image)}
+	parts[Manifests] = []modelField{field("the manifests", &cp.Manifests)}
 	return parts
 }
 
-func componentSettings(section string, c *config.Component) []setting {
+func componentFields(section string, c *config.Component) []modelField {
 	prefix := "cluster." + section + "."
-	return []setting{
+	return []modelField{
 		field("machine.controlPlane."+section+".disabled", &c.Disabled), field(prefix+"image", &c.Image), field(prefix+"extraArgs", &c.ExtraArgs),
 		field(prefix+"extraVolumes", &c.Volumes), field(prefix+"env", &c.Env), field(prefix+"resources", &c.Resources),
 	}
@@ -133,10 +133,10 @@ func mix(base *config.Model, sources map[Part]*config.Model) *config.Model {
 	if base.ControlPlane != nil {
 		mixed.ControlPlane = new(*base.ControlPlane)
 	}
-	targets := settingsOf(&mixed)
+	targets := fieldsOf(&mixed)
 	for part, source := range sources {
 		// A part has other fields on the other machine type, or none.
-		if from := settingsOf(source)[part]; len(from) == len(targets[part]) {
+		if from := fieldsOf(source)[part]; len(from) == len(targets[part]) {
 			for i, target := range targets[part] {
 				target.copyFrom(from[i])
 			}
@@ -149,25 +149,25 @@ func mix(base *config.Model, sources map[Part]*config.Model) *config.Model {
 // digest of its value. Values may be secret, and names are not.
 type entries map[string]string
 
-func entriesOf(settings []setting) entries {
+func entriesOf(fields []modelField) entries {
 	all := entries{}
 	add := func(name string, value any) {
 		text, _ := yaml.Marshal(value) // A Model is served as YAML, so its fields encode.
 		all[name] += fmt.Sprintf("%.12x", sha256.Sum256(text))
 	}
-	for _, setting := range settings {
-		switch value := setting.value().(type) {
+	for _, one := range fields {
+		switch value := one.value().(type) {
 		case config.Args:
 			for flag, values := range value {
 				add("--"+flag, values)
 			}
 		case config.Object:
 			for key, item := range value {
-				add(setting.path+"."+key, item)
+				add(one.path+"."+key, item)
 			}
 		case map[string]string:
 			for key, item := range value {
-				add(setting.path+"."+key, item)
+				add(one.path+"."+key, item)
 			}
 		case []config.File:
 			for _, file := range value {
@@ -184,7 +184,7 @@ func entriesOf(settings []setting) entries {
 				}
 			}
 		default:
-			add(setting.path, value)
+			add(one.path, value)
 		}
 	}
 	return all

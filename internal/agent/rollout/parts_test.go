@@ -51,11 +51,11 @@ func TestEveryFieldIsInAPartOrKnownToBeHarmless(t *testing.T) {
 	fields := map[string]reflect.Value{}
 	fill("", reflect.ValueOf(&model).Elem(), fields)
 
-	empty := settingsOf(&config.Model{ControlPlane: &config.ControlPlane{}})
-	for part, settings := range settingsOf(&model) {
+	empty := fieldsOf(&config.Model{ControlPlane: &config.ControlPlane{}})
+	for part, fields := range fieldsOf(&model) {
 		assert.Contains(t, Parts, part)
-		for i, setting := range settings {
-			setting.copyFrom(empty[part][i])
+		for i, one := range fields {
+			one.copyFrom(empty[part][i])
 		}
 	}
 	var left []string

@@ -6,8 +6,8 @@
 // A change's trial is the time in which the node runs it and checks its own health, before
 // it keeps the change or rolls it back.
 //
-//   - A change is rejected only if a check that passed before it fails with it, and
-//     passes again once it is rolled back.
+//   - Once made, a change is rejected only if a check that passed before it fails with it,
+//     and passes again once it is rolled back.
 //   - A rejection lasts until that part of the config changes, or the config is applied again.
 //   - Keys are never rolled back, nor is a new minor version once it has served clients.
 //   - The record is on disk, so a restart of the agent neither forgets a rejection nor ends a trial.
@@ -50,7 +50,8 @@ type source struct {
 	Text string `json:"text"`
 	// TryMode is set for a config that is not stored, and must not outlast its timeout.
 	TryMode bool `json:"tryMode,omitempty"`
-	// Legacy lists the parts whose programs run from the records of the first release.
+	// Legacy lists the parts that Thole's first release had rolled back. It stored their programs'
+	// last good specs and not a config, so they run from those; see legacy.go.
 	Legacy []Part `json:"legacy,omitempty"`
 }
 

@@ -20,7 +20,7 @@ import (
 
 const recordEntry store.Mirrored[record] = "rollout"
 
-// Rollout keeps the record, and is the one writer of the Model.
+// Rollout stores which config each part runs from, and is the only writer of the Model resource.
 type Rollout struct {
 	state state.State
 	disk  *store.Store
@@ -62,9 +62,9 @@ func Open(st state.State, disk *store.Store) (*Rollout, error) {
 
 func (r *Rollout) parse(id configID, cfg *config.Config, legacy []Part) {
 	all := map[Part]entries{}
-	for part, settings := range settingsOf(cfg.Model) {
+	for part, fields := range fieldsOf(cfg.Model) {
 		if !slices.Contains(legacy, part) {
-			all[part] = entriesOf(settings)
+			all[part] = entriesOf(fields)
 		}
 	}
 	r.parsed[id] = parsed{config: cfg, entries: all}

@@ -1,5 +1,5 @@
-// Package cri reads the node's pods and containers from the container runtime,
-// which knows them even while the kubelet and the API server are down.
+// Package cri lists and stops the node's pods, and runs test pods, through the container
+// runtime. That works even while the kubelet and the API server are down.
 package cri
 
 import (

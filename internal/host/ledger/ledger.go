@@ -3,7 +3,7 @@
 // Package ledger makes changes to the host in such a way that they can be undone.
 //
 // A change is recorded, with what was there before, and only then made. Each owner,
-// which is a part of the agent, states all the changes that it wants; those it no
+// such as a controller, states all the changes that it wants; those it no
 // longer wants are undone, once no other owner wants them either. Nothing that is not
 // recorded is ever removed.
 package ledger

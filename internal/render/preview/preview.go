@@ -21,7 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/render"
 )
 
-// document is one part of a plan.
+// document is one item of a plan.
 type document struct {
 	// title is unique within a plan.
 	title string

@@ -56,7 +56,7 @@ func Holders(c *harness.Cluster) []string {
 func GuardSharedAddress(t *testing.T, c *harness.Cluster) {
 	Repeat(t, 50*time.Millisecond, func(context.Context) {
 		if holders := Holders(c); len(holders) > 1 {
-			t.Errorf("the shared address is on %v", holders)
+			t.Errorf("the virtual IP is on %v", holders)
 		}
 	})
 }

@@ -34,8 +34,8 @@ func TestThreeControlPlanes(t *testing.T) {
 	b := &backup{dir: t.TempDir()}
 	t.Run("running", func(t *testing.T) {
 		c := harness.Create(t, faults.Options("ha"))
-		t.Run("a hung agent gives up the shared address", func(t *testing.T) { hangHolder(t, c) })
-		t.Run("a power cut moves the shared address and KubePrism's connections", func(t *testing.T) { cutHolder(t, c) })
+		t.Run("a hung agent gives up the virtual IP", func(t *testing.T) { hangHolder(t, c) })
+		t.Run("a power cut moves the virtual IP and KubePrism's connections", func(t *testing.T) { cutHolder(t, c) })
 		t.Run("faults lose no write", func(t *testing.T) { b.saved = faults.Run(t, c, 1, len(faults.Kinds)) })
 		t.Run("backup", func(t *testing.T) { b.take(t, c) })
 	})
@@ -43,7 +43,7 @@ func TestThreeControlPlanes(t *testing.T) {
 	t.Run("recovered on empty hosts", b.recover)
 }
 
-// holder waits until one node has the shared address, and it is none of those given.
+// holder waits until one node has the virtual IP, and it is none of those given.
 func holder(t *testing.T, c *harness.Cluster, except ...string) (ip string) {
 	t.Helper()
 	harness.Eventually(t, func(t *assert.CollectT) {
@@ -99,7 +99,7 @@ func cutHolder(t *testing.T, c *harness.Cluster) {
 
 	c.CutPower(t, victim)
 	t.Logf("longest gap through KubePrism in a power cut: %s", longestGap(t, inside...))
-	t.Logf("longest gap at the shared address in a power cut: %s", longestGap(t, outside))
+	t.Logf("longest gap at the virtual IP in a power cut: %s", longestGap(t, outside))
 	holder(t, c, victim)
 	for _, p := range all {
 		p.stop()

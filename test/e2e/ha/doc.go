@@ -1,3 +1,3 @@
 // Package ha tests clusters with several control planes: etcd's members, the
-// shared address, KubePrism, faults and recovery.
+// virtual IP, KubePrism, faults and recovery.
 package ha

@@ -25,7 +25,7 @@ func TestThreeControlPlanes(t *testing.T) {
 	t.Run("the leader loses power, and returns with an old config", c.powerLoss)
 }
 
-// Kubectl uses the shared address, which outlasts any one node.
+// Kubectl uses the virtual IP, which outlasts any one node.
 func (c controlPlanes) Kubectl(args ...string) harness.Command {
 	return c.Cluster.Kubectl(append([]string{"--server", "https://" + faults.SharedAddress + ":6443", "--request-timeout", "10s"}, args...)...)
 }

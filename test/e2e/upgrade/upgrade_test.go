@@ -84,7 +84,7 @@ func expectNoDisruption(t *testing.T, c *harness.Cluster, change func()) {
 	})
 }
 
-// changeFlag patches one control plane after another.
+// changeFlag patches one control plane after another, and expects no disruption.
 func changeFlag(t *testing.T, c *harness.Cluster, section, program, flag, value string) {
 	expectNoDisruption(t, c, func() {
 		for _, ip := range c.IPs {

@@ -150,8 +150,8 @@ func databaseLoadTime() time.Duration {
 	return time.Duration(info.Size()/bytesPerSecond) * time.Second
 }
 
-// canTest reports whether the checks can show what a part does now. They cannot while
-// what its program needs is down, or while another node's program does the work.
+// canTest reports whether the checks would reveal a bad change to a part of the config. They would
+// not while a program that it depends on is down, or while another node is the leader.
 func (c *checker) canTest(ctx context.Context, node render.Node, part rollout.Part) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
 	defer cancel()

@@ -221,8 +221,9 @@ func (m *members) apply(update discovery.Update, selfID string) {
 		m.unconfirmed, m.confirmBy = m.directory.keys(fromService), m.now().Add(serviceGrace)
 	}
 	for _, id := range update.Deleted {
-		// Ignore the deletion of an unconfirmed record: a restarted service may so far have only
-		// the endpoints that other nodes reported for it.
+		// A restarted discovery service may know a node only by the endpoints that others reported
+		// for it, which looks like a deletion. Such a node stays until it announces itself again,
+		// or until confirmBy.
 		if !m.unconfirmed[id] {
 			m.directory.delete(origin{fromService, id})
 		}

@@ -30,7 +30,7 @@ type simulation struct {
 	running *render.EtcdOrigin
 	boot    int
 	worker  bool
-	// resetting is the intent of a reset, which the agent keeps in a file of its own.
+	// resetting is true during a reset. The agent stores that apart from the membership record.
 	resetting bool
 
 	// cluster is the cluster that lists this node, if any, and voter is whether it has a vote
@@ -215,7 +215,8 @@ var actions = []struct {
 	{"record lost", func(s *simulation) { s.stored, s.recovery, s.leaving = nil, "", false }},
 	{"late answers", func(s *simulation) {
 		for _, e := range s.observed {
-			// Only the answers about an earlier membership are late.
+			// Deliver again each "not a member" answer about an earlier membership. It must not
+			// affect the present one.
 			if old, ok := e.(unlisted); ok && s.stored != nil && s.stored.Origin != nil && len(old.of.Peers) > 0 && old.of != s.stored.Origin {
 				_ = s.apply(e)
 			}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,12 +39,15 @@ type cluster struct {
 func newCluster(access resources.Access) (*cluster, error) {
 	settings := kube.Config(access)
 	settings.Timeout = requestTimeout
-	typed, err1 := kubernetes.NewForConfig(settings)
-	objects, err2 := dynamic.NewForConfig(settings)
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, fmt.Errorf("make a client for %s: %w", access.Server, err)
+	typed, err := kube.ClientFor(settings)
+	if err != nil {
+		return nil, err
 	}
-	cached := memory.NewMemCacheClientWithContext(typed.DiscoveryClient)
+	objects, err := kube.DynamicClient(settings)
+	if err != nil {
+		return nil, err
+	}
+	cached := memory.NewMemCacheClientWithContext(discovery.ToDiscoveryInterfaceWithContext(typed.Discovery()))
 	return &cluster{typed: typed, objects: objects, discovery: cached, mapper: restmapper.NewDeferredDiscoveryRESTMapperWithContext(cached)}, nil
 }
 

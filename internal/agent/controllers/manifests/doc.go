@@ -4,8 +4,8 @@
 //
 // One control plane, the leader, writes objects. A Lease elects it. The others make the
 // same decisions but send their writes as dry runs, which gives them the same statuses and
-// errors. The leader has only the text of its own config, so a control plane whose write
-// stays undone asks for the Lease, and the leader releases it. Sharing the texts instead
+// errors. The leader has only the text of its own config, so a control plane whose change
+// the leader has not made asks for the Lease, and the leader releases it. Sharing the texts instead
 // would copy megabytes, and Secrets, into the cluster.
 //
 // The Lease does not say whose config is right: a node that was off for a year can win it,

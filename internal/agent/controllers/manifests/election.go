@@ -7,7 +7,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
@@ -50,14 +49,14 @@ type election struct {
 func (e *election) run(ctx context.Context, access resources.Access, node string, timing Timing) error {
 	settings := kube.Config(access)
 	settings.Timeout = leaseRequestTimeout
-	client, err := coordinationv1.NewForConfig(settings)
+	client, err := kube.ClientFor(settings)
 	if err != nil {
-		return fmt.Errorf("make a client for %s: %w", access.Server, err)
+		return err
 	}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: leaseName},
-			Client:     client,
+			Client:     client.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: node},
 		},
 		LeaseDuration:   timing.LeaseDuration,

@@ -65,8 +65,8 @@ func (c *peers) reconcile(_ context.Context, p *reconcile.Pass) error {
 		found, exists := c.nodes.Get(name)
 		return found, exists || listed
 	}}
-	// Resolve conflicts only on the full list: in a partial one, a newer Node could seem to be the
-	// only claimant and keep the subnet.
+	// Resolve overlapping pod subnets only once all Nodes are listed: the oldest Node wins, and a
+	// partial list may lack it.
 	if listed {
 		cc.conflicts = c.claims.Resolve(c.nodes.All(), node.Network.PodSubnets)
 	}

@@ -55,7 +55,7 @@ cluster: {apiServer: {certSANs: [Other.example.org, "*.lb.example.org", "2001:db
 		"an address in certSANs":                            {claims("2001:DB8:0::99"), "could impersonate"},
 		"a name under a wildcard in certSANs":               {claims("w1.lb.example.org"), "could impersonate"},
 		"a name that the wildcard does not match":           {claims("w1.rack.lb.example.org"), ""},
-		"the shared address":                                {claims("192.0.2.100"), "could impersonate"},
+		"the virtual IP":                                    {claims("192.0.2.100"), "could impersonate"},
 		"a control plane's host name":                       {claims(controlPlane.ShortName()), "could impersonate"},
 		"a Node that is only labelled as a control plane": {func(a *attempt) {
 			a.claim("198.51.100.10")

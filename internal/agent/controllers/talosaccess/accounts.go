@@ -51,7 +51,7 @@ func Accounts(now func() time.Time) reconcile.Controller {
 				return nil
 			}
 			typed, err1 := kube.Client(*access)
-			untyped, err2 := kube.DynamicClient(*access)
+			untyped, err2 := kube.DynamicClient(kube.Config(*access))
 			if err := errors.Join(err1, err2); err != nil {
 				return err
 			}

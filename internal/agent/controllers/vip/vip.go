@@ -1,5 +1,4 @@
-// Package vip keeps each shared address, or virtual IP (VIP), on one control plane whose API server
-// is ready.
+// Package vip keeps each virtual IP (VIP) on one control plane whose API server is ready.
 //
 // The owner is the node that has the address's lease in etcd. It adds the address with a kernel
 // lifetime that ends before the lease can, and renews both. So an owner that is killed, hangs or is
@@ -22,7 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// Controller runs a candidate for each shared address in the config.
+// Controller runs a candidate for each virtual IP in the config.
 func Controller() reconcile.Controller {
 	var owned sync.Map
 	return reconcile.Controller{
@@ -75,7 +74,7 @@ func Controller() reconcile.Controller {
 	}
 }
 
-// checkEligible returns why the node must not have a shared address, or nil.
+// checkEligible returns why the node must not have a virtual IP, or nil.
 func checkEligible(membership *resources.Membership, server *resources.APIServerHealth) error {
 	switch {
 	case membership == nil || !membership.Voting || membership.Leaving || membership.ID == "":
@@ -98,5 +97,5 @@ func linkFor(vip config.VIP, all []links.Link) (string, error) {
 			return link.Name, nil
 		}
 	}
-	return "", fmt.Errorf("find a link for the shared address %s: none that is up is called %q or is on its subnet", vip.Address, vip.Link)
+	return "", fmt.Errorf("find a link for the virtual IP %s: none that is up is called %q or is on its subnet", vip.Address, vip.Link)
 }
