@@ -24,9 +24,9 @@ func (s suite) firstStart(t *testing.T) {
 		assert.Equal(t, "0 0 0", s.Kubectl("-n", "kube-system", "get", "pods", "-l", "tier=control-plane", "-o",
 			"jsonpath={.items[*].status.containerStatuses[0].restartCount}").Run(t), "nothing was started too early")
 	})
-	log := s.Talosctl(s.controlPlane, "logs", "machined").Run(t)
-	assert.Regexp(t, `starting ahead of the API server.*kube-controller-manager`, log)
-	assert.NotRegexp(t, `WARN.*the list of (Nodes|API servers)`, log[:strings.Index(log, "starting ahead")+1])
+	beforeReady, _, found := strings.Cut(s.Talosctl(s.controlPlane, "logs", "machined").Run(t), "done\t"+`{"controller": "api-server-readiness"}`)
+	assert.True(t, found, "the log does not say when the API server was ready")
+	assert.NotRegexp(t, `WARN.*the list of (Nodes|API servers)`, beforeReady)
 
 	kubelets, err := filepath.Glob(s.ProcPath(s.worker, "root/var/lib/thole/programs/kubelet/*/kubelet"))
 	require.NoError(t, err)
