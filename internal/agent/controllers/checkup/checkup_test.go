@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"github.com/stretchr/testify/assert"
@@ -49,8 +48,7 @@ func (f *fixture) timesLogged(finding doctor.Finding) int {
 }
 
 func awaitRecheck() {
-	time.Sleep(recheckPeriod)
-	synctest.Wait()
+	reconciletest.Advance(recheckPeriod)
 }
 
 func TestOnlyErrorsBecomeDiagnosticsAndTheyClearOnceFixed(t *testing.T) {

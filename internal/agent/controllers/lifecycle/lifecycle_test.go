@@ -137,8 +137,7 @@ func (m *testMachine) StopPods(_ context.Context, _ map[string]string, _ time.Du
 // settle moves the fake clock past every delay of an action, and returns the effects since the last
 // call. Retries of one effect count once.
 func (m *testMachine) settle() []string {
-	time.Sleep(2 * podsLimit)
-	synctest.Wait()
+	reconciletest.Advance(2 * podsLimit)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	effects := slices.Compact(m.effects)

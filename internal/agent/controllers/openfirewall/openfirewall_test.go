@@ -55,11 +55,6 @@ func (f fixture) listNodes(all map[string][]string) {
 	synctest.Wait()
 }
 
-func advance(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 func TestRulesFollowTheConfig(t *testing.T) {
 	controlPlane := testconfig.Node(t, machine.TypeControlPlane)
 	onWorker(t, func(t *testing.T, f fixture) {
@@ -119,9 +114,9 @@ func TestRulesReturnAfterTheFirewallIsReloaded(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onWorker(t, func(t *testing.T, f fixture) {
 				f.start(true, false)
-				advance(delay)
+				reconciletest.Advance(delay)
 				f.host.reload()
-				advance(recheckPeriod)
+				reconciletest.Advance(recheckPeriod)
 				assert.True(t, f.host.allows(talosAPI))
 			})
 		})
@@ -131,9 +126,9 @@ func TestRulesReturnAfterTheFirewallIsReloaded(t *testing.T) {
 func TestUnchangedFirewallIsNotWrittenAgain(t *testing.T) {
 	onWorker(t, func(t *testing.T, f fixture) {
 		f.start(true, false)
-		advance(recheckPeriod)
+		reconciletest.Advance(recheckPeriod)
 		writes := f.host.written()
-		advance(time.Hour)
+		reconciletest.Advance(time.Hour)
 		assert.Equal(t, writes, f.host.written())
 	})
 }
@@ -146,7 +141,7 @@ func TestFailureIsShownAndRetried(t *testing.T) {
 		assert.NotNil(t, resources.FirewallTried.Get(f), "a broken firewall must not block 'systemctl start'")
 
 		f.host.failWith(nil)
-		advance(time.Second)
+		reconciletest.Advance(time.Second)
 		assert.True(t, f.host.allows(talosAPI))
 		assert.Zero(t, f.Wait("firewall"))
 	})

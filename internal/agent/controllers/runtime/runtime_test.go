@@ -85,11 +85,6 @@ func (f fixture) expectKubelet(image string) {
 	expectExtracted(f.t, image, program.Path)
 }
 
-func advance(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 func TestBundleIsImportedOnceUnlessItChanges(t *testing.T) {
 	onNode(t, worker(t, oldKubelet), func(t *testing.T, f fixture) {
 		f.write("bundle.tar", archivePrefix+oldKubelet)
@@ -122,11 +117,11 @@ func TestBadBundleIsRetriedAndDoesNotBlockPulls(t *testing.T) {
 		assert.NotNil(t, resources.BundleTried.Get(f))
 
 		f.write("bundle.tar", "half a download")
-		advance(time.Minute)
+		reconciletest.Advance(time.Minute)
 		assert.Contains(t, f.Wait("bundle").Reason, "bundle.tar: import image archive")
 
 		f.write("bundle.tar", archivePrefix+oldKubelet)
-		advance(time.Minute)
+		reconciletest.Advance(time.Minute)
 		assert.Zero(t, f.Wait("bundle"))
 	})
 }
@@ -178,7 +173,7 @@ func TestUpgradeKeepsTheOldProgramWhileItMayBeNeeded(t *testing.T) {
 		f.expectKubelet(oldKubelet)
 
 		f.images.publish(newKubelet)
-		advance(time.Second)
+		reconciletest.Advance(time.Second)
 		f.expectKubelet(newKubelet)
 		assert.FileExists(t, old, "a rollback is still possible")
 
@@ -195,7 +190,7 @@ func TestPullWaitsUntilContainerdKnowsTheMirror(t *testing.T) {
 		f.images.publish(oldKubelet)
 		f.allowPulls()
 		f.start(f.program(render.KubeletService))
-		advance(time.Minute)
+		reconciletest.Advance(time.Minute)
 		assert.Equal(t, "waiting for containerd to load the config's registry settings", f.Wait("kubelet-program").Reason)
 		assert.Zero(t, f.pulls())
 
@@ -253,7 +248,7 @@ func TestAPIServerImagesAreAwaitedOnlyUntilItHasServed(t *testing.T) {
 		assert.Contains(t, f.Wait("api-server-images").Reason, node.ControlPlane.APIServer.Image)
 
 		f.images.publish(node.ControlPlane.APIServer.Image)
-		advance(time.Second)
+		reconciletest.Advance(time.Second)
 		assert.Equal(t, "pull image "+release.PauseImage+": not found", f.Wait("api-server-images").Reason)
 
 		resources.APIServerStatus.Put(f, resources.APIServerHealth{HasServed: true})
