@@ -15,7 +15,7 @@ import (
 func (n *node) networkControllers() []reconcile.Controller {
 	meshIdentity, meshPeers := mesh.Controllers(n.store, n.ledger, n.nodes, n.now)
 	return slices.Concat(
-		[]reconcile.Controller{podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
+		[]reconcile.Controller{podnet.ClusterCNI(n.ledger, n.nodes), podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
 		discovery.Controllers(n.store, n.nodes, probe.OperatingSystem(), n.now),
 		meshPeers,
 	)

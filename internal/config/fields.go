@@ -53,31 +53,40 @@ var treatments = func() map[string]treatment {
 		}
 	}
 
-	add(leftToHost, "Thole installs no operating system", "machine.install", "ExtensionServiceConfig", "machine.features.imageCache")
+	add(leftToHost, "Thole installs no operating system", "machine.install", "ExtensionServiceConfig", "machine.features.imageCache",
+		"UnattendedInstallConfig", "ImageCacheConfig")
+	add(leftToHost, "Thole runs containers only as pods; use a static pod, or a service of the host", "ContainerConfig")
 	add(leftToHost, "Thole does not manage disks",
 		"machine.disks", "machine.features.diskQuotaSupport", "VolumeConfig", "UserVolumeConfig", "RawVolumeConfig",
-		"ExistingVolumeConfig", "ExternalVolumeConfig", "SwapVolumeConfig", "ZswapConfig")
+		"ExistingVolumeConfig", "ExternalVolumeConfig", "SwapVolumeConfig", "ZswapConfig", "FilesystemScrubConfig", "FilesystemTrimConfig",
+		"LVMLogicalVolumeConfig", "LVMVolumeGroupConfig", "RAIDArrayConfig")
 	add(leftToHost, "Thole does not configure links, addresses or routes, except for a virtual IP (vip)",
 		"machine.network.interfaces", "LinkConfig", "LinkAliasConfig", "BondConfig", "BridgeConfig", "VLANConfig", "DummyLinkConfig",
-		"WireguardConfig", "EthernetConfig", "DHCPv4Config", "DHCPv6Config", "VRFConfig", "RoutingRuleConfig", "BlackholeRouteConfig", "TCPProbeConfig")
+		"WireguardConfig", "EthernetConfig", "DHCPv4Config", "DHCPv6Config", "VRFConfig", "RoutingRuleConfig", "BlackholeRouteConfig", "TCPProbeConfig",
+		"HTTPProbeConfig", "BGPInstanceConfig", "VethConfig")
 	add(leftToHost, "Thole does not edit /etc/hosts", "machine.network.extraHostEntries", "StaticHostConfig")
-	add(leftToHost, "pods use the host's DNS servers directly", "machine.features.hostDNS")
+	add(leftToHost, "pods use the host's DNS servers directly", "machine.features.hostDNS", "ResolverConfig.hostDNS")
+	add(leftToHost, "containerd and the kubelet run in the host's own namespaces", "SecurityProfileConfig")
 	add(leftToHost, "Thole does not set the clock", "machine.time", "TimeSyncConfig")
 	add(leftToHost, "Thole does not manage devices or the kernel's log and memory",
-		"machine.udev", "WatchdogTimerConfig", "PCIDriverRebindConfig", "OOMConfig", "KmsgLogConfig")
+		"machine.udev", "UdevRulesConfig", "WatchdogTimerConfig", "PCIDriverRebindConfig", "OOMConfig", "KmsgLogConfig")
 
 	add(notInForce, "Thole does not encrypt disks; encrypt them on the host", "machine.systemDiskEncryption",
 		"VolumeConfig.encryption", "UserVolumeConfig.encryption", "RawVolumeConfig.encryption", "SwapVolumeConfig.encryption")
 	add(notInForce, "Thole does not filter the host's traffic; use the host's firewall", "NetworkDefaultActionConfig", "NetworkRuleConfig")
 	add(notInForce, "Thole does not verify image signatures", "ImageVerificationConfig")
 	add(notInForce, "the built-in pod network does not enforce network policies; use a CNI that does",
-		"cluster.network.cni.flannel.kubeNetworkPoliciesEnabled")
+		"cluster.network.cni.flannel.kubeNetworkPoliciesEnabled", "KubeFlannelCNIConfig.kubeNetworkPoliciesEnabled")
+	add(notInForce, "pods ask this name server without encryption", "ResolverConfig.nameservers.tlsServerName")
 
 	add(leftToHost, "addresses keep the host's order, those of the default route's link first", "machine.features.nodeAddressSortAlgorithm")
 	add(leftToHost, "Thole calls no cloud's API, so it cannot move this address", "HCloudVIPConfig",
 		"machine.network.interfaces.vip.equinixMetal", "machine.network.interfaces.vip.hcloud",
 		"machine.network.interfaces.vlans.vip.equinixMetal", "machine.network.interfaces.vlans.vip.hcloud")
-	add(noEffect, "the agent runs the pod network, and no flannel", "cluster.network.cni.flannel.extraArgs")
+	add(noEffect, "the agent runs the pod network, and no flannel", "cluster.network.cni.flannel.extraArgs",
+		"KubeFlannelCNIConfig.extraArgs", "KubeFlannelCNIConfig.resources", "KubeFlannelCNIConfig.backendExtraConfig")
+	add(noEffect, "the pod network takes its MTU from the node's link", "KubeFlannelCNIConfig.backendMTU")
+	add(noEffect, "KubePrism's clients expect the name 127.0.0.1, which each API server's certificate has", "KubePrismConfig.tlsServerName")
 	add(refused, "Thole cannot be managed through SideroLink; remove this document", "SideroLinkConfig")
 
 	// Applied fields are listed one by one, so that a test fails when machinery gains a field.
@@ -88,6 +97,9 @@ var treatments = func() map[string]treatment {
 	}
 	apply("", `version debug persist HostnameConfig ResolverConfig RegistryMirrorConfig RegistryAuthConfig RegistryTLSConfig
 		TrustedRootsConfig EventSinkConfig EnvironmentConfig KubeSpanConfig KubeSpanEndpointsConfig Layer2VIPConfig`)
+	for kind := range newKinds {
+		apply("", kind)
+	}
 	apply("machine.", `type token ca acceptedCAs certSANs controlPlane.controllerManager.disabled controlPlane.scheduler.disabled pods
 		files env sysctls sysfs kernel.modules registries.mirrors registries.config logging.destinations seccompProfiles
 		baseRuntimeSpecOverrides nodeLabels nodeAnnotations nodeTaints`)

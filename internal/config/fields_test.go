@@ -66,6 +66,9 @@ func TestEveryFieldIsClassified(t *testing.T) {
 		}
 		assert.NotZero(t, treatmentOf(kind).class, kind)
 	}
+	for kind := range hostFields {
+		assert.NotZero(t, treatmentOf(kind).class, kind)
+	}
 	assert.Equal(t, []string{"machine.novel"}, unclassified("machine", reflect.TypeFor[struct{ Type, Novel string }]()))
 }
 
@@ -77,6 +80,9 @@ func TestEveryClassifiedFieldExists(t *testing.T) {
 			typ = reflect.TypeFor[v1alpha1.Config]()
 		} else {
 			names = names[1:]
+		}
+		if isHostField(path) {
+			continue
 		}
 		for _, name := range names {
 			for typ.Kind() == reflect.Pointer || typ.Kind() == reflect.Slice {
@@ -93,7 +99,7 @@ func TestFieldsPage(t *testing.T) {
 
 <!-- Generated from internal/config/fields.go: UPDATE_GOLDEN=1 go test ./internal/config -->
 
-What Thole does with each field and document of a Talos 1.13 machine config. An entry covers everything below it,
+What Thole does with each field and document of a machine config of Talos 1.12 to 1.14. An entry covers everything below it,
 unless that has an entry of its own. Setting anything that is not applied draws a warning, or a refusal.
 `
 	for class, heading := range []string{applied: "Applied", leftToHost: "Left to the host", notInForce: "Security controls that are not in force", noEffect: "Without effect", refused: "Refused"} {

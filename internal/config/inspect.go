@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
-	"slices"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v4"
 )
 
-// inspector compares YAML with the Go types that machinery will decode it into.
+// inspector compares YAML with the Go types that it will be decoded into.
 type inspector struct {
 	layout
 	// starts has the line of the first document of each kind and name.
@@ -42,6 +39,7 @@ func inspect(text []byte, patch bool) (layout, Findings) {
 		// The space changes the shape of the text, so the other findings would mislead.
 		return in.layout, Findings{in.spaces.refusal(space)}
 	}
+	in.findings.Add(in.clientWarnings()...)
 	for i, finding := range in.findings {
 		in.findings[i] = in.spaces.annotate(finding)
 	}
@@ -66,20 +64,22 @@ func (in *inspector) root(root *yaml.Node) {
 		return
 	}
 	kind := scalarAt(root, "kind")
-	in.begin(document{kind: kind, name: scalarAt(root, "name"), line: root.Line, fieldLines: fieldLines{}})
+	in.begin(document{kind: kind, name: scalarAt(root, "name"), line: root.Line, root: root, fieldLines: fieldLines{}, blank: map[string]bool{}})
 	if kind == "" {
 		in.value("", root, reflect.TypeFor[v1alpha1.Config]())
 		return
 	}
 
-	typ := documentType(kind)
+	typ, version := documentType(kind), scalarAt(root, "apiVersion")
 	switch {
-	case typ == nil && newerKinds.MatchString(kind):
-		in.refuse(kind, root, "this kind of document is from Talos 1.14 or later; generate the config with --talos-version v1.13")
+	case typ == nil && strings.HasPrefix(version, "v1alpha"):
+		in.refuse(kind, root, "a machine config has no such kind of document%s", ifNewer)
 	case typ == nil:
 		in.refuse(kind, root, "a machine config has no such kind of document; Kubernetes objects go in cluster.inlineManifests")
-	case scalarAt(root, "apiVersion") != "v1alpha1":
+	case version == "":
 		in.refuse(kind+".apiVersion", root, "must be v1alpha1")
+	case version != "v1alpha1":
+		in.refuse(kind+".apiVersion", root, "must be v1alpha1%s", ifNewer)
 	default:
 		in.field(kind, root, root, typ)
 	}
@@ -109,22 +109,6 @@ func (in *inspector) recordLine(path string, line int) {
 	}
 }
 
-var newerKinds = regexp.MustCompile(`^(Kube\w+|Discovery(Service|Identity)|Sysctl|Sysfs|KernelModule|EtcFile|CRI\w+)Config$`)
-
-// documentType returns the Go type of a kind of document, or nil. Machinery's registry is
-// private, so it decodes an empty document of that kind.
-func documentType(kind string) reflect.Type {
-	probe, err := yaml.Marshal(map[string]string{"apiVersion": "v1alpha1", "kind": kind})
-	if err != nil {
-		return nil
-	}
-	provider, err := configloader.NewFromBytes(probe)
-	if err != nil {
-		return nil
-	}
-	return reflect.TypeOf(provider.Documents()[0])
-}
-
 // field checks a named value, and says so if Thole will not apply it.
 func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type) {
 	in.recordLine(path, key.Line)
@@ -134,17 +118,11 @@ func (in *inspector) field(path string, key, value *yaml.Node, typ reflect.Type)
 			in.unapplied[finding.valueDigest] = true
 		}
 	}
-	if slices.Contains(newerThanClient, path) {
-		in.findings.Add(Finding{Field: path, Line: key.Line, Message: "this " + tooNew})
+	if talos := addedIn(path); talos > oldestTalos {
+		in.recent = append(in.recent, recentUse{field: path, line: key.Line, what: "this", talos: talos})
 	}
+	in.documents[len(in.documents)-1].blank[path] = value.Kind == yaml.ScalarNode && (isNull(value) || value.Value == "")
 	in.value(path, value, typ)
-}
-
-const tooNew = "is newer than Talos 1.12: with talosctl 1.12, 'patch', 'edit', 'upgrade-k8s' and 'rotate-ca' will fail on this node"
-
-var newerThanClient = []string{
-	"KubeSpanConfig", "EnvironmentConfig", "ImageVerificationConfig", "TCPProbeConfig", "VRFConfig", "RoutingRuleConfig",
-	"BlackholeRouteConfig", "ExternalVolumeConfig", "cluster.network.cni.flannel.kubeNetworkPoliciesEnabled",
 }
 
 func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
@@ -155,14 +133,17 @@ func (in *inspector) value(path string, node *yaml.Node, typ reflect.Type) {
 	switch {
 	case isNull(node), in.patch && scalarAt(node, "$patch") != "":
 	case typ == reflect.TypeFor[v1alpha1.ArgValue]() && node.Kind == yaml.SequenceNode && decodes(node, typ):
-		in.findings.Add(Finding{Field: path, Line: node.Line, Message: "a list of values " + tooNew})
+		in.recent = append(in.recent, recentUse{field: path, line: node.Line, what: "a list of values", talos: 13})
 	case typ.Kind() == reflect.Struct && !decodesItself(typ) && node.Kind == yaml.MappingNode:
 		fields := yamlFields(typ)
 		in.entries(path, node, func(name string, key, value *yaml.Node) {
-			if fieldType, ok := fields[key.Value]; ok {
+			switch fieldType, ok := fields[key.Value]; {
+			case ok:
 				in.field(name, key, value, fieldType)
-			} else {
-				in.refuse(name, key, "there is no such field%s", suggest(key.Value, fields))
+			case isHostField(name):
+				in.field(name, key, value, reflect.TypeFor[any]())
+			default:
+				in.refuse(name, key, "there is no such field%s", cmp.Or(suggest(key.Value, fields), ifNewer))
 			}
 		})
 	case typ.Kind() == reflect.Map && !decodesItself(typ) && node.Kind == yaml.MappingNode:

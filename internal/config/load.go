@@ -3,13 +3,12 @@ package config
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
 
 	talos "github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -20,12 +19,15 @@ const MaxSize = 3 << 20
 // Config is a machine config that has been read.
 type Config struct {
 	Model *Model
-	// Provider is the config as Talos clients see it.
+	// Provider gives Talos clients the Text. Its documents are in the form of Talos 1.13.
 	Provider talos.Provider
 	// Text is the config as it was given, in UTF-8 with Unix line ends.
 	Text []byte
 
 	layout layout
+	// added are the documents of Talos 1.14, and origins the old fields that they stand for.
+	added   []placedDocument
+	origins origins
 }
 
 // Load reads a machine config. The Config is nil if the text could not be
@@ -58,7 +60,7 @@ func (c *Config) read(findings *Findings) (decoded bool) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			if decoded = false; c.Provider != nil {
-				c.explain(readPanics, findings)
+				c.explain(c.readPanics, findings)
 			}
 			if findings.Err() == nil {
 				findings.Refuse("", "the config cannot be read: %s (%v)", panicMessage, cause)
@@ -66,17 +68,7 @@ func (c *Config) read(findings *Findings) (decoded bool) {
 		}
 	}()
 
-	var err error
-	c.Provider, err = configloader.NewFromBytes(c.Text)
-	if err != nil && !errors.Is(err, configloader.ErrNoConfig) {
-		findings.Add(c.explainLoad(err))
-		return false
-	}
-	if err != nil || c.Provider.RawV1Alpha1() == nil {
-		findings.Refuse("", "there is no document with 'version: v1alpha1', 'machine' and 'cluster'; 'talosctl gen config' makes one")
-		return false
-	}
-	if !requireSections(c.Provider, findings) {
+	if !c.decode(findings) || !requireSections(c.Provider, findings) {
 		return false
 	}
 
@@ -87,7 +79,30 @@ func (c *Config) read(findings *Findings) (decoded bool) {
 	if err != nil {
 		c.explain(validationErrors, findings)
 	}
-	c.Model = readModel(c.Provider, findings)
+	c.Model = c.readModel(c.Provider, findings)
+	return true
+}
+
+// decode sets the Provider, and reports whether it could.
+func (c *Config) decode(findings *Findings) bool {
+	all, err := c.layout.decode()
+	if err != nil {
+		findings.Refuse("", "%v", err)
+		return false
+	}
+	if all.main == nil {
+		findings.Refuse("", "there is no document with 'version: v1alpha1', 'machine' and 'cluster'; 'talosctl gen config' makes one")
+		return false
+	}
+	if all.main.MachineConfig != nil {
+		c.added, c.origins = all.added, translate(all, c.layout, findings)
+	}
+	provider, err := container.NewReadonly(c.Text, all.known...)
+	if err != nil {
+		findings.Add(c.explainLoad(err))
+		return false
+	}
+	c.Provider = provider
 	return true
 }
 
@@ -109,12 +124,14 @@ func requireSections(provider talos.Provider, findings *Findings) bool {
 }
 
 // Locate gives each finding the line of its field, or of the nearest enclosing
-// one that the text has, and sorts them by it.
+// one that the text has, and sorts them by it. Where a document of Talos 1.14 stands
+// for the field, the finding then names that.
 func (c *Config) Locate(findings Findings) Findings {
 	findings = slices.Clone(findings)
 	for i, finding := range findings {
-		findings[i].Line = cmp.Or(finding.Line, c.layout.lines.lineOf(finding.Field))
-		findings[i] = c.layout.spaces.annotate(findings[i])
+		finding = c.rename(finding)
+		finding.Line = cmp.Or(finding.Line, c.layout.lines.lineOf(finding.Field))
+		findings[i] = c.layout.spaces.annotate(finding)
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return a.Line - b.Line })
 	return findings

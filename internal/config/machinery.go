@@ -34,7 +34,7 @@ func validationErrors(provider talos.Provider) (messages []string) {
 }
 
 // readPanics returns panicMessage if reading the config into a Model panics.
-func readPanics(provider talos.Provider) (messages []string) {
+func (c *Config) readPanics(provider talos.Provider) (messages []string) {
 	defer func() {
 		if recover() != nil {
 			messages = []string{panicMessage}
@@ -42,7 +42,7 @@ func readPanics(provider talos.Provider) (messages []string) {
 	}()
 	if requireSections(provider, new(Findings)) {
 		_, _ = provider.Validate(validationMode{}) // Only a panic is of interest.
-		readModel(provider, new(Findings))
+		c.readModel(provider, new(Findings))
 	}
 	return nil
 }

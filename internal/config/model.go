@@ -4,7 +4,8 @@
 // "Machinery" is Talos's Go library, which defines the config's types. This package is
 // the only reader of its config accessors, so a new spelling of a field changes this
 // package alone. It checks the YAML before machinery sees it: machinery panics on some
-// input, gives no line numbers, and quotes values, which may be secret.
+// input, gives no line numbers, and quotes values, which may be secret. It reads the
+// documents of Talos 1.14 itself, and both forms of a setting give the same Model.
 //
 // A finding never contains the value of a secret field. No field is silently ignored:
 // each is applied, reported as not applied, or refused.
@@ -89,12 +90,15 @@ type Endpoint struct {
 
 // Network is the cluster's network.
 type Network struct {
-	// CNI is "flannel", "custom" or "none".
+	// CNI is "flannel", "custom", "none" or ClusterCNI.
 	CNI            string
 	DNSDomain      string
 	PodSubnets     []netip.Prefix
 	ServiceSubnets []netip.Prefix
 }
+
+// ClusterCNI is the CNI of a worker whose config names none, and that learns it from its cluster.
+const ClusterCNI = ""
 
 // Kubelet configures the kubelet.
 type Kubelet struct {
@@ -128,17 +132,28 @@ type Discovery struct {
 
 // ControlPlane is what only a control plane knows.
 type ControlPlane struct {
-	AggregatorCA            *x509.PEMEncodedCertificateAndKey
-	ServiceAccountKey       *x509.PEMEncodedKey
-	SecretboxKey, AESCBCKey string
-	AdminCertLifetime       time.Duration
-	AllowScheduling         bool
+	AggregatorCA *x509.PEMEncodedCertificateAndKey
+	// AcceptedAggregatorCAs are trusted besides AggregatorCA.
+	AcceptedAggregatorCAs []*x509.PEMEncodedCertificate
+	ServiceAccountKey     *x509.PEMEncodedKey
+	// AcceptedAccountKeys are public keys, in PEM, whose service account tokens are valid too.
+	AcceptedAccountKeys []string
+	// Encryption is the body of an EncryptionConfiguration. It is nil if nothing is encrypted.
+	Encryption        Object
+	AdminCertLifetime time.Duration
+	AllowScheduling   bool
+	// Unlabelled is true if the Node is not to get the label of a control plane.
+	Unlabelled bool
 
 	APIServer, ControllerManager, Scheduler Component
 
-	Admission       []k8s.AdmissionPluginSpec
-	AuditPolicy     Object
-	Authorizers     []k8s.AuthorizationAuthorizersSpec
+	Admission   []k8s.AdmissionPluginSpec
+	AuditPolicy Object
+	Authorizers []k8s.AuthorizationAuthorizersSpec
+	// Authentication is the body of an AuthenticationConfiguration, if there is one.
+	Authentication Object
+	// NoStartupProbe lets the API server take any time to start.
+	NoStartupProbe  bool
 	SchedulerConfig Object
 
 	Etcd      Etcd
@@ -200,6 +215,9 @@ type Proxy struct {
 	Disabled    bool
 	Image, Mode string
 	ExtraArgs   Args
+	// Config has fields of a KubeProxyConfiguration.
+	Config    Object
+	Resources k8s.Resources
 }
 
 // CoreDNS configures the cluster's DNS.
@@ -211,8 +229,8 @@ type CoreDNS struct {
 // Manifest is Kubernetes YAML, given inline or by URL.
 type Manifest struct {
 	k8s.ExtraManifest
-	// Field is where the config gives it.
-	Field string
+	// Field is where the config gives it, and HeadersField its headers.
+	Field, HeadersField string
 }
 
 // HostChanges are what the config asks of the host itself.

@@ -23,11 +23,13 @@ import (
 type reader struct {
 	talos.Provider
 	*Findings
-	raw *v1alpha1.Config
+	raw     *v1alpha1.Config
+	added   []placedDocument
+	origins origins
 }
 
-func readModel(provider talos.Provider, findings *Findings) *Model {
-	r := reader{Provider: provider, Findings: findings, raw: provider.RawV1Alpha1()}
+func (c *Config) readModel(provider talos.Provider, findings *Findings) *Model {
+	r := reader{Provider: provider, Findings: findings, raw: provider.RawV1Alpha1(), added: c.added, origins: c.origins}
 	machine := r.Machine()
 	security := machine.Security()
 
@@ -56,6 +58,7 @@ func readModel(provider talos.Provider, findings *Findings) *Model {
 	}
 	if model.Type.IsControlPlane() {
 		model.ControlPlane = r.controlPlane()
+		r.completeControlPlane(model)
 	}
 	return model
 }
@@ -133,7 +136,7 @@ func (r reader) cluster() Cluster {
 func (r reader) network() Network {
 	network := r.Cluster().Network()
 	model := Network{
-		CNI:            network.CNI().Name(),
+		CNI:            r.cni(),
 		DNSDomain:      network.DNSDomain(),
 		PodSubnets:     r.subnets("cluster.network.podSubnets", network.PodCIDRs()),
 		ServiceSubnets: r.subnets("cluster.network.serviceSubnets", network.ServiceCIDRs()),

@@ -18,8 +18,7 @@ func (r reader) controlPlane() *ControlPlane {
 	model := &ControlPlane{
 		AggregatorCA:      r.issuer("cluster.aggregatorCA", cluster.AggregatorCA()),
 		ServiceAccountKey: cluster.ServiceAccount(),
-		SecretboxKey:      r.encryptionKey("cluster.secretboxEncryptionSecret", cluster.SecretboxEncryptionSecret(), 32),
-		AESCBCKey:         r.encryptionKey("cluster.aescbcEncryptionSecret", cluster.AESCBCEncryptionSecret(), 16, 24, 32),
+		Encryption:        r.encryption(),
 		AdminCertLifetime: cluster.AdminKubeconfig().CertLifetime(),
 		AllowScheduling:   cluster.ScheduleOnControlPlanes(),
 
@@ -27,6 +26,7 @@ func (r reader) controlPlane() *ControlPlane {
 		ControllerManager: r.component("cluster.controllerManager", k8s.ControllerManagerID, orZero(raw.ControllerManagerConfig).ContainerImage, cluster.ControllerManager()),
 		Scheduler:         r.component("cluster.scheduler", k8s.SchedulerID, orZero(raw.SchedulerConfig).ContainerImage, cluster.Scheduler()),
 		AuditPolicy:       cluster.APIServer().AuditPolicy(),
+		Authorizers:       r.authorizers(),
 		SchedulerConfig:   cluster.Scheduler().Config(),
 
 		Etcd: Etcd{
@@ -58,15 +58,9 @@ func (r reader) controlPlane() *ControlPlane {
 	for _, plugin := range cluster.APIServer().AdmissionControl() {
 		model.Admission = append(model.Admission, k8s.AdmissionPluginSpec{Name: plugin.Name(), Configuration: plugin.Configuration()})
 	}
-	for _, authorizer := range cluster.APIServer().AuthorizationConfig() {
-		model.Authorizers = append(model.Authorizers, k8s.AuthorizationAuthorizersSpec{Type: authorizer.Type(), Name: authorizer.Name(), Webhook: authorizer.Webhook()})
-	}
 
 	if _, err := pki.ParseKey(orZero(model.ServiceAccountKey).Key); err != nil {
 		r.Refuse("cluster.serviceAccount", "%v", err)
-	}
-	if model.SecretboxKey == "" && model.AESCBCKey == "" {
-		r.Warn("cluster.secretboxEncryptionSecret", "is not set, so Secrets are stored unencrypted")
 	}
 	if model.AdminCertLifetime < 0 {
 		r.Refuse("cluster.adminKubeconfig.certLifetime", "must be positive")
@@ -74,11 +68,30 @@ func (r reader) controlPlane() *ControlPlane {
 	return model
 }
 
-func (r reader) encryptionKey(field, key string, sizes ...int) string {
-	if decoded, err := base64.StdEncoding.DecodeString(key); key != "" && (err != nil || !slices.Contains(sizes, len(decoded))) {
-		r.Refuse(field, "must be 32 random bytes in base64")
+// encryption returns the old keys as an EncryptionConfiguration. It uses Talos's names for them:
+// the name is stored with every Secret, so Thole and Talos can read each other's etcd snapshots.
+func (r reader) encryption() Object {
+	var providers []any
+	add := func(provider, name, key string, sizes ...int) {
+		if key == "" {
+			return
+		}
+		if decoded, err := base64.StdEncoding.DecodeString(key); err != nil || !slices.Contains(sizes, len(decoded)) {
+			r.Refuse("cluster."+provider+"EncryptionSecret", "must be 32 random bytes in base64")
+			return
+		}
+		providers = append(providers, Object{provider: Object{"keys": []any{Object{"name": name, "secret": key}}}})
 	}
-	return key
+	secretbox, aescbc := r.Cluster().SecretboxEncryptionSecret(), r.Cluster().AESCBCEncryptionSecret()
+	add("secretbox", "key2", secretbox, 32)
+	add("aescbc", "key1", aescbc, 16, 24, 32)
+	if secretbox == "" && aescbc == "" && first[*encryptionDocument](r) == nil {
+		r.Warn("cluster.secretboxEncryptionSecret", "is not set, so Secrets are stored unencrypted")
+	}
+	if providers == nil {
+		return nil
+	}
+	return Object{"resources": []any{Object{"resources": []any{"secrets"}, "providers": providers}}}
 }
 
 func (r reader) component(section, name, image string, source accessors.ControllerManager) Component {
@@ -86,15 +99,19 @@ func (r reader) component(section, name, image string, source accessors.Controll
 		Image:     r.image(section+".image", image, kubernetesImage(name)),
 		ExtraArgs: source.ExtraArgs(),
 		Env:       source.Env(),
-		Resources: k8s.Resources{
-			Requests: quantities(source.Resources().CPURequests(), source.Resources().MemoryRequests()),
-			Limits:   quantities(source.Resources().CPULimits(), source.Resources().MemoryLimits()),
-		},
+		Resources: resources(source.Resources()),
 	}
 	for _, volume := range source.ExtraVolumes() {
 		model.Volumes = append(model.Volumes, k8s.ExtraVolume{Name: volume.Name(), HostPath: volume.HostPath(), MountPath: volume.MountPath(), ReadOnly: volume.ReadOnly()})
 	}
 	return model
+}
+
+func resources(given accessors.Resources) k8s.Resources {
+	return k8s.Resources{
+		Requests: quantities(given.CPURequests(), given.MemoryRequests()),
+		Limits:   quantities(given.CPULimits(), given.MemoryLimits()),
+	}
 }
 
 func quantities(cpu, memory string) map[string]string {
@@ -113,12 +130,14 @@ func (r reader) manifests() []Manifest {
 			manifests = append(manifests, Manifest{
 				ExtraManifest: k8s.ExtraManifest{Name: url, URL: url, Priority: priority, ExtraHeaders: headers},
 				Field:         fmt.Sprintf("%s[%d]", field, i),
+				HeadersField:  "cluster.extraManifestHeaders",
 			})
 		}
 	}
 	addURLs("cluster.network.cni.urls", "05", cluster.Network().CNI().URLs(), nil)
 	addURLs("cluster.externalCloudProvider.manifests", "30", cluster.ExternalCloudProvider().ManifestURLs(), nil)
 	addURLs("cluster.extraManifests", "99", cluster.ExtraManifestURLs(), cluster.ExtraManifestHeaderMap())
+	manifests = append(manifests, r.externalManifests()...)
 	for i, inline := range cluster.InlineManifests() {
 		manifests = append(manifests, Manifest{
 			ExtraManifest: k8s.ExtraManifest{Name: inline.Name(), Priority: "99", InlineManifest: inline.Contents()},

@@ -65,6 +65,7 @@ func (r reader) hostChanges() (HostChanges, Runtime) {
 			changes.Files = append(changes.Files, file)
 		}
 	}
+	runtime.DropIns = append(runtime.DropIns, r.criDropIns()...)
 	return changes, runtime
 }
 

@@ -25,6 +25,16 @@ var generatedValues = map[string]*regexp.Regexp{
 	"machine.features.diskQuotaSupport":             regexp.MustCompile(`^true$`),
 	"machine.features.hostDNS.enabled":              regexp.MustCompile(`^true$`),
 	"machine.features.hostDNS.forwardKubeDNSToHost": regexp.MustCompile(`^true$`),
+
+	"UnattendedInstallConfig.installer.image":                 regexp.MustCompile(`^(ghcr\.io/siderolabs/installer|factory\.talos\.dev/metal-installer/[0-9a-f]{64}):[\w.-]+$`),
+	"UnattendedInstallConfig.provisioning.diskSelector.match": regexp.MustCompile(`^disk\.dev_path == "/dev/sda"$`),
+	"UnattendedInstallConfig.provisioning.wipe":               regexp.MustCompile(`^false$`),
+	"ResolverConfig.hostDNS.enabled":                          regexp.MustCompile(`^true$`),
+	"ResolverConfig.hostDNS.forwardKubeDNSToHost":             regexp.MustCompile(`^true$`),
+	"VolumeConfig.name":                                       regexp.MustCompile(`^EPHEMERAL$`),
+	"VolumeConfig.mount.secure":                               regexp.MustCompile(`^true$`),
+	"FilesystemTrimConfig.interval":                           regexp.MustCompile(`^168h0m0s$`),
+	"SecurityProfileConfig.workloadIsolation":                 regexp.MustCompile(`^true$`),
 }
 
 // unappliedFinding returns the finding for a field that is set and that Thole does not apply.
@@ -42,8 +52,12 @@ func unappliedFinding(path string, line int, value *yaml.Node) (Finding, bool) {
 
 	scalars := map[string]string{}
 	collectScalars(path, value, scalars)
+	// A document's header is no value.
+	delete(scalars, path+".apiVersion")
+	delete(scalars, path+".kind")
 	finding.generated = len(scalars) > 0
 	digest := sha256.New()
+	fmt.Fprintln(digest, listIndex.ReplaceAllString(path, ""))
 	for _, name := range slices.Sorted(maps.Keys(scalars)) {
 		fmt.Fprintf(digest, "%q=%q\n", name, scalars[name])
 		if pattern := generatedValues[name]; pattern == nil || !pattern.MatchString(scalars[name]) {

@@ -116,8 +116,10 @@ type nodePart struct {
 var (
 	anyNode      = nodePart{name: "every node"}
 	controlPlane = nodePart{"a control plane", func(m *config.Model) bool { return m.ControlPlane != nil }}
-	podNetwork   = nodePart{"the built-in pod network", func(m *config.Model) bool { return m.Network.CNI == constants.FlannelCNI }}
-	kubeSpan     = nodePart{"KubeSpan", func(m *config.Model) bool { return m.KubeSpan != nil }}
+	podNetwork   = nodePart{"the built-in pod network", func(m *config.Model) bool {
+		return m.Network.CNI == constants.FlannelCNI || m.Network.CNI == config.ClusterCNI
+	}}
+	kubeSpan = nodePart{"KubeSpan", func(m *config.Model) bool { return m.KubeSpan != nil }}
 )
 
 // severityFor returns the severity of a finding that keeps a part from working, and

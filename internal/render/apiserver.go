@@ -26,6 +26,10 @@ type APIServerConfigs struct {
 	Admission     k8s.AdmissionControlConfigSpec
 	Audit         k8s.AuditPolicyConfigSpec
 	Authorization k8s.AuthorizationConfigSpec
+
+	// Talos's specs have no place for these.
+	Authentication config.Object
+	NoStartupProbe bool
 }
 
 // APIServerConfigs returns the API server's specs.
@@ -46,7 +50,10 @@ func (n Node) APIServerConfigs() APIServerConfigs {
 		},
 		Admission:     k8s.AdmissionControlConfigSpec{Config: n.ControlPlane.Admission},
 		Audit:         k8s.AuditPolicyConfigSpec{Config: n.ControlPlane.AuditPolicy},
-		Authorization: k8s.AuthorizationConfigSpec{Image: server.Image, Config: withDefaultAuthorizers(n.ControlPlane.Authorizers)},
+		Authorization: k8s.AuthorizationConfigSpec{Image: server.Image, Config: n.ControlPlane.Authorizers},
+
+		Authentication: n.ControlPlane.Authentication,
+		NoStartupProbe: n.ControlPlane.NoStartupProbe,
 	}
 	if !n.Kubelet.SkipRegistration {
 		configs.Server.AdvertisedAddress = podIP
@@ -84,16 +91,6 @@ func (n Node) cloudProvider() string {
 		return "external"
 	}
 	return ""
-}
-
-func withDefaultAuthorizers(given []k8s.AuthorizationAuthorizersSpec) []k8s.AuthorizationAuthorizersSpec {
-	all := slices.Clone(given)
-	for position, typ := range []string{"Node", "RBAC"} {
-		if !slices.ContainsFunc(all, func(authorizer k8s.AuthorizationAuthorizersSpec) bool { return authorizer.Type == typ }) {
-			all = slices.Insert(all, position, k8s.AuthorizationAuthorizersSpec{Type: typ, Name: strings.ToLower(typ)})
-		}
-	}
-	return all
 }
 
 var apiServerFlags = flagPolicy{
@@ -167,6 +164,12 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	if spec.CloudProvider != "" && !kubernetesAtLeast(spec.Image, 33) {
 		flags["cloud-provider"] = spec.CloudProvider
 	}
+	if len(configs.Authentication) > 0 {
+		text, coversAnonymous := authenticationFile(configs.Authentication, spec.Image, &b.findings)
+		if flags["authentication-config"] = b.config("authentication-config.yaml", text); coversAnonymous {
+			delete(flags, "anonymous-auth")
+		}
+	}
 	// The API server takes either the file or the older flags.
 	if slices.ContainsFunc(slices.Collect(maps.Keys(extra)), func(flag string) bool {
 		return flag == "authorization-mode" || strings.HasPrefix(flag, "authorization-webhook-")
@@ -180,7 +183,11 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	if bound, ok := singleAddress(FlagValue(command, "bind-address")); ok && bound.IsLoopback() && lastArg(extra, "advertise-address") == "" {
 		b.findings.Refuse(apiServerFlags.field+".bind-address", "pods and the other nodes cannot reach %s; give an address of this node, or set advertise-address to that of a proxy in front of it", bound)
 	}
-	server, findings := b.build(command, apiServerContainer(command, spec.LocalPort), k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
+	container := apiServerContainer(command, spec.LocalPort)
+	if configs.NoStartupProbe {
+		container.StartupProbe = nil
+	}
+	server, findings := b.build(command, container, k8s.ExtraVolume{Name: "audit", HostPath: paths.AuditLogs, MountPath: paths.AuditLogs})
 	server.Pod.Spec.TerminationGracePeriodSeconds = new(int64(apiServerGrace(command).Round(time.Second).Seconds()))
 	return server, findings
 }
@@ -239,10 +246,10 @@ func apiServerCredentials(b *componentBuilder, keys Secrets) map[string]string {
 
 	return map[string]string{
 		"client-ca-file":                   b.secret("ca.crt", pki.Bundle(root.AcceptedCAs)),
-		"encryption-provider-config":       b.secret("encryptionconfig.yaml", encryptionFile(keys)),
+		"encryption-provider-config":       b.secret("encryptionconfig.yaml", encryptionFile(keys.Encryption, &b.findings)),
 		"etcd-cafile":                      b.secret("etcd-client-ca.crt", keys.Etcd.EtcdCA.Crt),
-		"requestheader-client-ca-file":     b.secret("aggregator-ca.crt", root.AggregatorCA.Crt),
-		"service-account-key-file":         b.secret("service-account.pub", publicKey),
+		"requestheader-client-ca-file":     b.secret("aggregator-ca.crt", joinPEM(root.AggregatorCA.Crt, pki.Bundle(keys.AcceptedAggregatorCAs))),
+		"service-account-key-file":         b.secret("service-account.pub", joinPEM(publicKey, []byte(strings.Join(keys.AcceptedAccountKeys, "\n")))),
 		"service-account-signing-key-file": b.secret("service-account.key", root.ServiceAccount.Key),
 		"etcd-certfile":                    etcd,
 		"etcd-keyfile":                     etcd,
@@ -253,4 +260,12 @@ func apiServerCredentials(b *componentBuilder, keys Secrets) map[string]string {
 		"tls-cert-file":                    serving,
 		"tls-private-key-file":             serving,
 	}
+}
+
+// joinPEM joins two PEM texts, of which the first may lack its last line break.
+func joinPEM(first, more []byte) []byte {
+	if len(more) == 0 {
+		return first
+	}
+	return slices.Concat(first, []byte("\n"), more)
 }

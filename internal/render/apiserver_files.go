@@ -101,21 +101,15 @@ func authorizationFile(spec k8s.AuthorizationConfigSpec, findings *config.Findin
 	return toYAML(file)
 }
 
-// encryptionFile uses Talos's key names. The name is stored with every Secret, so
-// Thole and Talos can then read each other's etcd snapshots.
-func encryptionFile(keys Secrets) []byte {
-	var providers []apiserver.ProviderConfiguration
-	if key := keys.Kubernetes.SecretboxEncryptionSecret; key != "" {
-		providers = append(providers, apiserver.ProviderConfiguration{Secretbox: &apiserver.SecretboxConfiguration{Keys: []apiserver.Key{{Name: "key2", Secret: key}}}})
+// authenticationFile also reports whether the file says who may call without credentials.
+func authenticationFile(body config.Object, image string, findings *config.Findings) (text []byte, coversAnonymous bool) {
+	var file apiserver.AuthenticationConfiguration
+	if err := cmp.Or(Decode(body, &file), checkAuthentication(&file)); err != nil {
+		findings.Refuse("KubeAuthenticationConfig.configuration", "%v", err)
 	}
-	if key := keys.Kubernetes.AESCBCEncryptionSecret; key != "" {
-		providers = append(providers, apiserver.ProviderConfiguration{AESCBC: &apiserver.AESConfiguration{Keys: []apiserver.Key{{Name: "key1", Secret: key}}}})
+	file.TypeMeta = metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AuthenticationConfiguration"}
+	if !kubernetesAtLeast(image, 34) {
+		file.APIVersion += "beta1"
 	}
-	return toYAML(apiserver.EncryptionConfiguration{
-		TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "EncryptionConfiguration"},
-		Resources: []apiserver.ResourceConfiguration{{
-			Resources: []string{"secrets"},
-			Providers: append(providers, apiserver.ProviderConfiguration{Identity: &apiserver.IdentityConfiguration{}}),
-		}},
-	})
+	return toYAML(file), file.Anonymous != nil
 }

@@ -14,10 +14,13 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
+	apiserverinternal "k8s.io/apiserver/pkg/apis/apiserver"
 	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	apiservervalidation "k8s.io/apiserver/pkg/apis/apiserver/validation"
 	auditinternal "k8s.io/apiserver/pkg/apis/audit"
 	audit "k8s.io/apiserver/pkg/apis/audit/v1"
 	auditvalidation "k8s.io/apiserver/pkg/apis/audit/validation"
+	authenticationcel "k8s.io/apiserver/pkg/authentication/cel"
 	scheduler "k8s.io/kube-scheduler/config/v1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	podsecurity "k8s.io/pod-security-admission/admission/api/load"
@@ -51,6 +54,14 @@ func checkAuditPolicy(policy *audit.Policy) error {
 		return err
 	}
 	return auditvalidation.ValidatePolicy(&converted).ToAggregate()
+}
+
+func checkAuthentication(file *apiserver.AuthenticationConfiguration) error {
+	var converted apiserverinternal.AuthenticationConfiguration
+	if err := apiserver.Convert_v1_AuthenticationConfiguration_To_apiserver_AuthenticationConfiguration(file, &converted, nil); err != nil {
+		return err
+	}
+	return apiservervalidation.ValidateAuthenticationConfiguration(authenticationcel.NewDefaultCompiler(), &converted, nil).ToAggregate()
 }
 
 func checkAuthorizer(authorizer apiserver.AuthorizerConfiguration, earlier []apiserver.AuthorizerConfiguration) error {

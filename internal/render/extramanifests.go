@@ -34,7 +34,6 @@ func (n Node) ExtraManifestsConfig() k8s.ExtraManifestsConfigSpec {
 // checkManifestURLs refuses malformed URLs and headers. Its findings quote no URL and
 // no header's value, which may contain credentials.
 func (n Node) checkManifestURLs(findings *config.Findings) {
-	var headers map[string]string
 	for _, given := range n.ControlPlane.Manifests {
 		// Only an inline manifest has a name of its own.
 		if given.Name != given.URL {
@@ -43,15 +42,12 @@ func (n Node) checkManifestURLs(findings *config.Findings) {
 		if parsed, err := url.Parse(given.URL); err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 			findings.Refuse(given.Field, "must be an http:// or https:// URL; put other manifests in cluster.inlineManifests")
 		}
-		if given.ExtraHeaders != nil {
-			headers = given.ExtraHeaders
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		if !httpguts.ValidHeaderFieldName(name) {
-			findings.Refuse("cluster.extraManifestHeaders", "a key is a header's bare name, with no colon or space")
-		} else if !httpguts.ValidHeaderFieldValue(headers[name]) {
-			findings.Refuse("cluster.extraManifestHeaders."+name, "a header cannot contain a line break or a control character")
+		for _, name := range slices.Sorted(maps.Keys(given.ExtraHeaders)) {
+			if !httpguts.ValidHeaderFieldName(name) {
+				findings.Refuse(given.HeadersField, "a key is a header's bare name, with no colon or space")
+			} else if !httpguts.ValidHeaderFieldValue(given.ExtraHeaders[name]) {
+				findings.Refuse(given.HeadersField+"."+name, "a header cannot contain a line break or a control character")
+			}
 		}
 	}
 }

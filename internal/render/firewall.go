@@ -5,11 +5,12 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // PodTunnelPort is the UDP port of the built-in pod network.
-const PodTunnelPort = 4789
+const PodTunnelPort = config.PodTunnelPort
 
 // FirewallRules returns what a firewall must let through from anywhere. All these
 // ports ask for credentials. A node with no config needs only the Talos API.
@@ -37,7 +38,7 @@ func (n *Node) FirewallRules() []hostspec.Opening {
 // the pod network's VXLAN tunnel does not authenticate packets. When all traffic goes
 // through KubeSpan, the tunnel needs no open port.
 func (n *Node) PeerFirewallRules(peers []netip.Prefix) []hostspec.Opening {
-	if n == nil || !n.BuiltinPodNetwork() || n.KubeSpan != nil && !n.KubeSpan.AllowDownPeerBypass {
+	if n == nil || !n.MayRunPodNetwork() || n.KubeSpan != nil && !n.KubeSpan.AllowDownPeerBypass {
 		return nil
 	}
 	var all []hostspec.Opening

@@ -2,11 +2,14 @@ package render
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/x509"
 	"slices"
+	"strings"
 	"time"
 
 	talosx509 "github.com/siderolabs/crypto/x509"
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/pki"
@@ -69,9 +72,14 @@ func sameCA(a, b []byte) bool {
 		bytes.Equal(first.RawSubject, second.RawSubject) && bytes.Equal(first.RawSubjectPublicKeyInfo, second.RawSubjectPublicKeyInfo)
 }
 
-// sameKey compares private keys, however they are encoded.
-func sameKey(a, b []byte) bool {
-	first, firstErr := pki.PublicKey(a)
-	second, secondErr := pki.PublicKey(b)
-	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
+// verifiesTokensOf reports whether a control plane accepts the service account tokens that another signs.
+func verifiesTokensOf(verifier, signer *config.ControlPlane) bool {
+	signing, err := pki.ParseKey(signer.ServiceAccountKey.Key)
+	own, _ := pki.PublicKey(verifier.ServiceAccountKey.Key)
+	// Package config has checked these keys.
+	accepted, _ := keyutil.ParsePublicKeysPEM(joinPEM(own, []byte(strings.Join(verifier.AcceptedAccountKeys, "\n"))))
+	return err == nil && slices.ContainsFunc(accepted, func(key any) bool {
+		public, ok := key.(interface{ Equal(crypto.PublicKey) bool })
+		return ok && public.Equal(signing.Public())
+	})
 }

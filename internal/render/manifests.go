@@ -24,6 +24,9 @@ type BootstrapConfig struct {
 	// DNSServiceIPs keeps the order of the address families, which Talos's spec cannot express.
 	DNSServiceIPs []string
 	NodesReadAll  bool
+	// ProxyFile is kube-proxy's configuration file, or nil if it has only flags.
+	ProxyFile      []byte
+	ProxyResources corev1.ResourceRequirements
 }
 
 // BootstrapConfig returns the spec of the built-in manifests, and the findings
@@ -31,16 +34,19 @@ type BootstrapConfig struct {
 func (n Node) BootstrapConfig() (BootstrapConfig, config.Findings) {
 	var findings config.Findings
 	n.checkManifestURLs(&findings)
+	proxyArgs, proxyFile := n.proxySettings(&findings)
 	bootstrap := BootstrapConfig{
-		DNSServiceIPs: texts(n.dnsIPs()),
-		NodesReadAll:  n.ReadsAllNodes(),
+		ProxyFile:      proxyFile,
+		ProxyResources: n.proxyResources(&findings),
+		DNSServiceIPs:  texts(n.dnsIPs()),
+		NodesReadAll:   n.ReadsAllNodes(),
 		BootstrapManifestsConfigSpec: k8s.BootstrapManifestsConfigSpec{
 			Server:         n.podAPIServer(),
 			ClusterDomain:  n.Network.DNSDomain,
 			PodCIDRs:       texts(n.Network.PodSubnets),
 			ProxyEnabled:   !n.ControlPlane.Proxy.Disabled,
 			ProxyImage:     n.ControlPlane.Proxy.Image,
-			ProxyArgs:      n.proxyArgs(&findings),
+			ProxyArgs:      proxyArgs,
 			CoreDNSEnabled: !n.ControlPlane.CoreDNS.Disabled,
 			CoreDNSImage:   n.ControlPlane.CoreDNS.Image,
 			FlannelEnabled: n.BuiltinPodNetwork(),
@@ -79,6 +85,7 @@ func BootstrapManifests(bootstrap BootstrapConfig, keys Secrets) []Manifest {
 		manifest("01-csr-node-bootstrap", binding("system-bootstrap-node-bootstrapper", "system:node-bootstrapper", bootstrappers, nodes)),
 		manifest("01-csr-renewal-role-binding", binding("system-bootstrap-node-renewal", csrRoles+"selfnodeclient", nodes)),
 	}
+	manifests = append(manifests, cniAnnouncement(bootstrap.CNIName, nodes))
 	if bootstrap.NodesReadAll {
 		manifests = append(manifests, manifest("02-thole-node-reader", grant("thole:node-reader", nodes, readRule("", "nodes"))...))
 	}
@@ -95,6 +102,27 @@ func BootstrapManifests(bootstrap BootstrapConfig, keys Secrets) []Manifest {
 		manifests = append(manifests, talosService(), talosAccountCRD())
 	}
 	return manifests
+}
+
+// The ConfigMap in kube-system, and its key, from which a worker learns its cluster's CNI.
+const (
+	CNIConfigMap = "thole-cni"
+	CNIKey       = "name"
+)
+
+// cniAnnouncement tells the workers which CNI the cluster runs. A worker's config in the form
+// of Talos 1.14 does not say, and the agent must know whether to connect the pods itself.
+func cniAnnouncement(cni string, nodes rbacv1.Subject) Manifest {
+	rule := readRule("", "configmaps")
+	rule.ResourceNames = []string{CNIConfigMap}
+	return manifest("02-thole-cni",
+		&corev1.ConfigMap{ObjectMeta: systemObject(CNIConfigMap), Data: map[string]string{CNIKey: cni}},
+		&rbacv1.Role{ObjectMeta: systemObject(CNIConfigMap), Rules: []rbacv1.PolicyRule{rule}},
+		&rbacv1.RoleBinding{
+			ObjectMeta: systemObject(CNIConfigMap),
+			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: CNIConfigMap},
+			Subjects:   []rbacv1.Subject{nodes},
+		})
 }
 
 func manifest(id string, objects ...runtime.Object) Manifest {

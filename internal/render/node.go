@@ -151,6 +151,11 @@ func (n Node) podAPIServer() string {
 // BuiltinPodNetwork reports whether the agent itself connects the pods.
 func (n Node) BuiltinPodNetwork() bool { return n.Network.CNI == constants.FlannelCNI }
 
+// MayRunPodNetwork is BuiltinPodNetwork, but true too on a worker that has yet to learn its cluster's CNI.
+func (n Node) MayRunPodNetwork() bool {
+	return n.BuiltinPodNetwork() || n.Network.CNI == config.ClusterCNI
+}
+
 // ReadsAllNodes reports whether nodes of this config need to see every Node.
 func (n Node) ReadsAllNodes() bool {
 	return n.BuiltinPodNetwork() || n.Discovery.Kubernetes || n.KubeSpan != nil && n.KubeSpan.AdvertiseKubernetesNetworks

@@ -31,7 +31,9 @@ func (n Node) NodeMetadata() NodeMetadata {
 	}
 
 	if n.ControlPlane != nil {
-		metadata.Labels[constants.LabelNodeRoleControlPlane] = ""
+		if !n.ControlPlane.Unlabelled {
+			metadata.Labels[constants.LabelNodeRoleControlPlane] = ""
+		}
 		if _, given := n.Node.Taints[controlPlaneTaint.Key]; !given && !n.ControlPlane.AllowScheduling {
 			metadata.Taints = append(metadata.Taints, controlPlaneTaint)
 		}

@@ -54,9 +54,10 @@ func read(t testing.TB, path string) string {
 	return string(text)
 }
 
+// randomInGoldens matches what follows from the keys, which are new in each run.
+var randomInGoldens = regexp.MustCompile(`(secrets-version: |bootstrap-token-)\S+`)
+
 func TestGoldens(t *testing.T) {
-	// These follow from the keys, which are new in each run.
-	random := regexp.MustCompile(`(secrets-version: |bootstrap-token-)\S+`)
 	for name, text := range map[string][]byte{
 		"controlplane": testconfig.Text(t, machine.TypeControlPlane),
 		"worker":       testconfig.Text(t, machine.TypeWorker),
@@ -64,7 +65,7 @@ func TestGoldens(t *testing.T) {
 	} {
 		_, plan, findings := render.Load(text, testconfig.Host())
 		require.NoError(t, findings.Err(), name)
-		golden.Equal(t, "testdata/"+name+".golden.yaml", random.ReplaceAllString(preview.Render(plan), "${1}RANDOM"))
+		golden.Equal(t, "testdata/"+name+".golden.yaml", randomInGoldens.ReplaceAllString(preview.Render(plan), "${1}RANDOM"))
 	}
 }
 

@@ -111,7 +111,7 @@ func (n Node) dependencies(use rangeUse, others []Dependency) []Dependency {
 	if use != forVIP {
 		add("a virtual IP of this config", n.VIPs()...)
 	}
-	if use == forPods && !n.BuiltinPodNetwork() {
+	if use == forPods && !n.MayRunPodNetwork() {
 		// Another CNI may give pods addresses of the host's network, and route none of it away.
 		return all
 	}

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/resources/secrets"
+
+	"github.com/tholepin/thole/internal/config"
 )
 
 // Secrets are the keys that a control plane's files are made from.
@@ -15,6 +18,11 @@ type Secrets struct {
 	Etcd       secrets.EtcdRootSpec
 	// APIServer is the URL in the components' kubeconfigs.
 	APIServer string
+
+	// Talos's specs have no place for these.
+	AcceptedAggregatorCAs []*x509.PEMEncodedCertificate
+	AcceptedAccountKeys   []string
+	Encryption            config.Object
 }
 
 // OSRoot returns the root of trust of the Talos API.
@@ -48,7 +56,12 @@ func (n Node) Secrets() Secrets {
 	endpoint, _ := url.Parse(n.Cluster.Endpoint.URL)
 	local, _ := url.Parse(n.LocalAPIServer())
 	tokenID, tokenSecret, _ := strings.Cut(n.Cluster.Token, ".")
+	encrypted, _ := readEncryption(n.ControlPlane.Encryption) // APIServer reports the error.
 	return Secrets{
+		AcceptedAggregatorCAs: n.ControlPlane.AcceptedAggregatorCAs,
+		AcceptedAccountKeys:   n.ControlPlane.AcceptedAccountKeys,
+		Encryption:            n.ControlPlane.Encryption,
+
 		APIServer: n.APIServer(),
 		Etcd:      secrets.EtcdRootSpec{EtcdCA: n.ControlPlane.Etcd.CA},
 		Kubernetes: secrets.KubernetesRootSpec{
@@ -62,8 +75,8 @@ func (n Node) Secrets() Secrets {
 			AcceptedCAs:               n.Cluster.AcceptedCAs,
 			ServiceAccount:            n.ControlPlane.ServiceAccountKey,
 			AggregatorCA:              n.ControlPlane.AggregatorCA,
-			AESCBCEncryptionSecret:    n.ControlPlane.AESCBCKey,
-			SecretboxEncryptionSecret: n.ControlPlane.SecretboxKey,
+			AESCBCEncryptionSecret:    encrypted.secret("aescbc", "key1"),
+			SecretboxEncryptionSecret: encrypted.secret("secretbox", "key2"),
 			BootstrapTokenID:          tokenID,
 			BootstrapTokenSecret:      tokenSecret,
 		},

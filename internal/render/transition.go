@@ -70,28 +70,19 @@ func (t Transition) checkNetwork(findings *config.Findings) {
 	}
 }
 
+const keepValue = "; keep the value that 'talosctl get mc v1alpha1 -o yaml' shows"
+
 // checkKeys refuses a change to the keys, the CA or the prefix that the data in etcd depends on.
 func (t Transition) checkKeys(findings *config.Findings) {
 	old, next := t.Current.ControlPlane, t.Next.ControlPlane
-	const (
-		keep       = "; keep the value that 'talosctl get mc v1alpha1 -o yaml' shows"
-		unreadable = "Secrets in etcd are encrypted with the current key, and would become unreadable" + keep
-	)
-	if old.SecretboxKey != "" && next.SecretboxKey != old.SecretboxKey {
-		findings.Refuse("cluster.secretboxEncryptionSecret", unreadable)
-	}
-	switch {
-	case old.AESCBCKey == "" || next.AESCBCKey == old.AESCBCKey:
-	case next.AESCBCKey == "" && old.SecretboxKey != "":
-		findings.Warn("cluster.aescbcEncryptionSecret", "is removed; a Secret that has not been written since secretboxEncryptionSecret was added becomes unreadable")
-	default:
-		findings.Refuse("cluster.aescbcEncryptionSecret", unreadable)
-	}
-	if !sameKey(old.ServiceAccountKey.Key, next.ServiceAccountKey.Key) {
-		findings.Refuse("cluster.serviceAccount", "every service account token is signed with the current key, and would stop working"+keep)
+	t.checkEncryption(findings)
+	// The key is rotated in steps: accept the new one, sign with it, drop the old one.
+	if !verifiesTokensOf(next, old) || !verifiesTokensOf(old, next) {
+		findings.Refuse("cluster.serviceAccount", "every service account token is signed with the current key, and would stop working"+keepValue+
+			". To rotate the key, first list both public keys in KubeServiceAccountConfig.accepted.publicKeys on every control plane")
 	}
 	if !sameCA(old.Etcd.CA.Crt, next.Etcd.CA.Crt) {
-		findings.Refuse("cluster.etcd.ca", "etcd's members trust only the current CA, which cannot be rotated"+keep)
+		findings.Refuse("cluster.etcd.ca", "etcd's members trust only the current CA, which cannot be rotated"+keepValue)
 	}
 	if from, to := t.Current.etcdPrefix(), t.Next.etcdPrefix(); from != to {
 		findings.Refuse("cluster.apiServer.extraArgs.etcd-prefix", "the cluster's objects are stored under %s, and the API server would find none under %s; keep the current value", from, to)
@@ -174,12 +165,7 @@ func CheckReversible(stored, next Node, findings *config.Findings) {
 		return
 	}
 	old, now := stored.ControlPlane, next.ControlPlane
-	if old.SecretboxKey != now.SecretboxKey {
-		findings.Refuse("cluster.secretboxEncryptionSecret", irreversible)
-	}
-	if old.AESCBCKey != now.AESCBCKey {
-		findings.Refuse("cluster.aescbcEncryptionSecret", irreversible)
-	}
+	refuseEncryptionChange(stored, next, irreversible, findings)
 	if EtcdVersion(old.Etcd.Image).Minor() != EtcdVersion(now.Etcd.Image).Minor() {
 		findings.Refuse("cluster.etcd.image", irreversible)
 	}

@@ -23,7 +23,24 @@ func Node(r Reader) *render.Node {
 	if model == nil {
 		return nil
 	}
-	return &render.Node{Model: model, Host: *HostFacts.Get(r)}
+	return new(NodeOf(r, model))
+}
+
+// NodeOf is Node for any Model. It fills in the CNI that a worker has learned from its cluster.
+func NodeOf(r Reader, model *config.Model) render.Node {
+	if learned := ClusterCNI.Get(r); learned != nil && model.Network.CNI == config.ClusterCNI {
+		model = new(*model)
+		model.Network.CNI = learned.Name
+	}
+	return render.Node{Model: model, Host: *HostFacts.Get(r)}
+}
+
+// ClusterCNI exists once a worker whose config names no CNI has learned that of its cluster.
+var ClusterCNI = own[CNI]("ClusterCNIs", meta.NonSensitive, [2]string{"Name", "name"}).ID("cluster")
+
+// CNI is the CNI of a cluster: "flannel", which means the built-in pod network, "custom" or "none".
+type CNI struct {
+	Name string `yaml:"name"`
 }
 
 // ControlPlane is Node, but nil on a worker too.
@@ -35,7 +52,7 @@ func ControlPlane(r Reader) *render.Node {
 }
 
 // NodeAnd returns the inputs that a controller needs to call Node, followed by more.
-func NodeAnd(more ...Ref) []Ref { return append([]Ref{Model, HostFacts}, more...) }
+func NodeAnd(more ...Ref) []Ref { return append([]Ref{Model, HostFacts, ClusterCNI}, more...) }
 
 var milestones = own[Milestone]("Milestones", meta.NonSensitive, [2]string{"Note", "note"})
 

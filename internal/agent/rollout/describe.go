@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/tholepin/thole/internal/config"
 )
 
 // namedAtMost keeps a message short when a config changes many fields.
@@ -15,6 +17,8 @@ const namedAtMost = 8
 type Change struct {
 	Parts   []Part
 	entries entries
+	// next is the config that brings the change. Messages name the fields as it does.
+	next *config.Config
 }
 
 // Subject names the parts, as in "etcd".
@@ -47,6 +51,9 @@ func (c Change) names(cause string) string {
 	names := slices.Sorted(maps.Keys(c.entries))
 	if mentioned := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !mentions(cause, name) }); len(mentioned) > 0 {
 		names = mentioned
+	}
+	for i, name := range names {
+		names[i] = c.next.AsWritten(name)
 	}
 	switch {
 	case len(names) == 0:

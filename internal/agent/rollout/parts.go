@@ -98,7 +98,8 @@ func fieldsOf(m *config.Model) map[Part][]modelField {
 
 	parts[Keys] = append(parts[Keys],
 		field("cluster.aggregatorCA", &cp.AggregatorCA), field("cluster.serviceAccount", &cp.ServiceAccountKey), field("cluster.etcd.ca", &cp.Etcd.CA),
-		field("cluster.secretboxEncryptionSecret", &cp.SecretboxKey), field("cluster.aescbcEncryptionSecret", &cp.AESCBCKey))
+		field("the encryption keys", &cp.Encryption), field("the accepted aggregator CAs", &cp.AcceptedAggregatorCAs),
+		field("the accepted service account keys", &cp.AcceptedAccountKeys))
 	parts[Network] = append(parts[Network], field("the virtual IPs", &cp.VIPs))
 	parts[Etcd] = []modelField{
 		field("cluster.etcd.image", &cp.Etcd.Image), field("cluster.etcd.extraArgs", &cp.Etcd.ExtraArgs),
@@ -107,12 +108,14 @@ func fieldsOf(m *config.Model) map[Part][]modelField {
 	parts[APIServer] = slices.Concat(componentFields("apiServer", &cp.APIServer), endpoint, []modelField{
 		field("cluster.apiServer.certSANs", &m.Cluster.CertSANs), field("cluster.apiServer.admissionControl", &cp.Admission),
 		field("cluster.apiServer.auditPolicy", &cp.AuditPolicy), field("cluster.apiServer.authorizationConfig", &cp.Authorizers),
+		field("KubeAuthenticationConfig.configuration", &cp.Authentication), field("KubeAPIServerConfig.startupProbes", &cp.NoStartupProbe),
 	})
 	parts[ControllerManager] = componentFields("controllerManager", &cp.ControllerManager)
 	parts[Scheduler] = append(componentFields("scheduler", &cp.Scheduler), field("cluster.scheduler.config", &cp.SchedulerConfig))
 	parts[Proxy] = []modelField{
 		field("cluster.proxy.disabled", &cp.Proxy.Disabled), field("cluster.proxy.image", &cp.Proxy.Image),
 		field("cluster.proxy.mode", &cp.Proxy.Mode), field("cluster.proxy.extraArgs", &cp.Proxy.ExtraArgs),
+		field("KubeProxyConfig.config", &cp.Proxy.Config), field("KubeProxyConfig.resources", &cp.Proxy.Resources),
 	}
 	parts[CoreDNS] = []modelField{field("cluster.coreDNS.disabled", &cp.CoreDNS.Disabled), field("cluster.coreDNS.image", &cp.CoreDNS.Image)}
 	parts[Manifests] = []modelField{field("the manifests", &cp.Manifests)}

@@ -5,16 +5,19 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
 // direct are the fields of a Model that take effect with no trial.
 var direct = []string{
 	"Debug", "Type", "Machine.CA", "Machine.AcceptedCAs", "Machine.Token", "Machine.CertSANs", "Cluster.ID", "Cluster.Name", "Cluster.Secret",
 	"Node.Labels", "Node.Annotations", "Node.Taints", "EventSink", "LogSinks",
-	"ControlPlane.AdminCertLifetime", "ControlPlane.AllowScheduling", "ControlPlane.APIAccess",
+	"ControlPlane.AdminCertLifetime", "ControlPlane.AllowScheduling", "ControlPlane.Unlabelled", "ControlPlane.APIAccess",
 }
 
 // fill gives every field a value that is not its zero, and returns the fields by name.
@@ -81,4 +84,13 @@ cluster: {extraManifests: ['https://example.org/m?token=hunter2']}`)
 		assert.Equal(t, "kubelet was rolled back after a change to "+want+": "+cause, kubelet.Rollback(cause))
 	}
 	assert.Equal(t, "manifests (cluster.extraManifests[0])", manifests.String())
+}
+
+func TestMessageNamesTheFieldOfADocument(t *testing.T) {
+	n := newNode(t)
+	cfg, findings := config.Load(testconfig.Documents(t, machine.TypeControlPlane, testconfig.Document("KubeletConfig", "config: {maxPods: 5}")))
+	require.NoError(t, findings.Err())
+	n.want(Request{Config: cfg, Applied: true})
+	require.Equal(t, []Part{Kubelet}, n.pending(), "the move to documents is itself no change")
+	assert.Equal(t, "kubelet (KubeletConfig.config.maxPods)", n.Status().Pending[0].String())
 }

@@ -119,7 +119,7 @@ func (r *Rollout) step(before, after map[Part]configID) Step {
 	step := Step{Change: Change{entries: entries{}}, Before: r.model(before), After: r.model(after), planned: r.changed}
 	for _, part := range Parts {
 		if id, changes := after[part]; changes {
-			step.Parts = append(step.Parts, part)
+			step.Parts, step.next = append(step.Parts, part), r.parsed[id].config
 			maps.Copy(step.entries, r.parsed[id].entries[part].changedSince(r.parsed[before[part]].entries[part]))
 			if rejected := r.record.Rejected[part]; rejected.Digest == r.digest(id, part) {
 				step.Attempts, step.Overruled = rejected.Attempts, rejected.Token

@@ -76,7 +76,7 @@ func (m masker) tree(value any) any {
 func (m masker) entry(parent config.Object, key string, value any) any {
 	text, _ := value.(string)
 	entries, isMap := value.(config.Object)
-	_, isFile := parent["op"]
+	isFile := parent["op"] != nil || parent["kind"] == "CRICustomizationConfig" || parent["kind"] == "EtcFileConfig"
 	name, _ := parent["name"].(string)
 	// Kubernetes uses "key" to name a label or an entry; a config, for a private key.
 	isPrivateKey := key == "key" && len(text) > 64
@@ -84,13 +84,14 @@ func (m masker) entry(parent config.Object, key string, value any) any {
 	switch {
 	case value == nil || value == "":
 		return value
-	case isMap && (key == "extraManifestHeaders" || key == "env" || key == "variables" || parent["kind"] == "Secret" && (key == "data" || key == "stringData")):
+	case isMap && (key == "extraManifestHeaders" || key == "headers" || key == "env" || key == "variables" || parent["kind"] == "Secret" && (key == "data" || key == "stringData")):
 		masked := config.Object{}
 		for name, inner := range entries {
 			masked[name] = m.hide(inner)
 		}
 		return masked
-	case key == "content" && isFile, key == "contents" && strings.Contains(text, "Secret"), key == "value" && secretName.MatchString(name):
+	case (key == "content" || key == "contents") && isFile, (key == "contents" || key == "manifest") && strings.Contains(text, "Secret"),
+		key == "value" && secretName.MatchString(name):
 		return m.hide(value)
 	case isPrivateKey, key != "key" && secretName.MatchString(key) && isScalar(value):
 		return m.hide(value)

@@ -888,6 +888,48 @@ subjects:
   kind: Group
   name: system:nodes
 ---
+# ConfigMap kube-system/thole-cni of manifest 02-thole-cni
+apiVersion: v1
+data:
+  name: flannel
+kind: ConfigMap
+metadata:
+  name: thole-cni
+  namespace: kube-system
+---
+# Role kube-system/thole-cni of manifest 02-thole-cni
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: thole-cni
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - thole-cni
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+---
+# RoleBinding kube-system/thole-cni of manifest 02-thole-cni
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: thole-cni
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: thole-cni
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:nodes
+---
 # ClusterRole thole:node-reader of manifest 02-thole-node-reader
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

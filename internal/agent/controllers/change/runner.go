@@ -144,5 +144,5 @@ func (r *runner) event(ctx context.Context, outcome resources.ConfigOutcome, mes
 }
 
 func (r *runner) node(model *config.Model) render.Node {
-	return render.Node{Model: model, Host: *resources.HostFacts.Get(r.view)}
+	return resources.NodeOf(r.view, model)
 }

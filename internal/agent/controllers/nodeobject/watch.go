@@ -35,9 +35,9 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 				return nil
 			}
 
-			name, all := node.Name(), node.ReadsAllNodes()
-			watching, err := p.Go(reconcile.Task{Name: "watch", Key: []any{*access, name, all}, Work: func(ctx context.Context, working func()) error {
-				return watchNodes(ctx, *access, nodes, name, all, working)
+			name, wanted := node.Name(), scopeOf(node)
+			watching, err := p.Go(reconcile.Task{Name: "watch", Key: []any{*access, name, wanted}, Work: func(ctx context.Context, working func()) error {
+				return watchNodes(ctx, *access, nodes, name, wanted, working)
 			}})
 			if resources.AwaitsAPIServer(p) {
 				err = nil
@@ -56,18 +56,43 @@ func Watch(nodes *kube.Nodes) reconcile.Controller {
 	}
 }
 
-func watchNodes(ctx context.Context, access resources.Access, nodes *kube.Nodes, name string, all bool, working func()) error {
+// scope is which Nodes an agent watches.
+type scope int
+
+const (
+	ownNode scope = iota
+	allNodes
+	// allIfAllowed is for a worker that has yet to learn its CNI. If that turns out to be the
+	// built-in network, a list of only this Node would cut the pods off from all others.
+	allIfAllowed
+)
+
+func scopeOf(node *render.Node) scope {
+	switch {
+	case node.ReadsAllNodes():
+		return allNodes
+	case node.MayRunPodNetwork():
+		return allIfAllowed
+	default:
+		return ownNode
+	}
+}
+
+func watchNodes(ctx context.Context, access resources.Access, nodes *kube.Nodes, name string, wanted scope, working func()) error {
 	client, err := kube.Client(access)
 	if err != nil {
 		return err
 	}
 	var filter metav1.ListOptions
-	if !all {
+	if wanted == ownNode {
 		filter.FieldSelector = "metadata.name=" + name
 	}
 	err = kube.Watch(ctx, client.CoreV1().Nodes(), filter, nodes, working)
-	if !all || !apierrors.IsForbidden(err) {
+	if wanted == ownNode || !apierrors.IsForbidden(err) {
 		return err
+	}
+	if wanted == allIfAllowed {
+		return watchNodes(ctx, access, nodes, name, ownNode, working)
 	}
 	// Listing all Nodes is forbidden. Still fetch this one, for the controllers that need no other.
 	if own, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil {

@@ -55,8 +55,12 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 	n.flannelChanges.Take(p.Wake)
 
 	node, access := resources.Node(p), resources.KubeAccess.Get(p)
-	if node == nil || !node.BuiltinPodNetwork() || node.Kubelet.SkipRegistration {
+	if node == nil || !node.MayRunPodNetwork() || node.Kubelet.SkipRegistration {
 		return n.hostLedger.Converge(owner)
+	}
+	if !node.BuiltinPodNetwork() {
+		// The network of an earlier agent stays. The controller ClusterCNI reports the wait.
+		return nil
 	}
 	// Until the Nodes are known, leave the network of an earlier agent as it is.
 	self, _ := n.nodes.Get(node.Name())

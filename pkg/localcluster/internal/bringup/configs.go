@@ -136,11 +136,11 @@ func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (
 		return Configs{}, err
 	}
 	out.Expect = inventory.Expect{
-		ControlPlaneNodes: !controlPlane.Machine().Kubelet().SkipNodeRegistration(),
-		WorkerNodes:       !worker.Machine().Kubelet().SkipNodeRegistration(),
-		PodNetwork:        controlPlane.Cluster().Network().CNI().Name() != constants.NoneCNI,
-		KubeProxy:         controlPlane.Cluster().Proxy().Enabled(),
-		CoreDNS:           controlPlane.Cluster().CoreDNS().Enabled(),
+		ControlPlaneNodes: !controlPlane.Kubelet.SkipRegistration,
+		WorkerNodes:       !worker.Kubelet.SkipRegistration,
+		PodNetwork:        controlPlane.Network.CNI != constants.NoneCNI,
+		KubeProxy:         controlPlane.ControlPlane != nil && !controlPlane.ControlPlane.Proxy.Disabled,
+		CoreDNS:           controlPlane.ControlPlane != nil && !controlPlane.ControlPlane.CoreDNS.Disabled,
 	}
 
 	talosconfig, err := input.Talosconfig()
@@ -153,8 +153,8 @@ func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (
 	return out, nil
 }
 
-// roleConfig returns the patched config of a role, and stores its YAML in text.
-func roleConfig(input *generate.Input, role machine.Type, patches []configpatcher.Patch, text *[]byte) (config.Provider, error) {
+// roleConfig returns the Model of the patched config of a role, and stores its YAML in text.
+func roleConfig(input *generate.Input, role machine.Type, patches []configpatcher.Patch, text *[]byte) (*tholeconfig.Model, error) {
 	cfg, err := input.Config(role)
 	if err == nil {
 		cfg, err = cfg.PatchV1Alpha1(localDefaults)
@@ -179,7 +179,12 @@ func roleConfig(input *generate.Input, role machine.Type, patches []configpatche
 	if err != nil {
 		return nil, fmt.Errorf("patch the %s config: %w", role, err)
 	}
-	return cfg, nil
+	// The node makes all other checks, and words their findings.
+	loaded, findings := tholeconfig.LoadStored(*text)
+	if loaded == nil {
+		return nil, fmt.Errorf("patch the %s config: %w", role, findings.Err())
+	}
+	return loaded.Model, nil
 }
 
 func localDefaults(cfg *v1alpha1.Config) error {
