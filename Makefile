@@ -8,7 +8,7 @@ TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELE
 PREVIOUS_KUBERNETES := 1.33.4
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster config health discovery families compat refusals turns manifests ha upgrade faults harmful
+LONG_SUITES := cluster config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)
@@ -44,7 +44,7 @@ ifneq ($(shell command -v micromamba),)
 BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
 endif
 
-.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit race e2e FORCE
+.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -91,7 +91,7 @@ up: setup build bundle
 down: bin/thole
 	bin/thole cluster destroy thole
 
-test: setup build bundle lint unit e2e
+test: setup build bundle lint unit machinery e2e
 
 test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
@@ -111,6 +111,7 @@ bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
 lint: $(GOLANGCI_LINT) cross
 	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long,vm ./...
 	cd tools && ../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
+	cd test/machinery && ../../$(GOLANGCI_LINT)/bin/golangci-lint run ./...
 	go vet -tags e2e,long,vm ./...
 
 cross: .cache/programs/typecheck
@@ -120,6 +121,10 @@ cross: .cache/programs/typecheck
 # lint has run vet, which here would analyse every dependency once more.
 unit:
 	go test -vet=off ./...
+
+# It runs bin/thole, so Go's cache of results cannot tell when to run it again.
+machinery: bin/thole
+	cd test/machinery && go test -count=1 .
 
 # This compiles every dependency again, for which "make test" has no time.
 race:
