@@ -101,7 +101,7 @@ func (n *node) run(ctx context.Context) (err error) {
 	}
 	var controllers *runtime.Runtime
 	n.api, err = api.New(ctx, api.Node{
-		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.options.TalosVersion.Tag(),
+		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.config.TalosTag,
 		Apply: n.config.Apply, Etcd: n.etcd, Begin: n.lifecycle.Begin,
 		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
@@ -190,6 +190,10 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	}
 	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {
 		return nil, err
+	}
+	n.config.Versions = n.versions()
+	for _, warning := range n.config.TalosWarnings() {
+		n.log.Warn(warning)
 	}
 	return n, nil
 }

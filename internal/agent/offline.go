@@ -12,6 +12,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/etcd"
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
+	"github.com/tholepin/thole/internal/config/settings"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
@@ -75,13 +76,13 @@ func (Offline) Imported(text []byte) (bool, error) {
 }
 
 // Configure checks and stores a machine config, and returns its warnings.
-func (Offline) Configure(ctx context.Context, text []byte) ([]string, error) {
+func (Offline) Configure(ctx context.Context, text []byte, given settings.Settings) ([]string, error) {
 	lock, err := lockHost()
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
-	n, err := open(ctx, Options{}, false)
+	n, err := open(ctx, Options{Settings: given}, false)
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func newBinaries(t *testing.T) binaries {
 }
 
 func (b binaries) build(ctx context.Context, output string, opts Options) error {
-	opts.Binaries = b.dir
+	opts.Binaries, opts.KubernetesVersion = b.dir, release.KubernetesVersion
 	return build(ctx, output, opts, func(_ context.Context, file, _ string) (string, error) {
 		return b.prints[filepath.Base(file)], nil
 	})
@@ -62,6 +62,9 @@ func TestAssembledImages(t *testing.T) {
 	b, output := newBinaries(t), filepath.Join(t.TempDir(), "bundle.tar")
 	require.NoError(t, b.build(t.Context(), output, Options{}))
 	images := openBundle(t, output)
+	contents, err := ReadContents(output)
+	require.NoError(t, err)
+	assert.Equal(t, release.Defaults{Kubernetes: release.KubernetesVersion, EtcdImage: release.EtcdImage, CoreDNSImage: release.CoreDNSImage}, contents.Defaults())
 	kubernetes := func(name string) string { return release.KubernetesImage(name, release.KubernetesVersion) }
 
 	programs := map[string]string{

@@ -9,6 +9,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tholepin/thole/internal/release"
 )
 
 func TestBadOptionsAreRefusedBeforeAnyWork(t *testing.T) {
@@ -46,4 +48,14 @@ func TestContentThatChangesIsRefused(t *testing.T) {
 	})
 	require.ErrorContains(t, err, "changed while it was read")
 	assert.NoFileExists(t, output)
+}
+
+func TestDefaultBundleHasTheDefaultVersions(t *testing.T) {
+	components, err := plan(Options{})
+	require.NoError(t, err)
+	var contents Contents
+	for _, c := range components {
+		contents = append(contents, c.name)
+	}
+	assert.Equal(t, release.Defaults{}.Complete(), contents.Defaults())
 }

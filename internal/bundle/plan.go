@@ -12,7 +12,6 @@ import (
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/release"
-	"github.com/tholepin/thole/internal/render"
 )
 
 // toolboxSource is what a pulled bundle stores under the toolbox's name. The
@@ -45,20 +44,21 @@ var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?`)
 func defaultComponents(kubernetesVersion string) ([]component, error) {
 	version := strings.TrimPrefix(kubernetesVersion, "v")
 	if version == "" || versionPattern.FindString(version) != version {
-		return nil, fmt.Errorf("parse Kubernetes version %q: want one such as %s", kubernetesVersion, release.KubernetesVersion)
+		return nil, fmt.Errorf("parse Kubernetes version %q: want one such as %s", kubernetesVersion, release.DefaultKubernetes())
 	}
 	kubernetes := func(c component) component {
 		c.name, c.path, c.version = release.KubernetesImage(c.program, version), binDir+"/"+c.program, version
 		return c
 	}
+	others := release.Defaults{Kubernetes: version}.Complete()
 	return []component{
 		kubernetes(component{program: "kube-apiserver", roots: true}),
 		kubernetes(component{program: "kube-controller-manager", roots: true}),
 		kubernetes(component{program: "kube-scheduler"}),
 		kubernetes(component{program: "kube-proxy", nft: true}),
 		kubernetes(component{program: "kubelet"}),
-		{name: release.EtcdImage, program: "etcd", path: binDir + "/etcd", version: release.EtcdVersion},
-		{name: release.CoreDNSImage, program: "coredns", path: "/coredns", version: release.CoreDNSVersion, roots: true},
+		{name: others.EtcdImage, program: release.Etcd, path: binDir + "/etcd", version: config.ImageVersion(others.EtcdImage).String()},
+		{name: others.CoreDNSImage, program: release.CoreDNS, path: "/coredns", version: config.ImageVersion(others.CoreDNSImage).String(), roots: true},
 		{name: release.PauseImage, program: "pause", path: "/pause", user: "65535:65535"},
 		{name: release.ToolboxImage, source: toolboxSource, program: busybox, path: "/bin/" + busybox},
 	}, nil
@@ -70,7 +70,7 @@ func plan(opts Options) (components []component, err error) {
 	var settings *config.Model
 	if len(opts.Needs) > 0 {
 		settings = opts.Needs[0].Config
-	} else if components, err = defaultComponents(cmp.Or(opts.KubernetesVersion, release.KubernetesVersion)); err != nil {
+	} else if components, err = defaultComponents(cmp.Or(opts.KubernetesVersion, release.DefaultKubernetes())); err != nil {
 		return nil, err
 	}
 
@@ -107,7 +107,11 @@ func pullOnlyComponent(text string) (component, error) {
 // version of Kubernetes, or else one that can only be pulled.
 func findComponent(text string) (component, error) {
 	wanted, err := pullOnlyComponent(text)
-	for _, version := range []string{release.KubernetesVersion, render.ImageTag(text)} {
+	versions := []string{config.ImageTag(text)}
+	for _, kubernetes := range release.KubernetesVersions {
+		versions = append(versions, kubernetes.Version)
+	}
+	for _, version := range versions {
 		known, _ := defaultComponents(version) // A tag need not be a version.
 		if i := slices.IndexFunc(known, func(c component) bool { return c.name == wanted.name }); i >= 0 {
 			return known[i], nil

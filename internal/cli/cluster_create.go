@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tholepin/thole/internal/bundle"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
@@ -36,7 +37,7 @@ func newClusterCreateCommand() *cobra.Command {
 	f.StringArrayVar(&opts.Patches, "config-patch", nil, "`patch` for every node's config, inline or @file (repeatable)")
 	f.StringArrayVar(&opts.ControlPlanePatches, "config-patch-control-plane", nil, "`patch` for control planes only")
 	f.StringArrayVar(&opts.WorkerPatches, "config-patch-worker", nil, "`patch` for workers only")
-	f.StringVar(&opts.KubernetesVersion, "kubernetes-version", "", "Kubernetes `version` (default "+release.KubernetesVersion+")")
+	f.StringVar(&opts.KubernetesVersion, "kubernetes-version", "", "Kubernetes `version` (default: the bundle's, or "+release.DefaultKubernetes()+")")
 	f.StringVar(&opts.Bundle, "bundle", "", "image bundle `file` that every node imports")
 	f.TextVar(&opts.CIDR, "cidr", netip.Prefix{}, "the nodes' `subnet` (default: the first free /24 from 10.5.0.0)")
 	f.BoolVar(&opts.Offline, "offline", false, "give the nodes no route off this machine")
@@ -69,7 +70,7 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) 
 
 	switch {
 	case err == nil:
-		return printAccess(cmd.OutOrStdout(), cluster, opts.NoConfig, time.Since(started))
+		return printAccess(cmd.OutOrStdout(), cluster, opts, time.Since(started))
 	case cluster != nil:
 		return fmt.Errorf("%w\n\nThe cluster is kept. Look inside with 'thole cluster exec %[2]s --node %[3]s -- bash',\nand remove it with 'thole cluster destroy %[2]s'",
 			err, opts.Name, cluster.Nodes()[0].Address)
@@ -78,9 +79,9 @@ func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) 
 }
 
 // printAccess prints a new cluster's nodes, and the commands that reach it.
-func printAccess(out io.Writer, cluster *localcluster.Cluster, noConfig bool, took time.Duration) error {
+func printAccess(out io.Writer, cluster *localcluster.Cluster, opts localcluster.Options, took time.Duration) error {
 	state := "is ready"
-	if noConfig {
+	if opts.NoConfig {
 		state = "is in maintenance mode"
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -91,9 +92,9 @@ func printAccess(out io.Writer, cluster *localcluster.Cluster, noConfig bool, to
 	}
 
 	first := nodes[0].Address
-	if noConfig {
+	if opts.NoConfig {
 		fmt.Fprintf(w, "\nTo configure it:\n\n  talosctl gen config %s https://%s --kubernetes-version %s\n",
-			cluster.Name(), netip.AddrPortFrom(first, 6443), release.KubernetesVersion)
+			cluster.Name(), netip.AddrPortFrom(first, 6443), bundle.DefaultKubernetes(opts.Bundle))
 		fmt.Fprintf(w, "  talosctl apply-config --insecure --nodes %s --file controlplane.yaml\n", first)
 	} else {
 		// Under make or sudo the binary is seldom on the user's PATH.

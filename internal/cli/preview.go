@@ -13,7 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tholepin/thole/internal/bundle"
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/config/settings"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/render/preview"
 )
@@ -22,6 +24,11 @@ import (
 type previewFlags struct {
 	patches, addresses []string
 	hostname           string
+	// bundle is the file of the node's bundle, and contents is nil unless that has been read.
+	bundle   string
+	contents bundle.Contents
+	// kept, if set, is the config whose default images the node keeps.
+	kept *config.Config
 	// inputs has each file that has been read, because a pipe can be read only once.
 	inputs map[string][]byte
 }
@@ -55,8 +62,31 @@ func previewCommands() []*cobra.Command {
 		cmd.Flags().StringArrayVarP(&flags.patches, "config-patch", "p", nil, "a `PATCH` to apply first, inline or as @file; repeatable")
 		cmd.Flags().StringVar(&flags.hostname, "hostname", "node", "the host's `NAME`")
 		cmd.Flags().StringSliceVar(&flags.addresses, "node-ip", nil, "an `ADDRESS` of the host; repeatable")
+		cmd.Flags().StringVar(&flags.bundle, "bundle", "", "the node's bundle `FILE` (default: the one in "+settings.File+", if any)")
+		cmd.PreRunE = flags.readBundle
 	}
 	return commands
+}
+
+func (f *previewFlags) readBundle(cmd *cobra.Command, _ []string) (err error) {
+	if !cmd.Flags().Changed("bundle") {
+		// This machine need not be a node, and a node may delete its bundle.
+		var agent settings.Settings
+		_ = settings.Load(agent.Flags())
+		f.contents, _ = bundle.ReadContents(agent.Bundle)
+	} else if f.bundle != "" {
+		f.contents, err = bundle.ReadContents(f.bundle)
+	}
+	return err
+}
+
+// setDefaults chooses the images that a config does not name, as a node would.
+func (f *previewFlags) setDefaults(cfg *config.Config) {
+	if f.kept != nil {
+		cfg.KeepDefaults(f.kept.Defaults())
+	} else {
+		cfg.ChooseDefaults(f.contents.Defaults())
+	}
 }
 
 func (f *previewFlags) validate(cmd *cobra.Command, files []string) error {
@@ -100,6 +130,7 @@ func (f *previewFlags) diff(cmd *cobra.Command, args []string) error {
 	if err := before.report(cmd, false); err != nil {
 		return err
 	}
+	f.kept = before.config
 	after, err := f.read(cmd, args[len(args)-1], f.patches)
 	if err != nil {
 		return err
@@ -181,8 +212,11 @@ func (f *previewFlags) read(cmd *cobra.Command, file string, patches []string) (
 		return configFile{}, err
 	}
 	read := configFile{name: file, sameLines: source.SameLines}
-	if read.config, read.plan, read.findings = render.Load(source.Text, host); read.config != nil {
+	if read.config, read.plan, read.findings = render.LoadWith(source.Text, host, f.setDefaults); read.config != nil {
 		read.node = render.Node{Model: read.config.Model, Host: host}
+		if f.contents != nil {
+			f.contents.Check(read.config, nil, &read.findings)
+		}
 	}
 	return read, nil
 }

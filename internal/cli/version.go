@@ -42,7 +42,7 @@ func newVersionCommand() *cobra.Command {
 			}
 			info := versionInfo{
 				Version: release.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-				TalosAPI: release.TalosTag, Kubernetes: release.KubernetesVersion,
+				TalosAPI: release.TalosTag, Kubernetes: release.DefaultKubernetes(),
 			}
 			info.Programs, info.Problems = runtimePrograms(cmd.Context())
 			if output == "text" {

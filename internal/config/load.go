@@ -26,8 +26,9 @@ type Config struct {
 
 	layout layout
 	// added are the documents of Talos 1.14, and origins the old fields that they stand for.
-	added   []placedDocument
-	origins origins
+	added    []placedDocument
+	origins  origins
+	defaults defaultImages
 }
 
 // Load reads a machine config. The Config is nil if the text could not be
@@ -80,6 +81,7 @@ func (c *Config) read(findings *Findings) (decoded bool) {
 		c.explain(validationErrors, findings)
 	}
 	c.Model = c.readModel(c.Provider, findings)
+	c.fillImages()
 	return true
 }
 

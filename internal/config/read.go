@@ -213,14 +213,13 @@ func (r reader) kubelet() Kubelet {
 	return model
 }
 
-// image returns the given image, or else Thole's default. Machinery's own default is
-// newer than the version that Thole is tested with.
-func (r reader) image(field, given, fallback string) string {
-	image := cmp.Or(given, fallback)
-	if _, err := reference.ParseDockerRef(image); err != nil {
-		r.Refuse(field, "%q is not an image name: %v", image, err)
+// image checks an image's name. It leaves an empty one for fillImages, because the default
+// depends on the node.
+func (r reader) image(field, given, _ string) string {
+	if _, err := reference.ParseDockerRef(given); err != nil && given != "" {
+		r.Refuse(field, "%q is not an image name: %v", given, err)
 	}
-	return image
+	return given
 }
 
 func kubernetesImage(component string) string {

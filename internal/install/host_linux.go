@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/tholepin/thole/internal/config/settings"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/systemd"
 )
@@ -22,7 +23,7 @@ type Node interface {
 	Running() bool
 	Config() ([]byte, error)
 	Imported(config []byte) (bool, error)
-	Configure(ctx context.Context, config []byte) (warnings []string, err error)
+	Configure(ctx context.Context, config []byte, agent settings.Settings) (warnings []string, err error)
 	Reset(ctx context.Context, force bool, report Reporter) error
 }
 

@@ -63,7 +63,7 @@ func Install(ctx context.Context, node Node, request Request, report Reporter) e
 	}
 
 	if wanted.config != nil {
-		if err := configure(ctx, node, wanted.config, supervised, report); err != nil {
+		if err := configure(ctx, node, wanted, supervised, report); err != nil {
 			return fmt.Errorf("apply %s: %w", request.Config, err)
 		}
 	}
@@ -210,14 +210,14 @@ func (i installation) upToDate() bool {
 
 // configure stops the agent and stores a machine config. If the config is refused, it
 // leaves the host as it was.
-func configure(ctx context.Context, node Node, text []byte, supervised bool, report Reporter) error {
+func configure(ctx context.Context, node Node, wanted installation, supervised bool, report Reporter) error {
 	fresh := !files.Exists(paths.State)
 	if supervised {
 		if err := unit.Stop(); err != nil {
 			return err
 		}
 	}
-	warnings, err := node.Configure(ctx, text)
+	warnings, err := node.Configure(ctx, wanted.config, wanted.settings)
 	for _, warning := range warnings {
 		report.Warn(errors.New(warning))
 	}

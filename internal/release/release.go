@@ -1,5 +1,5 @@
-// Package release names this build of Thole, and the component versions it is
-// tested with.
+// Package release names this build of Thole, and has all that depends on the version of
+// Talos, Kubernetes or etcd.
 //
 // It is the one place where a default image is spelled out: configs that name
 // no image, bundles and local clusters all agree because they read it.
@@ -7,18 +7,19 @@ package release
 
 import "runtime/debug"
 
-// TalosTag is the Talos version that the API reports. Clients decide what a node can
-// do from it, and abort on a minor version that they do not know.
+// TalosTag is the oldest Talos version that the API reports, and so the one that every client knows.
 const TalosTag = "v1.12.6+thole"
 
-// The versions that run where a machine config names none.
+// The versions in bin/bundle.tar, which "make up" and most tests run because its Kubernetes
+// comes prebuilt. For the versions that a node runs by default, see Defaults.
 const (
 	KubernetesVersion = "1.34.3"
 	EtcdVersion       = "3.6.17"
 	CoreDNSVersion    = "1.14.7"
 )
 
-// Images that do not follow the Kubernetes version.
+// The other images in bin/bundle.tar. Every node uses the same PauseImage, because it is a setting
+// of containerd, which would otherwise restart when Kubernetes is upgraded.
 const (
 	EtcdImage    = "registry.k8s.io/etcd:v" + EtcdVersion
 	CoreDNSImage = "registry.k8s.io/coredns/coredns:v" + CoreDNSVersion

@@ -161,7 +161,7 @@ func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findin
 	if spec.AdvertisedAddress != "" {
 		flags["advertise-address"] = spec.AdvertisedAddress
 	}
-	if spec.CloudProvider != "" && !kubernetesAtLeast(spec.Image, 33) {
+	if spec.CloudProvider != "" && profile(spec.Image).CloudProviderFlag {
 		flags["cloud-provider"] = spec.CloudProvider
 	}
 	if len(configs.Authentication) > 0 {

@@ -82,10 +82,7 @@ func auditFile(spec k8s.AuditPolicyConfigSpec, findings *config.Findings) []byte
 }
 
 func authorizationFile(spec k8s.AuthorizationConfigSpec, findings *config.Findings) []byte {
-	file := apiserver.AuthorizationConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AuthorizationConfiguration"}}
-	if !kubernetesAtLeast(spec.Image, 32) {
-		file.APIVersion += "beta1"
-	}
+	file := apiserver.AuthorizationConfiguration{TypeMeta: metav1.TypeMeta{APIVersion: profile(spec.Image).AuthorizationAPI, Kind: "AuthorizationConfiguration"}}
 	for _, given := range spec.Config {
 		authorizer := apiserver.AuthorizerConfiguration{Type: given.Type, Name: given.Name}
 		if len(given.Webhook) > 0 {

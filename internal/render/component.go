@@ -183,7 +183,7 @@ func (b *componentBuilder) labels() map[string]string {
 		"app.kubernetes.io/component":  "control-plane",
 		"app.kubernetes.io/managed-by": "Thole",
 	}
-	if tag := ImageTag(b.image); tag != "" && len(validation.IsValidLabelValue(tag)) == 0 {
+	if tag := config.ImageTag(b.image); tag != "" && len(validation.IsValidLabelValue(tag)) == 0 {
 		labels["app.kubernetes.io/version"] = tag
 	}
 	return labels

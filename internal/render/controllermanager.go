@@ -67,7 +67,7 @@ func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets, lease
 		"tls-min-version":                  "VersionTLS13",
 		"use-service-account-credentials":  "true",
 	}
-	if spec.CloudProvider != "" && !kubernetesAtLeast(spec.Image, 33) {
+	if spec.CloudProvider != "" && profile(spec.Image).CloudProviderFlag {
 		defaults["cloud-provider"] = spec.CloudProvider
 	}
 	extra := plainArgs(spec.ExtraArgs)

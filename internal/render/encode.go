@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/distribution/reference"
-	"k8s.io/apimachinery/pkg/util/version"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/config"
-	"github.com/tholepin/thole/internal/release"
 )
 
 // toYAML encodes a value that is known to be encodable: one of Kubernetes's
@@ -51,29 +48,6 @@ func Decode[T any](value any, into *T) error {
 		return unknown[0]
 	}
 	return nil
-}
-
-// ImageTag returns an image's tag, or "".
-func ImageTag(image string) string {
-	if parsed, err := reference.Parse(image); err == nil {
-		if tagged, ok := parsed.(reference.Tagged); ok {
-			return tagged.Tag()
-		}
-	}
-	return ""
-}
-
-// imageVersion returns the version in an image's tag, or else the fallback.
-func imageVersion(image, fallback string) *version.Version {
-	if parsed, err := version.ParseGeneric(ImageTag(image)); err == nil {
-		return parsed
-	}
-	return version.MustParseGeneric(fallback)
-}
-
-// kubernetesAtLeast reports whether an image is of Kubernetes 1.minor or later.
-func kubernetesAtLeast(image string, minor uint) bool {
-	return imageVersion(image, release.KubernetesVersion).AtLeast(version.MajorMinor(1, minor))
 }
 
 // Kubeconfig returns a kubeconfig with one context.

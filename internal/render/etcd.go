@@ -7,7 +7,6 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/etcd"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/hostspec"
@@ -63,9 +62,6 @@ func EtcdPeerURLs(spec etcd.SpecSpec) []string {
 	return httpsURLs(spec.AdvertisedAddresses, constants.EtcdPeerPort)
 }
 
-// EtcdVersion returns the version in an etcd image's tag, or else the default version.
-func EtcdVersion(image string) *version.Version { return imageVersion(image, release.EtcdVersion) }
-
 var etcdFlags = flagPolicy{
 	field:    "cluster.etcd.extraArgs",
 	additive: []string{"feature-gates"},
@@ -110,7 +106,13 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 	if origin.Token != "" {
 		defaults["initial-cluster-state"], defaults["initial-cluster-token"] = "new", origin.Token
 	}
-	if EtcdVersion(spec.Image).AtLeast(version.MajorMinor(3, 6)) {
+	profile := release.EtcdProfileOf(EtcdVersion(spec.Image))
+	if profile.HTTPPort {
+		// Talos moves the endpoints with listen-client-http-urls. This flag also leaves them on the
+		// client port, where agents, of older releases too, check a member's health.
+		defaults["listen-metrics-urls"] = strings.Join(httpsURLs(spec.ListenClientAddresses, release.EtcdHTTPPort), ",")
+	}
+	if profile.FeatureGates {
 		defaults["feature-gates"] = "InitialCorruptCheck=true,CompactHashCheck=true"
 		defaults["watch-progress-notify-interval"] = "5s"
 	} else {

@@ -97,6 +97,6 @@ func podImages(spec corev1.PodSpec) []Image {
 }
 
 func meansLatest(image string) bool {
-	tag := ImageTag(image)
+	tag := config.ImageTag(image)
 	return tag == "latest" || tag == "" && !strings.Contains(image, "@")
 }

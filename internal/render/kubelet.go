@@ -245,7 +245,7 @@ func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *c
 		settings.CgroupDriver = "systemd"
 		settings.ShutdownGracePeriod.Duration, settings.ShutdownGracePeriodCriticalPods.Duration = 30*time.Second, 10*time.Second
 	}
-	if !facts.Host.CgroupV2 && kubernetesAtLeast(spec.Image, 31) {
+	if !facts.Host.CgroupV2 && profile(spec.Image).FailCgroupV1 {
 		settings.FailCgroupV1 = new(false)
 	}
 	if !facts.Host.CanLowerOOMScore {

@@ -32,10 +32,8 @@ func (n Node) proxySettings(findings *config.Findings) (flags []string, file []b
 	proxy := n.ControlPlane.Proxy
 	mode := proxy.Mode
 	switch {
-	case mode == "" && kubernetesAtLeast(proxy.Image, 31):
-		mode = "nftables"
 	case mode == "":
-		mode = "iptables"
+		mode = profile(proxy.Image).ProxyMode
 	case !slices.Contains(proxyModes, mode):
 		findings.Refuse("cluster.proxy.mode", "must be nftables, iptables or ipvs")
 	}

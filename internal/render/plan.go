@@ -20,10 +20,17 @@ type Plan struct {
 // Load reads a config and renders it for a host. It is the check that a config
 // must pass before it is stored. The results are nil if there is a refusal.
 func Load(text []byte, host Host) (*config.Config, *Plan, config.Findings) {
+	return LoadWith(text, host, func(*config.Config) {})
+}
+
+// LoadWith is Load for a caller that sets the config's default images before it is rendered.
+func LoadWith(text []byte, host Host, setDefaults func(*config.Config)) (*config.Config, *Plan, config.Findings) {
 	cfg, findings := config.Load(text)
 	if cfg == nil {
 		return nil, nil, findings
 	}
+	setDefaults(cfg)
+	checkTested(cfg, &findings)
 	// Rendering decodes the manifests, which is what takes the memory.
 	if tooLarge := cfg.CheckSize(); tooLarge != nil {
 		return nil, nil, cfg.Locate(append(findings, tooLarge...))

@@ -65,7 +65,7 @@ func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets, lease LeaseTimes) (Co
 	flags := schedulerFlags.merge(defaults, extra, &b.findings)
 
 	live, ready := "/livez", "/readyz"
-	if !kubernetesAtLeast(spec.Image, 31) {
+	if !profile(spec.Image).SchedulerLivez {
 		live, ready = "/healthz", "/healthz"
 	}
 	return b.build(flags, withProbes(flags, schedulerPort, live, ready))

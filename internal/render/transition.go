@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/version"
-
 	"github.com/tholepin/thole/internal/config"
 )
 
@@ -103,9 +101,8 @@ func (t Transition) checkVersions(findings *config.Findings) {
 		}
 	}
 
-	old, oldErr := version.ParseGeneric(ImageTag(t.Current.ControlPlane.APIServer.Image))
-	next, nextErr := version.ParseGeneric(ImageTag(t.Next.ControlPlane.APIServer.Image))
-	if oldErr == nil && nextErr == nil && (next.Minor() > old.Minor()+1 || old.Minor() > next.Minor()+1) {
+	old, next := config.ImageVersion(t.Current.ControlPlane.APIServer.Image), config.ImageVersion(t.Next.ControlPlane.APIServer.Image)
+	if old != nil && next != nil && (next.Minor() > old.Minor()+1 || old.Minor() > next.Minor()+1) {
 		findings.Refuse("cluster.apiServer.image", "Kubernetes changes one minor version at a time, and this is a step from %s to %s; use 'talosctl upgrade-k8s'", old, next)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tholepin/thole/internal/bundle"
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
@@ -47,7 +48,7 @@ type Options struct {
 	// NoConfig leaves the nodes in maintenance mode, in which they take a config
 	// from root and from the user who ran sudo.
 	NoConfig bool
-	// KubernetesVersion is, if empty, the one that Thole is tested with.
+	// KubernetesVersion is, if empty, the one in Bundle, or else Thole's default.
 	KubernetesVersion string
 	// Patches apply to every node's config. ControlPlanePatches and WorkerPatches
 	// then apply to one role. Each is a Talos config patch, inline or as "@file".
@@ -78,7 +79,7 @@ func checkName(name string) error {
 func (o Options) complete() (Options, error) {
 	configured := o.KubernetesVersion != "" || len(o.Patches)+len(o.ControlPlanePatches)+len(o.WorkerPatches) > 0
 	o.ControlPlanes = cmp.Or(o.ControlPlanes, 1)
-	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, release.KubernetesVersion)
+	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, bundle.DefaultKubernetes(o.Bundle))
 
 	switch {
 	case o.Binary == "":
@@ -92,7 +93,7 @@ func (o Options) complete() (Options, error) {
 	case o.NoConfig && configured:
 		return o, errors.New("patches and a Kubernetes version have no effect on nodes that get no config")
 	case !versionPattern.MatchString(o.KubernetesVersion):
-		return o, fmt.Errorf("version %q of Kubernetes: write it like %s", o.KubernetesVersion, release.KubernetesVersion)
+		return o, fmt.Errorf("version %q of Kubernetes: write it like %s", o.KubernetesVersion, release.DefaultKubernetes())
 	}
 	subnet := cmp.Or(o.CIDR, netip.MustParsePrefix("10.5.0.0/24"))
 	return o, errors.Join(checkName(o.Name), hostnet.CheckSubnet(subnet, o.ControlPlanes+o.Workers))

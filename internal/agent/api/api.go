@@ -45,8 +45,8 @@ type Node struct {
 	// config accepts its first one with no credentials. If it is empty, such a node does not
 	// listen.
 	MaintenanceFrom []netip.Prefix
-	// Tag overrides the Talos version that the node reports.
-	Tag string
+	// Tag, if set, returns the Talos version that the node reports.
+	Tag func() string
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
 	Etcd         Etcd

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"runtime"
 
@@ -17,8 +16,12 @@ func (m machineService) Version(context.Context, *emptypb.Empty) (*machine.Versi
 	if resources.HostFacts.Get(m.view).SharedKernel {
 		mode = "container"
 	}
+	tag := release.TalosTag
+	if m.node.Tag != nil {
+		tag = m.node.Tag()
+	}
 	return &machine.VersionResponse{Messages: []*machine.Version{{
-		Version:  &machine.VersionInfo{Tag: cmp.Or(m.node.Tag, release.TalosTag), Sha: release.Version(), GoVersion: runtime.Version(), Os: runtime.GOOS, Arch: runtime.GOARCH},
+		Version:  &machine.VersionInfo{Tag: tag, Sha: release.Version(), GoVersion: runtime.Version(), Os: runtime.GOOS, Arch: runtime.GOARCH},
 		Platform: &machine.PlatformInfo{Name: mode, Mode: mode},
 		Features: &machine.FeaturesInfo{Rbac: true},
 	}}}, nil

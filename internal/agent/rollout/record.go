@@ -19,6 +19,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+
+	"github.com/tholepin/thole/internal/release"
 )
 
 // configID names one of the configs in a record.
@@ -48,6 +50,8 @@ type record struct {
 // source is a config that parts are taken from.
 type source struct {
 	Text string `json:"text"`
+	// Defaults are the images that run where the text names none.
+	Defaults release.Defaults `json:"defaults,omitzero"`
 	// TryMode is set for a config that is not stored, and must not outlast its timeout.
 	TryMode bool `json:"tryMode,omitempty"`
 	// Legacy lists the parts that Thole's first release had rolled back. It stored their programs'

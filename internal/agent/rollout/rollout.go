@@ -54,6 +54,7 @@ func Open(st state.State, disk *store.Store) (*Rollout, error) {
 			clear(r.parsed)
 			return r, nil
 		}
+		cfg.KeepDefaults(source.Defaults)
 		r.parse(id, cfg, source.Legacy)
 	}
 	r.record = *stored
@@ -104,7 +105,7 @@ func (r *Rollout) Want(ctx context.Context, request Request) error {
 		r.record.Stored = id
 	}
 	r.parse(id, request.Config, nil)
-	r.record.Configs[id] = source{Text: string(request.Config.Text), TryMode: request.TryMode}
+	r.record.Configs[id] = source{Text: string(request.Config.Text), Defaults: request.Config.Defaults(), TryMode: request.TryMode}
 
 	if previous == nil {
 		r.record.adopt(id, r.digest)
@@ -134,7 +135,7 @@ func (r *Rollout) migrate(cfg *config.Config) error {
 		return err
 	}
 	id, legacy := r.record.Wanted+"-legacy", slices.Sorted(maps.Keys(causes))
-	r.record.Configs[id] = source{Text: string(cfg.Text), Legacy: legacy}
+	r.record.Configs[id] = source{Text: string(cfg.Text), Defaults: cfg.Defaults(), Legacy: legacy}
 	r.parse(id, cfg, legacy)
 	for part, cause := range causes {
 		r.record.Running[part] = id

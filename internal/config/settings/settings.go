@@ -6,6 +6,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -36,7 +37,6 @@ type Settings struct {
 
 // Flags gives the settings their defaults, and returns the flags that change them.
 func (s *Settings) Flags() *pflag.FlagSet {
-	s.TalosVersion = "1.12"
 	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	flags.StringVar(&s.Config, "config", "", "machine config `FILE`, applied at start whenever it has changed")
 	flags.Var((*subnets)(&s.MaintenanceFrom), "maintenance-from", "while there is no config, take one from anyone in this `CIDR`, who thereby becomes root")
@@ -45,7 +45,7 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	flags.Var((*address)(&s.MetricsListen), "metrics-listen", "serve Prometheus metrics on this `HOST:PORT`")
 	flags.DurationVar(&s.SnapshotEvery, "snapshot-every", 6*time.Hour, "how often a control plane saves a snapshot of etcd; 0 for never")
 	flags.IntVar(&s.SnapshotsKept, "snapshots-kept", 5, "how many snapshots of etcd to keep")
-	flags.Var(&s.TalosVersion, "talos-version", "the `VERSION` of Talos to report to clients: 1.12 or 1.13")
+	flags.Var(&s.TalosVersion, "talos-version", "the `VERSION` of Talos to report to clients: "+talosVersions())
 	return flags
 }
 
@@ -61,20 +61,36 @@ func (s Settings) Check() error {
 	}
 }
 
-// TalosVersion is the minor version of Talos that a node reports. It should match the user's
-// talosctl, which does not upgrade Kubernetes on a node that reports a later version than its
-// own, nor to a release that the reported version does not support.
+// TalosVersion is the minor version of Talos that a node reports. If it is empty, the version
+// follows from the node's config.
 type TalosVersion string
 
-var talosTags = map[TalosVersion]string{"1.12": release.TalosTag, "1.13": "v1.13.9+thole"}
+const automatic = "auto"
 
-// Tag returns what the API reports.
-func (v TalosVersion) Tag() string { return talosTags[v] }
+func talosVersions() string {
+	var names []string
+	for _, talos := range release.TalosVersions {
+		names = append(names, fmt.Sprint("1.", talos.Minor))
+	}
+	return strings.Join(names, ", ") + " or " + automatic
+}
 
-// Set takes a minor version.
+// Pinned returns the version, and false if it follows from the config.
+func (v TalosVersion) Pinned() (release.Talos, bool) {
+	for _, talos := range release.TalosVersions {
+		if string(v) == fmt.Sprint("1.", talos.Minor) {
+			return talos, true
+		}
+	}
+	return release.Talos{}, false
+}
+
+// Set takes a minor version, or "auto".
 func (v *TalosVersion) Set(text string) error {
-	if TalosVersion(text).Tag() == "" {
-		return errors.New("it must be 1.12 or 1.13")
+	if text == automatic {
+		text = ""
+	} else if _, known := TalosVersion(text).Pinned(); !known {
+		return errors.New("it must be " + talosVersions())
 	}
 	*v = TalosVersion(text)
 	return nil
@@ -82,7 +98,7 @@ func (v *TalosVersion) Set(text string) error {
 
 // Type names the value in a flag's help.
 func (*TalosVersion) Type() string     { return "version" }
-func (v *TalosVersion) String() string { return string(*v) }
+func (v *TalosVersion) String() string { return cmp.Or(string(*v), automatic) }
 
 type address string
 

@@ -28,14 +28,25 @@ open-firewall: true
 bundle:
 `)))
 	assert.Equal(t, Settings{SnapshotsKept: 9, MaintenanceFrom: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, TalosVersion: "1.13", OpenFirewall: true}, *s)
-	assert.Equal(t, "v1.13.9+thole", s.TalosVersion.Tag())
+	talos, pinned := s.TalosVersion.Pinned()
+	assert.True(t, pinned)
+	assert.Equal(t, "v1.13.9+thole", talos.Tag)
+}
+
+func TestAutoUndoesAPinnedTalosVersion(t *testing.T) {
+	_, flags := given(t, "--talos-version=auto")
+	text, err := Merge([]byte("talos-version: 1.14\n"), flags)
+	require.NoError(t, err)
+	s, reading := given(t)
+	require.NoError(t, Fill(reading, text))
+	assert.Empty(t, s.TalosVersion)
 }
 
 func TestAFileWithNoSettingsChangesNothing(t *testing.T) {
 	for _, text := range []string{"", heading, "---\n", "{}"} {
 		s, flags := given(t)
 		require.NoError(t, Fill(flags, []byte(text)), text)
-		assert.Equal(t, Settings{SnapshotEvery: 6 * time.Hour, SnapshotsKept: 5, TalosVersion: "1.12"}, *s)
+		assert.Equal(t, Settings{SnapshotEvery: 6 * time.Hour, SnapshotsKept: 5}, *s)
 	}
 }
 
@@ -45,7 +56,7 @@ func TestBadFiles(t *testing.T) {
 		"bundle: a\nbundle: b":          "line 2: bundle: it is set twice",
 		"bundle: [a]":                   "takes a plain value",
 		"maintenance-from: [10.0.0.1]":  `"10.0.0.1" is not a subnet`,
-		"talos-version: 1.14":           "1.12 or 1.13",
+		"talos-version: 1.15":           "1.12, 1.13, 1.14 or auto",
 		"snapshot-every: daily":         "line 1: snapshot-every: ",
 		"metrics-listen: 9100":          "HOST:PORT",
 		"- bundle":                      "name: value",

@@ -31,7 +31,7 @@ func (m *Manager) Apply(ctx context.Context, request resources.ApplyRequest) (re
 		request.When = resources.Now
 	}
 
-	cfg, plan, findings := m.check(request)
+	cfg, plan, findings := m.check(ctx, request)
 	result := resources.ApplyResult{Warnings: findings.Warnings(), When: request.When}
 	err := findings.Err()
 	if request.DryRun {

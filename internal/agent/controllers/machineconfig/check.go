@@ -2,6 +2,7 @@ package machineconfig
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"time"
 
@@ -13,12 +14,13 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-func (m *Manager) check(request resources.ApplyRequest) (*config.Config, *render.Plan, config.Findings) {
+func (m *Manager) check(ctx context.Context, request resources.ApplyRequest) (*config.Config, *render.Plan, config.Findings) {
 	current, host := m.current(), *resources.HostFacts.Get(m.view)
-	cfg, plan, findings := render.Load(request.Text, host)
+	cfg, plan, findings := render.LoadWith(request.Text, host, func(cfg *config.Config) { m.setDefaults(ctx, cfg) })
 	if cfg == nil {
 		return nil, nil, findings
 	}
+	m.checkVersions(ctx, cfg, &findings)
 
 	next := render.Node{Model: cfg.Model, Host: host}
 	for _, conflict := range m.conflicts {

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -52,11 +53,17 @@ type Conflict func(current *render.Node, next render.Node, findings *config.Find
 
 // Manager is the only writer of the config.
 type Manager struct {
+	// Versions must be set, if at all, before any method is called.
+	Versions Versions
+
 	state     state.State
 	view      resources.View
 	store     *store.Store
 	rollout   *rollout.Rollout
 	conflicts []Conflict
+	hasJoined func(*config.Model) bool
+	// published is the active config, for readers that do not take the lock.
+	published atomic.Pointer[config.Config]
 
 	mu sync.Mutex
 	// stored and active are nil while there is no config, and differ only in try mode.
@@ -114,6 +121,7 @@ func (m *Manager) Drop(ctx context.Context) error {
 		return err
 	}
 	m.stored, m.active, m.tryTimer = nil, nil, nil
+	m.published.Store(nil)
 	var errs []error
 	for _, ptr := range []resource.Pointer{
 		resources.StoredConfigFaults.Pointer(), talosconfig.NewMachineType().Metadata(),
@@ -127,11 +135,12 @@ func (m *Manager) Drop(ctx context.Context) error {
 // activate makes a config the active one. If the rollout cannot record it, the previous one stays active.
 func (m *Manager) activate(ctx context.Context, request rollout.Request) error {
 	cfg := request.Config
-	request.AtOnce = !hasJoined(cfg.Model)
+	request.AtOnce = !m.hasJoined(cfg.Model)
 	if err := m.rollout.Want(ctx, request); err != nil {
 		return err
 	}
 	m.active = cfg
+	m.published.Store(cfg)
 	machineType := talosconfig.NewMachineType()
 	machineType.SetMachineType(cfg.Model.Type)
 	return errors.Join(resources.Replace(ctx, m.state, talosconfig.NewMachineConfig(cfg.Provider)), resources.Replace(ctx, m.state, machineType))
@@ -172,7 +181,7 @@ func (m *Manager) current() *render.Node {
 // servedEtcdImage returns the image of the etcd that has served this node's data, or "".
 func (m *Manager) servedEtcdImage() string {
 	running := resources.ControlPlane(m.view)
-	if running == nil || !hasJoined(running.Model) {
+	if running == nil || !m.hasJoined(running.Model) {
 		return ""
 	}
 	// An image that is still on trial may be rolled back before it ever serves.

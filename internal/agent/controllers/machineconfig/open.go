@@ -11,6 +11,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/rollout"
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -21,12 +22,12 @@ func Open(ctx context.Context, st state.State, disk *store.Store, conflicts ...C
 	if err != nil {
 		return nil, fmt.Errorf("load the progress of config changes: %w", err)
 	}
-	m := &Manager{state: st, view: resources.View{Source: st}, store: disk, rollout: changes, conflicts: conflicts}
+	m := &Manager{state: st, view: resources.View{Source: st}, store: disk, rollout: changes, conflicts: conflicts, hasJoined: hasJoined}
 
 	text, err := disk.ReadValid(configEntry, func([]byte) error { return nil })
-	known := text
+	known, defaults := text, release.FirstDefaults
 	if recorded := changes.Stored(); recorded != nil {
-		known = recorded.Text
+		known, defaults = recorded.Text, recorded.Defaults()
 	}
 	if known == nil || err != nil {
 		return m, err
@@ -35,6 +36,7 @@ func Open(ctx context.Context, st state.State, disk *store.Store, conflicts ...C
 	if cfg == nil {
 		return nil, fmt.Errorf("load %s: %w; correct the file, or remove it and give the node its config again", disk.Path(configEntry), findings.Err())
 	}
+	cfg.KeepDefaults(defaults)
 	m.stored = cfg
 	if err := m.activate(ctx, rollout.Request{Config: cfg}); err != nil {
 		return nil, err
@@ -87,5 +89,6 @@ func (m *Manager) loadStaged(ctx context.Context) error {
 	case waiting.Boot == resources.Boot.Get(m.view).ID:
 		return m.showPersistent(ctx, cfg)
 	}
+	cfg.KeepDefaults(m.stored.Defaults())
 	return errors.Join(m.commit(ctx, cfg, resources.ApplyRequest{}), m.rollout.Event(ctx, resources.ConfigAccepted, "the staged config is now the active one"))
 }
