@@ -6,6 +6,10 @@ KUBERNETES_VERSION := $(shell sed -n 's/.*KubernetesVersion *= "\(.*\)"/\1/p' $(
 TALOSCTL_VERSION := $(shell sed -n 's/.*TalosTag *= "v\(.*\)+thole"/\1/p' $(RELEASE))
 # The upgrade test starts from this one.
 PREVIOUS_KUBERNETES := 1.33.4
+# These have no prebuilt programs, and are built from their Go modules.
+PROFILE := internal/release/profile.go
+BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Version: "\([^"]*\)".*/\1/p' $(PROFILE)))
+BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
 LONG_SUITES := cluster config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
@@ -29,7 +33,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 RUNTIME := $(addprefix libexec/thole/,containerd containerd-shim-runc-v2 bridge host-local portmap loopback)
 BUILD_THOLE = go build $(if $(wildcard .git),,-buildvcs=false )-ldflags '-s -w -X github.com/tholepin/thole/internal/release.version=$(VERSION)' -o $@ ./cmd/thole
 PROGRAM_INPUTS := tools/go.mod tools/go.sum tools/build-program.sh
-BUNDLE_INPUTS := $(RELEASE) tools/build-bundle.sh $(filter-out %_test.go,$(wildcard internal/bundle/*.go))
+BUNDLE_INPUTS := $(RELEASE) $(PROFILE) tools/build-bundle.sh $(filter-out %_test.go,$(wildcard internal/bundle/*.go))
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
 
 NODE_PLATFORMS := linux_amd64 linux_arm64
@@ -45,6 +49,7 @@ BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/pro
 endif
 
 .PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
+.PHONY: test-versions
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -95,6 +100,9 @@ test: setup build bundle lint unit machinery e2e
 
 test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
+
+test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
+	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/e2e/versions
 
 test-vm: setup deb bundle vm-image
 	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
@@ -176,6 +184,19 @@ PREVIOUS_SOURCES := $(subst $(KUBERNETES_VERSION),$(PREVIOUS_KUBERNETES),$(BUNDL
 bin/bundle-$(PREVIOUS_KUBERNETES).tar: $(BUNDLE_INPUTS) $(PREVIOUS_SOURCES)
 	@$(MAKE) bin/thole
 	@tools/build-bundle.sh $@ $(PREVIOUS_KUBERNETES) $(PREVIOUS_SOURCES)
+
+# The etcd program for a version of Kubernetes.
+etcd_for = $(if $(shell grep '"$1".*etcd37Image' $(PROFILE)),.cache/built/etcd-$(BUILT_ETCD)/bin/etcd,.cache/programs/etcd)
+$(foreach version,$(BUILT_KUBERNETES),$(eval bin/bundle-$(version).tar: $(call etcd_for,$(version))))
+$(BUILT_KUBERNETES:%=bin/bundle-%.tar): bin/bundle-%.tar: $(BUNDLE_INPUTS) .cache/built/kubernetes-% .cache/programs/coredns .cache/programs/pause
+	@$(MAKE) bin/thole
+	@tools/build-bundle.sh $@ $* .cache/built/kubernetes-$* $(call etcd_for,$*) .cache/programs/coredns .cache/programs/pause
+
+$(BUILT_KUBERNETES:%=.cache/built/kubernetes-%):
+	@tools/build-module.sh $@
+
+.cache/built/etcd-$(BUILT_ETCD)/bin/etcd:
+	@tools/build-module.sh .cache/built/etcd-$(BUILT_ETCD)
 
 .cache/docker-registry:
 	@tools/fetch-registry.sh $@

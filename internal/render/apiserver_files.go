@@ -104,9 +104,6 @@ func authenticationFile(body config.Object, image string, findings *config.Findi
 	if err := cmp.Or(Decode(body, &file), checkAuthentication(&file)); err != nil {
 		findings.Refuse("KubeAuthenticationConfig.configuration", "%v", err)
 	}
-	file.TypeMeta = metav1.TypeMeta{APIVersion: apiServerConfigV1, Kind: "AuthenticationConfiguration"}
-	if !kubernetesAtLeast(image, 34) {
-		file.APIVersion += "beta1"
-	}
+	file.TypeMeta = metav1.TypeMeta{APIVersion: profile(image).AuthenticationAPI, Kind: "AuthenticationConfiguration"}
 	return toYAML(file), file.Anonymous != nil
 }
