@@ -26,7 +26,8 @@ type Versions struct {
 // setDefaults decides which images run where a new config names none. A node that is part of a
 // cluster keeps those that it has, whatever this release of Thole would choose.
 func (m *Manager) setDefaults(ctx context.Context, cfg *config.Config) {
-	if m.stored != nil && m.hasJoined(m.stored.Model) {
+	// A standalone kubelet never joins, and runs its pods from the start.
+	if m.stored != nil && (m.hasJoined(m.stored.Model) || m.stored.Model.Kubelet.SkipRegistration) {
 		cfg.KeepDefaults(m.stored.Defaults())
 		return
 	}

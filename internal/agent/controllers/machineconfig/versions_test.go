@@ -63,6 +63,16 @@ func TestNodeKeepsItsVersions(t *testing.T) {
 	a.expectVersions(release.Defaults{}.Complete())
 }
 
+func TestStandaloneKubeletKeepsItsVersion(t *testing.T) {
+	a := start(t, t.TempDir(), "1")
+	text := testconfig.WithoutImages(testconfig.Text(t, machine.TypeWorker, "machine: {kubelet: {skipNodeRegistration: true}}"))
+	for _, bundle := range []string{testconfig.Bundle(t, bundled), ""} {
+		a.Versions.Bundle = bundle
+		a.applyText(text, resources.Now)
+		assert.Equal(t, bundled.Image("kubelet"), resources.Model.Get(a.env).Kubelet.Image)
+	}
+}
+
 func TestNodeOfTheFirstReleaseKeepsItsVersions(t *testing.T) {
 	// That release ran 1.34.3 and etcd 3.6.17 where no image was named, whatever the other images were.
 	text := []byte(strings.Replace(string(imageless(t)), "    apiServer:\n", "    apiServer:\n        image: registry.k8s.io/kube-apiserver:v1.37.0\n", 1))
