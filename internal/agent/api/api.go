@@ -86,6 +86,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 
 	local := grpc.NewServer(append(recoverPanics(node.Log), grpc.MaxRecvMsgSize(constants.GRPCMaxMessageSize))...)
 	machine.RegisterMachineServiceServer(local, machineService{Server: s})
+	machine.RegisterImageServiceServer(local, imageService{Server: s})
 	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
 	storage.RegisterStorageServiceServer(local, storageService{})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})

@@ -49,11 +49,14 @@ func (m machineService) Containers(ctx context.Context, request *machine.Contain
 
 	// A container that is removed during the listing is shown without its details.
 	for _, pod := range pods {
-		sandbox, _ := m.node.Runtime.Sandbox(ctx, pod.Id)
-		list.Containers = append(list.Containers, &machine.ContainerInfo{
-			Namespace: request.GetNamespace(), Id: pod.Path(), InternalId: pod.Id, Uid: pod.GetMetadata().GetUid(), PodId: pod.Path(), Name: pod.Path(),
-			Image: sandbox.Image, Pid: sandbox.PID, Status: pod.State.String(),
-		})
+		// "talosctl support" takes the row of a stopped sandbox for a container, and asks for its log.
+		if pod.Live() {
+			sandbox, _ := m.node.Runtime.Sandbox(ctx, pod.Id)
+			list.Containers = append(list.Containers, &machine.ContainerInfo{
+				Namespace: request.GetNamespace(), Id: pod.Path(), InternalId: pod.Id, Uid: pod.GetMetadata().GetUid(), PodId: pod.Path(), Name: pod.Path(),
+				Image: sandbox.Image, Pid: sandbox.PID, Status: pod.State.String(),
+			})
+		}
 		for _, container := range pod.Containers {
 			state, details, _ := m.node.Runtime.Container(ctx, container.Id)
 			list.Containers = append(list.Containers, &machine.ContainerInfo{

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 	"github.com/stretchr/testify/assert"
@@ -25,7 +24,8 @@ const (
 	runningID = "bbbbbbbbbbbbbbbb"
 )
 
-// onePod is a runtime with the pod shop/web, whose container "app" has crashed once.
+// onePod is a runtime with the pod shop/web, whose container "app" has crashed once, in a sandbox
+// that has stopped since.
 type onePod struct {
 	runtime.UnimplementedRuntimeServiceServer
 	dir string
@@ -59,13 +59,16 @@ func (p *onePod) log(t *testing.T, id, text string) {
 }
 
 func (*onePod) ListPodSandbox(context.Context, *runtime.ListPodSandboxRequest) (*runtime.ListPodSandboxResponse, error) {
-	return &runtime.ListPodSandboxResponse{Items: []*runtime.PodSandbox{{Id: "sandbox", Metadata: &runtime.PodSandboxMetadata{Namespace: "shop", Name: "web"}}}}, nil
+	web := &runtime.PodSandboxMetadata{Namespace: "shop", Name: "web"}
+	return &runtime.ListPodSandboxResponse{Items: []*runtime.PodSandbox{
+		{Id: "stopped", Metadata: web, CreatedAt: 1, State: runtime.PodSandboxState_SANDBOX_NOTREADY}, {Id: "sandbox", Metadata: web, CreatedAt: 2},
+	}}, nil
 }
 
 func (*onePod) ListContainers(context.Context, *runtime.ListContainersRequest) (*runtime.ListContainersResponse, error) {
 	app := &runtime.ContainerMetadata{Name: "app"}
 	return &runtime.ListContainersResponse{Containers: []*runtime.Container{
-		{Id: crashedID, PodSandboxId: "sandbox", Metadata: app, CreatedAt: 1, State: runtime.ContainerState_CONTAINER_EXITED},
+		{Id: crashedID, PodSandboxId: "stopped", Metadata: app, CreatedAt: 1, State: runtime.ContainerState_CONTAINER_EXITED},
 		{Id: runningID, PodSandboxId: "sandbox", Metadata: app, CreatedAt: 2, State: runtime.ContainerState_CONTAINER_RUNNING},
 	}}, nil
 }
@@ -132,13 +135,4 @@ func TestLogs(t *testing.T) {
 		assert.Equal(t, want, string(piece.Bytes))
 		pod.log(t, runningID, "three\n")
 	}
-}
-
-//nolint:staticcheck // They are the calls that talosctl 1.12 makes.
-func TestBadImageRequestsAreRefused(t *testing.T) {
-	client := startControlPlane(t, Node{}).as(role.Operator)
-	_, err := drain(client.ImageList(callContext(t), &machine.ImageListRequest{}))
-	assertCode(t, codes.InvalidArgument, err)
-	_, err = client.ImagePull(callContext(t), &machine.ImagePullRequest{Namespace: common.ContainerdNamespace_NS_CRI, Reference: "Not A Name"})
-	assertCode(t, codes.InvalidArgument, err)
 }

@@ -22,6 +22,7 @@ import (
 
 const (
 	machinePrefix = "/machine.MachineService/"
+	imagePrefix   = "/machine.ImageService/"
 	statePrefix   = "/cosi.resource.State/"
 	// anonymousKey is the metadata key that marks a call made in maintenance mode. Only the gateway
 	// sets it.
@@ -40,6 +41,8 @@ var alsoAllowed = func() map[string][]role.Role {
 
 	grant(readers, machinePrefix, `Version Hostname ServiceList Logs LogsContainers Containers Stats Events Dmesg ImageList List DiskUsage
 		DiskStats Mounts Memory LoadAvg SystemStat CPUInfo CPUFreqStats NetworkDeviceStats Netstat Processes EtcdMemberList EtcdStatus EtcdAlarmList`)
+	grant(readers, imagePrefix, "List Verify")
+	grant(operators, imagePrefix, "Pull")
 	grant(readers, statePrefix, "Get List Watch")
 	grant(readers, "/", `cluster.ClusterService/HealthCheck inspect.InspectService/ControllerRuntimeDependencies
 		storage.StorageService/Disks time.TimeService/Time time.TimeService/TimeCheck`)

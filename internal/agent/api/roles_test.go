@@ -83,11 +83,11 @@ func reachable(t *testing.T, conn *grpc.ClientConn, refusal codes.Code) []string
 func TestEachRoleReachesWhatItDoesOnTalos(t *testing.T) {
 	n := newNode(t, "127.0.0.2", freePort(t), Node{}).withoutMethods().configure(machinetype.TypeControlPlane).listen()
 	etcd := strings.Fields("EtcdMemberList EtcdStatus EtcdAlarmList")
-	// One List is of files, the other of resources.
+	// The three methods named List are for files, images and resources.
 	reader := slices.Concat(etcd, strings.Fields(`Version Hostname ServiceList Logs LogsContainers Containers Stats Events Dmesg ImageList List DiskUsage
 		DiskStats Mounts Memory LoadAvg SystemStat CPUInfo CPUFreqStats NetworkDeviceStats Netstat Processes HealthCheck
-		ControllerRuntimeDependencies Disks Time TimeCheck Get List Watch`))
-	operator := slices.Concat(reader, strings.Fields(`EtcdSnapshot Reboot Shutdown Restart ServiceStart ServiceStop ServiceRestart ImagePull
+		ControllerRuntimeDependencies Disks Time TimeCheck List Verify Get List Watch`))
+	operator := slices.Concat(reader, strings.Fields(`EtcdSnapshot Reboot Shutdown Restart ServiceStart ServiceStop ServiceRestart ImagePull Pull
 		PacketCapture EtcdDefragment EtcdAlarmDisarm`))
 
 	for who, want := range map[role.Role][]string{
@@ -98,7 +98,7 @@ func TestEachRoleReachesWhatItDoesOnTalos(t *testing.T) {
 	}
 	assert.Len(t, reachable(t, n.connect(role.Admin), codes.OK), len(everyMethod(t)))
 	assert.ElementsMatch(t, append(reader, "EtcdSnapshot"), reachable(t, n.connect(role.Reader, role.EtcdBackup), codes.PermissionDenied))
-	assertCode(t, codes.Unimplemented, invoke(callContext(t), n.connect(role.Reader), "/machine.ImageService/List"))
+	assertCode(t, codes.Unimplemented, invoke(callContext(t), n.connect(role.Reader), "/machine.LifecycleService/Upgrade"))
 }
 
 func TestOnlyAnImpersonatorChoosesItsRoles(t *testing.T) {

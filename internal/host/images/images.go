@@ -1,4 +1,4 @@
-// Package images imports, pulls and reads container images in a node's containerd.
+// Package images imports, pulls, reads and removes container images in a node's containerd.
 //
 // It uses only the containerd namespace of Kubernetes, so the kubelet sees the same
 // images. An image is only ever mounted read-only.
@@ -14,6 +14,8 @@ import (
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"golang.org/x/sync/errgroup"
@@ -24,6 +26,7 @@ const (
 	snapshotter = "overlayfs"
 	// parallelUnpacks bounds the load that an import puts on a small host.
 	parallelUnpacks = 3
+	pinnedLabel     = "io.cri-containerd.pinned"
 )
 
 // Store is a connection to containerd.
@@ -52,7 +55,7 @@ func (s *Store) Import(ctx context.Context, archive io.Reader) ([]string, error)
 // ImportPinned is Import for images that the kubelet must never collect,
 // because there may be no registry to get them back from.
 func (s *Store) ImportPinned(ctx context.Context, archive io.Reader) ([]string, error) {
-	return s.importArchive(ctx, archive, map[string]string{"io.cri-containerd.pinned": "pinned"})
+	return s.importArchive(ctx, archive, map[string]string{pinnedLabel: "pinned"})
 }
 
 func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map[string]string) ([]string, error) {
@@ -85,7 +88,11 @@ type Image struct {
 	// Size is the compressed size for this host's platform, or zero if some layers are missing.
 	Size    int64
 	Created time.Time
+	Labels  map[string]string
 }
+
+// Pinned reports whether the kubelet must never collect the image, as after ImportPinned.
+func (i Image) Pinned() bool { return i.Labels[pinnedLabel] != "" }
 
 // List returns the images, sorted by name.
 func (s *Store) List(ctx context.Context) ([]Image, error) {
@@ -96,10 +103,19 @@ func (s *Store) List(ctx context.Context) ([]Image, error) {
 	var list []Image
 	for _, image := range stored {
 		size, _ := image.Size(ctx)
-		list = append(list, Image{Name: image.Name(), Digest: image.Target().Digest.String(), Size: size, Created: image.Metadata().CreatedAt})
+		list = append(list, Image{Name: image.Name(), Digest: image.Target().Digest.String(), Size: size, Created: image.Metadata().CreatedAt, Labels: image.Labels()})
 	}
 	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
 	return list, nil
+}
+
+// Remove deletes one name of an image, if it exists. The layers go with the last name, unless a
+// container uses them.
+func (s *Store) Remove(ctx context.Context, name string) error {
+	if err := s.client.ImageService().Delete(ctx, name, images.SynchronousDelete()); err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("remove image %s: %w", name, err)
+	}
+	return nil
 }
 
 func (s *Store) image(ctx context.Context, name string) (containerd.Image, error) {

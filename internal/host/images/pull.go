@@ -37,12 +37,12 @@ func (s *Store) Has(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
-// Ensure pulls an image unless it is there.
-func (s *Store) Ensure(ctx context.Context, name string) error {
+// Ensure is Pull, unless the image is there.
+func (s *Store) Ensure(ctx context.Context, name string, report func(Progress)) error {
 	if has, err := s.Has(ctx, name); has || err != nil {
 		return err
 	}
-	return s.Pull(ctx, name, func(Progress) {})
+	return s.Pull(ctx, name, report)
 }
 
 // Pull pulls through CRI as the kubelet does, so that the same registry settings

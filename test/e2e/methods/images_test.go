@@ -17,6 +17,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/siderolabs/talos/pkg/machinery/api/common"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/vishvananda/netns"
@@ -71,6 +73,20 @@ func (n node) testPull(t *testing.T) {
 	n.talosctl("image", "pull", repository+":1").Run(t)
 	assert.Regexp(t, repository+":1 +"+digest.String(), n.talosctl("image", "list").Run(t))
 	assert.Contains(t, n.talosctl("image", "pull", repository+":2").Fail(t), "NotFound")
+
+	// Newer clients call the image service, whose last message has the image's name.
+	require.NoError(t, remote.Write(tag.Tag("latest"), image))
+	pull, err := n.client(t).ImageClient.Pull(t.Context(), &machine.ImageServicePullRequest{
+		Containerd: &common.ContainerdInstance{Namespace: common.ContainerdNamespace_NS_CRI}, ImageRef: repository,
+	})
+	require.NoError(t, err)
+	var reply *machine.ImageServicePullResponse
+	for reply.GetName() == "" {
+		reply, err = pull.Recv()
+		require.NoError(t, err)
+	}
+	assert.Regexp(t, reply.GetName()+" +"+digest.String(), n.talosctl("image", "list").Run(t))
+	assert.Equal(t, repository+":latest", reply.GetName())
 
 	// An image that is there needs no registry.
 	there.Close()
