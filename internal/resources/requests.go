@@ -55,3 +55,8 @@ var (
 	ErrResetting    = errors.New("this node is being reset; try again in a moment")
 	ErrBootstrapped = errors.New("the cluster is already bootstrapped")
 )
+
+// PermanentError refuses a request that would be refused again, until someone does what it says.
+type PermanentError string
+
+func (e PermanentError) Error() string { return string(e) }

@@ -47,12 +47,21 @@ func etcdError(action string, err error) error {
 	return status.Errorf(code, "%s: %v", action, err)
 }
 
+// bootstrapError is etcdError for a bootstrap, which Terraform retries until its timeout on any code
+// but InvalidArgument. A second bootstrap stays AlreadyExists, which Cluster API takes for success.
+func bootstrapError(action string, err error) error {
+	if _, permanent := errors.AsType[resources.PermanentError](err); permanent {
+		return status.Errorf(codes.InvalidArgument, "%s: %v", action, err)
+	}
+	return etcdError(action, err)
+}
+
 func (m machineService) Bootstrap(ctx context.Context, request *machine.BootstrapRequest) (*machine.BootstrapResponse, error) {
 	response := &machine.BootstrapResponse{Messages: []*machine.Bootstrap{{}}}
 	if request.GetRecoverEtcd() {
-		return response, etcdError("recover etcd", m.node.Etcd.Recover(ctx, m.view, request.GetRecoverSkipHashCheck()))
+		return response, bootstrapError("recover etcd", m.node.Etcd.Recover(ctx, m.view, request.GetRecoverSkipHashCheck()))
 	}
-	return response, etcdError("bootstrap", m.node.Etcd.Bootstrap(ctx, m.view))
+	return response, bootstrapError("bootstrap", m.node.Etcd.Bootstrap(ctx, m.view))
 }
 
 // etcdAnnounced serves etcdpeer.Method in the gateway itself, because that call is never forwarded.

@@ -1,9 +1,13 @@
 package api
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"testing"
 
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,6 +23,30 @@ type echoingEtcd struct{ Etcd }
 
 func (echoingEtcd) Announced(_ resources.Reader, announcement etcdpeer.Announcement) (etcdpeer.Answer, error) {
 	return etcdpeer.Answer{Candidate: true, Peers: announcement.Hosts}, nil
+}
+
+// refusingEtcd fails a bootstrap and a recovery with one error.
+type refusingEtcd struct {
+	Etcd
+	err error
+}
+
+func (e refusingEtcd) Bootstrap(context.Context, resources.Reader) error     { return e.err }
+func (e refusingEtcd) Recover(context.Context, resources.Reader, bool) error { return e.err }
+
+func TestOnlyABootstrapThatCanNeverWorkIsAnInvalidArgument(t *testing.T) {
+	for want, cause := range map[codes.Code]error{
+		codes.InvalidArgument:    fmt.Errorf("wrapped: %w", resources.PermanentError("this node has left etcd")),
+		codes.AlreadyExists:      resources.ErrBootstrapped,
+		codes.FailedPrecondition: errors.New("this host has no address for etcd"),
+	} {
+		client := startControlPlane(t, Node{Etcd: refusingEtcd{err: cause}}).as(role.Admin)
+		for _, request := range []*machine.BootstrapRequest{{}, {RecoverEtcd: true}} {
+			_, err := client.Bootstrap(callContext(t), request)
+			assertCode(t, want, err, request)
+			assert.ErrorContains(t, err, cause.Error())
+		}
+	}
 }
 
 func TestOnlyControlPlanesAndAdministratorsAnnounceThemselves(t *testing.T) {

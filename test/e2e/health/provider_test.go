@@ -59,7 +59,7 @@ func (c cluster) providerBootstraps(t *testing.T) {
 	bootstrap := func(node string) error {
 		return talos.Bootstrap(client.WithNodes(ctx, node), &machine.BootstrapRequest{})
 	}
-	assert.Equal(t, codes.FailedPrecondition, client.StatusCode(bootstrap(c.worker)))
+	assert.Equal(t, codes.InvalidArgument, client.StatusCode(bootstrap(c.worker)))
 	harness.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, bootstrap(c.cp)) })
 	// Only a stream that has stayed open can bring this.
 	for started := false; !started; {

@@ -66,7 +66,7 @@ func (m *Membership) Recover(ctx context.Context, r resources.Reader, skipHash b
 	defer m.recovery.Unlock()
 	upload := m.store.Path(uploadEntry)
 	if _, err := os.Lstat(upload); errors.Is(err, fs.ErrNotExist) {
-		return errors.New("this node has been sent no snapshot; use 'talosctl bootstrap --recover-from FILE'")
+		return resources.PermanentError("this node has been sent no snapshot; use 'talosctl bootstrap --recover-from FILE'")
 	}
 	defer m.store.Remove(uploadEntry) //nolint:errcheck // The next upload replaces it.
 

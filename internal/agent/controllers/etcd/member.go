@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -31,7 +30,7 @@ type member struct {
 func (m *Membership) self(r resources.Reader) (member, record, error) {
 	node := resources.ControlPlane(r)
 	if node == nil {
-		return member{}, record{}, errors.New("this node is not a control plane")
+		return member{}, record{}, resources.PermanentError("this node is not a control plane")
 	}
 	current, err := m.current()
 	spec, own := node.EtcdSpec(), node.Names()

@@ -12,8 +12,8 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-var errForeignData = fmt.Errorf("%[1]s holds etcd data that is not owned by user %[2]d, as whom Thole runs etcd; "+
-	"if it is this cluster's, run 'chown -R %[2]d:%[2]d %[1]s', and if it is another etcd's, give that etcd another folder", paths.EtcdData, render.EtcdUID)
+var errForeignData = resources.PermanentError(fmt.Sprintf("%[1]s holds etcd data that is not owned by user %[2]d, as whom Thole runs etcd; "+
+	"if it is this cluster's, run 'chown -R %[2]d:%[2]d %[1]s', and if it is another etcd's, give that etcd another folder", paths.EtcdData, render.EtcdUID))
 
 // event is a request or an observation that may change the record. An event with the field "of"
 // refers to the membership that has this origin, and is ignored once that membership has ended.
@@ -191,7 +191,7 @@ func (r record) begin(fresh record) (record, effect, error) {
 	case r.Phase == resources.EtcdNone:
 		return fresh, keepData, nil
 	case r.isOut():
-		return r, keepData, errors.New("this node has left etcd; reboot or reset it first")
+		return r, keepData, resources.PermanentError("this node has left etcd; reboot or reset it first")
 	default:
 		return r, keepData, fmt.Errorf("%w: this node is a member of etcd", resources.ErrBootstrapped)
 	}
