@@ -105,6 +105,7 @@ func (n *node) controllers() []reconcile.Controller {
 		[]reconcile.Controller{
 			staticpods.Statuses(),
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
+			facts.Disks(),
 			status.Controller(),
 			status.Timeline(n.runtime),
 			logship.Controller(serviceLogs()),

@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"github.com/siderolabs/talos/pkg/machinery/resources/block"
 	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 	"github.com/siderolabs/talos/pkg/machinery/resources/etcd"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
@@ -18,6 +19,7 @@ var (
 	Hostname      = manyIn(network.NamespaceName, network.NewHostnameStatus).ID(network.HostnameID)
 	NodeAddresses = manyIn(network.NamespaceName, network.NewNodeAddress)
 	ClusterInfo   = one(cluster.NewInfo)
+	Disks         = manyIn(block.NamespaceName, block.NewDisk)
 )
 
 // Keys and certificates.
