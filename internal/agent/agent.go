@@ -28,6 +28,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/kubelet"
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
+	"github.com/tholepin/thole/internal/agent/controllers/manifests"
 	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/config/settings"
@@ -103,7 +104,8 @@ func (n *node) run(ctx context.Context) (err error) {
 	n.api, err = api.New(ctx, api.Node{
 		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.config.TalosTag,
 		Apply: n.config.Apply, Etcd: n.etcd, Begin: n.lifecycle.Begin,
-		Dependencies: func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
+		RefreshManifests: n.manifests.Refresh,
+		Dependencies:     func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
 	if err != nil {
 		return err
@@ -168,6 +170,7 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 		n.log.Warn("an image is still mounted", zap.Error(err))
 	}
 	n.etcd = etcd.NewMembership(n.store)
+	n.manifests = manifests.NewApplier(manifests.DefaultTiming)
 	n.lifecycle = &lifecycle.Node{Store: n.store, Host: lifecycle.LocalHost(n.ledger), Cluster: lifecycle.Kubernetes{}, Etcd: n.etcd}
 	if err := n.lifecycle.Resume(n.log); err != nil {
 		return nil, err

@@ -9,14 +9,9 @@ import (
 
 // clusterObjectControllers manage objects in Kubernetes. They act only on a control plane.
 func (n *node) clusterObjectControllers() []reconcile.Controller {
-	client := manifests.ClientReplaces
-	if n.options.TalosVersion >= "1.13" {
-		client = manifests.ClientApplies
-	}
 	return []reconcile.Controller{
 		manifests.Render(n.store, manifests.DefaultTiming),
-		manifests.Apply(manifests.DefaultTiming),
-		manifests.Publish(client),
+		n.manifests.Controller(),
 		talosaccess.Endpoints(),
 		talosaccess.Accounts(n.now),
 		servingcerts.PublishNames(n.nodes),

@@ -19,6 +19,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/logship"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
+	"github.com/tholepin/thole/internal/agent/controllers/manifests"
 	"github.com/tholepin/thole/internal/agent/controllers/nodeobject"
 	"github.com/tholepin/thole/internal/agent/controllers/notify"
 	"github.com/tholepin/thole/internal/agent/controllers/openfirewall"
@@ -55,6 +56,7 @@ type node struct {
 	config    *machineconfig.Manager
 	lifecycle *lifecycle.Node
 	etcd      *etcd.Membership
+	manifests *manifests.Applier
 	podServer staticpods.Endpoint
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/etcd"
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
+	"github.com/tholepin/thole/internal/agent/controllers/manifests"
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/ledger"
@@ -36,6 +37,7 @@ func openIn(t *testing.T, dir string, flags ...string) (*node, *reconciletest.En
 	n.firewall, err = ledger.Firewall.Open(n.store)
 	require.NoError(t, err)
 	n.etcd = etcd.NewMembership(n.store)
+	n.manifests = manifests.NewApplier(manifests.DefaultTiming)
 	n.lifecycle = &lifecycle.Node{Store: n.store, Etcd: n.etcd}
 	n.config, err = machineconfig.Open(t.Context(), n.state, n.store)
 	require.NoError(t, err)

@@ -27,6 +27,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/api/storage"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -52,6 +53,8 @@ type Node struct {
 	Etcd         Etcd
 	Begin        func(context.Context, resources.Lifecycle) (actor string, err error)
 	Dependencies func() (*controller.DependencyGraph, error)
+	// RefreshManifests, if set, runs before a client lists the Manifest resources.
+	RefreshManifests func(context.Context, resources.Reader) error
 }
 
 // Server is the API of one node.
@@ -73,6 +76,17 @@ type machineService struct {
 	*Server
 }
 
+// beforeAccess authorises an access to the state, and brings up to date what it is about to read.
+func (s *Server) beforeAccess(ctx context.Context, access state.Access) error {
+	if err := s.guardResources(ctx, access); err != nil {
+		return err
+	}
+	if access.Verb == state.List && access.ResourceType == k8s.ManifestType && s.node.RefreshManifests != nil {
+		return s.node.RefreshManifests(ctx, s.view)
+	}
+	return nil
+}
+
 // New starts the local server, which stops with the context. The ports are opened by the
 // controllers that Controllers returns.
 func New(ctx context.Context, node Node) (*Server, error) {
@@ -90,7 +104,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
 	storage.RegisterStorageServiceServer(local, storageService{})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})
-	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.guardResources)))
+	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.beforeAccess)))
 
 	pipe := bufconn.Listen(64 << 10)
 	go local.Serve(pipe) //nolint:errcheck // A pipe fails only when it is closed.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -171,6 +172,18 @@ func TestSensitiveResourcesAreForAdministrators(t *testing.T) {
 	assert.Subset(t, closed, strings.Fields(`MachineConfigs Models ApiCertificates OSRootSecrets KubernetesRootSecrets EtcdRootSecrets
 		KubernetesCredentials ServiceSpecs Manifests BootstrapManifestsConfigs ExtraManifestsConfigs StaticPods`))
 	assert.NotContains(t, closed, "Waits")
+}
+
+func TestManifestsAreListedOnlyOnceRefreshed(t *testing.T) {
+	n := startControlPlane(t, Node{RefreshManifests: func(context.Context, resources.Reader) error { return errors.New("not refreshed") }})
+	list := func(who role.Role, kind resources.Ref) error {
+		request := &cosiapi.ListRequest{Namespace: kind.Pointer().Namespace(), Type: kind.Pointer().Type()}
+		_, err := drain(cosiapi.NewStateClient(n.connect(who)).List(callContext(t), request))
+		return err
+	}
+	assert.ErrorContains(t, list(role.Admin, resources.Manifests), "not refreshed")
+	assertCode(t, codes.PermissionDenied, list(role.Reader, resources.Manifests))
+	assert.NoError(t, list(role.Admin, resources.ManifestObjects))
 }
 
 func TestResourcesCannotBeChangedOrMisspelled(t *testing.T) {

@@ -33,13 +33,17 @@ var DefaultTiming = Timing{
 	LeaseDuration: 15 * time.Second, LeaseRetry: 2 * time.Second,
 }
 
-// Apply creates, updates and prunes the objects, and publishes a status for each.
-func Apply(timing Timing) reconcile.Controller {
-	a := &applier{timing: timing, changed: make(chan struct{}, 1), failures: diagnostics{after: timing.DiagnosticAfter}}
+// NewApplier returns an Applier, which works once its controller runs.
+func NewApplier(timing Timing) *Applier {
+	return &Applier{timing: timing, changed: make(chan struct{}, 1), failures: diagnostics{after: timing.DiagnosticAfter}}
+}
+
+// Controller returns the applier's controller.
+func (a *Applier) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "manifests-apply",
 		Inputs:  []resources.Ref{resources.WantedManifests, resources.KubeAccess, resources.APIServerStatus},
-		Outputs: []resources.Ref{resources.ManifestStatus, resources.ManifestObjects, resources.ManifestErrors, resources.Diagnostics},
+		Outputs: []resources.Ref{resources.Manifests, resources.ManifestStatus, resources.ManifestObjects, resources.ManifestErrors, resources.Diagnostics},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			// The version is read before the set, so a race only restarts the task once more.
 			version := resources.WantedManifests.Version(p)
@@ -55,13 +59,17 @@ func Apply(timing Timing) reconcile.Controller {
 			} else {
 				p.Unfinished(reconcile.Waiting("the API server"))
 			}
-			publishStatus(p, *set, a.lastReport(), &a.failures)
+			last := a.lastReport()
+			publishStatus(p, *set, last, &a.failures)
+			publishManifests(p, *set, last.outcomes)
+			a.refreshed.Store(last.refreshes)
 			return nil
 		},
 	}
 }
 
-type applier struct {
+// Applier creates, updates and prunes the objects, and publishes them with a status for each.
+type Applier struct {
 	timing Timing
 	// changed asks for another sync.
 	changed  chan struct{}
@@ -69,6 +77,8 @@ type applier struct {
 	election election
 	// yielding keeps this node out of the election, so that a peer gets the Lease.
 	yielding atomic.Bool
+	// refreshes counts the calls of Refresh, and refreshed those that have been answered.
+	refreshes, refreshed atomic.Uint64
 
 	mu   sync.Mutex
 	last report
@@ -76,7 +86,7 @@ type applier struct {
 
 // elect takes part in the election. A pass that does not ask for the task stops it, which
 // releases the Lease.
-func (a *applier) elect(p *reconcile.Pass, access resources.Access, node string) {
+func (a *Applier) elect(p *reconcile.Pass, access resources.Access, node string) {
 	if a.yielding.Load() {
 		return
 	}
@@ -87,7 +97,7 @@ func (a *applier) elect(p *reconcile.Pass, access resources.Access, node string)
 }
 
 // sync runs the syncer in a task, so that a new config need not wait for a slow object.
-func (a *applier) sync(p *reconcile.Pass, access resources.Access, set resources.ManifestSet, version string) {
+func (a *Applier) sync(p *reconcile.Pass, access resources.Access, set resources.ManifestSet, version string) {
 	wake := p.Wake
 	_, err := p.Go(reconcile.Task{Name: "sync", Key: []any{access, version}, Work: func(ctx context.Context, working func()) error {
 		client, err := newCluster(access)
@@ -101,7 +111,7 @@ func (a *applier) sync(p *reconcile.Pass, access resources.Access, set resources
 				wake()
 			}
 		}
-		objects := &syncer{cluster: client, inventories: inventories, election: &a.election, set: set, timing: a.timing, yield: yield}
+		objects := &syncer{cluster: client, inventories: inventories, election: &a.election, set: set, timing: a.timing, yield: yield, refreshes: a.refreshes.Load}
 		objects.run(ctx, a.changed, func(result report) {
 			a.store(result)
 			wake()
@@ -112,24 +122,26 @@ func (a *applier) sync(p *reconcile.Pass, access resources.Access, set resources
 }
 
 // watch asks for a sync whenever an inventory changes.
-func (a *applier) watch(p *reconcile.Pass, access resources.Access) {
+func (a *Applier) watch(p *reconcile.Pass, access resources.Access) {
 	watching, err := p.Go(reconcile.Task{Name: "watch", Key: access, Work: func(ctx context.Context, working func()) error {
 		client, err := kube.Client(access)
 		if err != nil {
 			return err
 		}
-		return kube.Notify(ctx, client.CoreV1().ConfigMaps(metav1.NamespaceSystem), inventorySelector, func() {
-			select {
-			case a.changed <- struct{}{}:
-			default:
-			}
-		}, working)
+		return kube.Notify(ctx, client.CoreV1().ConfigMaps(metav1.NamespaceSystem), inventorySelector, a.requestSync, working)
 	}})
 	p.Unfinished(reconcile.Until(watching, err, "the inventories"))
 }
 
+func (a *Applier) requestSync() {
+	select {
+	case a.changed <- struct{}{}:
+	default:
+	}
+}
+
 // store records a report. If the sync failed before it reached the objects, their last outcomes stay.
-func (a *applier) store(result report) {
+func (a *Applier) store(result report) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if result.outcomes == nil {
@@ -138,7 +150,7 @@ func (a *applier) store(result report) {
 	a.last = result
 }
 
-func (a *applier) lastReport() report {
+func (a *Applier) lastReport() report {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.last

@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/restmapper"
-	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/kube"
@@ -141,9 +140,7 @@ func (at target) apply(ctx context.Context, wanted config.Object, live *unstruct
 		if isAdopted(live) {
 			annotate(body, adoptedKey, "true")
 		}
-		// Server-side apply removes only fields that it owns, so it first takes those that
-		// a machine config set by a plain create or update.
-		patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, ownManagers, kube.FieldManager)
+		patch, err := claimFieldsPatch(live)
 		if err != nil {
 			return err
 		}

@@ -44,6 +44,8 @@ type outcome struct {
 	// The syncer fills in the remaining fields.
 	subject   entry
 	namespace string
+	// adopted is true if the object existed before its manifest.
+	adopted bool
 	// needsLease is true if the action was only a dry run, which succeeded.
 	needsLease bool
 	err        error

@@ -1,6 +1,6 @@
 // Package manifests keeps the cluster's built-in objects, and the config's own, in step
-// with the machine config. Render works out the objects, Apply writes and prunes them,
-// and Publish shows them to talosctl.
+// with the machine config. Render works out the objects. The Applier writes and prunes them,
+// and shows them to talosctl.
 //
 // One control plane, the leader, writes objects. A Lease elects it. The others make the
 // same decisions but send their writes as dry runs, which gives them the same statuses and
@@ -19,6 +19,8 @@
 //   - A control plane prunes only what left its own config and no live one still lists.
 //     With one shared inventory, losing a control plane would delete whatever only its
 //     config had.
+//   - Only Thole prunes. "talosctl upgrade-k8s" is shown no object that it must not write,
+//     and finds its own inventory empty.
 //   - The API server's errors can quote an object's values, so they go only into
 //     ManifestErrors, which only an administrator can read.
 package manifests

@@ -37,6 +37,8 @@ type plane struct {
 	disk   *store.Store
 	timing Timing
 	stop   func()
+
+	applier *Applier
 }
 
 // newPlane returns one that is not running. Its inventory and the Lease go with the test.
@@ -57,7 +59,8 @@ func (p *plane) boot(patches ...string) *plane {
 	p.stop()
 	p.Env = p.api.ControlPlane(p.t)
 	p.configure(patches...)
-	p.stop = p.Start(Render(p.disk, p.timing), Apply(p.timing), Publish(ClientReplaces))
+	p.applier = NewApplier(p.timing)
+	p.stop = p.Start(Render(p.disk, p.timing), p.applier.Controller())
 	return p
 }
 

@@ -42,6 +42,8 @@ func TestOnAnAPIServer(t *testing.T) {
 		{"control planes that disagree only create", disagreement},
 		{"a dead control plane blocks nothing for ever, and loses nothing", deadControlPlane},
 		{"upgrade-k8s is no takeover", upgrade},
+		{"upgrade-k8s finds nothing to overwrite or prune", clientFindsNothingToHarm},
+		{"upgrade-k8s keeps no field from Thole", clientKeepsNoField},
 		{"an API group that is down keeps its objects in the inventory", groupDown},
 		{"only the leader writes, and all show the result", onlyTheLeaderWrites},
 		{"a manifest of one follower is applied, edited and pruned", followerOnly},

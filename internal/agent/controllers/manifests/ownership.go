@@ -2,16 +2,40 @@ package manifests
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/tholepin/thole/internal/kube"
 )
 
-// ownManagers are the field managers that write what a machine config says: the agent, Talos, and "talosctl upgrade-k8s".
-var ownManagers = sets.New(kube.FieldManager, "talos", "talosctl")
+// isOwnManager reports whether a field manager writes what a machine config says: the agent, Talos,
+// or "talosctl upgrade-k8s", whose plain updates go by the name of its file.
+func isOwnManager(name string) bool {
+	return name == kube.FieldManager || name == "talos" || strings.HasPrefix(name, "talosctl")
+}
+
+// claimFieldsPatch returns the patch that gives the agent all fields that a machine config has set,
+// or nil if it has them. Server-side apply removes only fields that no other manager shares.
+func claimFieldsPatch(live *unstructured.Unstructured) ([]byte, error) {
+	entries, others := live.GetManagedFields(), sets.New[string]()
+	for i, fields := range entries {
+		isAgentsApply := fields.Manager == kube.FieldManager && fields.Operation == metav1.ManagedFieldsOperationApply
+		if isOwnManager(fields.Manager) && fields.Subresource == "" && !isAgentsApply {
+			// csaupgrade merges only updates, and only one for each name.
+			entries[i].Manager, entries[i].Operation = fmt.Sprint(fields.Manager, "#", i), metav1.ManagedFieldsOperationUpdate
+			others.Insert(entries[i].Manager)
+		}
+	}
+	renamed := shallowCopy(live.Object)
+	renamed.SetManagedFields(entries)
+	return csaupgrade.UpgradeManagedFieldsPatch(renamed, others, kube.FieldManager)
+}
 
 const (
 	helm                 = "Helm"
@@ -62,7 +86,7 @@ func setByConfig(live metav1.Object, key string) bool {
 			continue
 		}
 		if owned.Metadata.Labels["f:"+key] != nil || owned.Metadata.Annotations["f:"+key] != nil {
-			if ours = ownManagers.Has(fields.Manager); !ours {
+			if ours = isOwnManager(fields.Manager); !ours {
 				return false
 			}
 		}
@@ -73,6 +97,6 @@ func setByConfig(live metav1.Object, key string) bool {
 // isAdopted reports whether something other than a machine config made the object.
 func isAdopted(live metav1.Object) bool {
 	return live.GetAnnotations()[adoptedKey] != "" ||
-		!slices.ContainsFunc(live.GetManagedFields(), func(fields metav1.ManagedFieldsEntry) bool { return ownManagers.Has(fields.Manager) }) &&
+		!slices.ContainsFunc(live.GetManagedFields(), func(fields metav1.ManagedFieldsEntry) bool { return isOwnManager(fields.Manager) }) &&
 			live.GetAnnotations()[digestKey] == ""
 }

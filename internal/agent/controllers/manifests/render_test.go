@@ -22,7 +22,7 @@ import (
 func startRender(t *testing.T, disk *store.Store, timing Timing, patches ...string) (*reconciletest.Env, func()) {
 	env := reconciletest.New(t)
 	env.SetNode(controlPlane(t, "a", patches...))
-	return env, env.Start(Render(disk, timing), Apply(timing), Publish(ClientReplaces))
+	return env, env.Start(Render(disk, timing), NewApplier(timing).Controller())
 }
 
 func newDisk(t *testing.T) *store.Store {
@@ -128,20 +128,15 @@ func TestTheFirstTextOfAnObjectCounts(t *testing.T) {
 	})
 }
 
-func TestAClientThatReplacesObjectsIsNotShownThoseItCannot(t *testing.T) {
+func TestClientsAreNotShownObjectsThatTheyCannotReplace(t *testing.T) {
 	objects := configMap("settings", "")
 	for _, header := range []string{"batch/v1, kind: Job", "v1, kind: Pod", "v1, kind: PersistentVolumeClaim", "v1, kind: PersistentVolume"} {
 		objects += "---\n{apiVersion: " + header + ", metadata: {name: a}}\n"
 	}
-	// A client that applies deletes what it is no longer shown.
-	for client, want := range map[ClientSync]int{ClientReplaces: 1, ClientApplies: 5} {
-		env := reconciletest.New(t)
-		env.SetNode(controlPlane(t, "a", inline(t, "app", objects)))
-		env.Start(Render(newDisk(t), Timing{}), Publish(client))
-		env.Eventually(func(t *assert.CollectT) {
-			shown := resources.Manifests.ID("99-app").Get(env)
-			require.NotNil(t, shown)
-			assert.Len(t, shown.Items, want)
-		})
-	}
+	env, _ := startRender(t, newDisk(t), Timing{}, inline(t, "app", objects))
+	env.Eventually(func(t *assert.CollectT) {
+		shown := resources.Manifests.ID("99-app").Get(env)
+		require.NotNil(t, shown)
+		assert.Len(t, shown.Items, 1)
+	})
 }

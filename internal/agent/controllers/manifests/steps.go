@@ -123,5 +123,6 @@ func (s *syncer) syncObject(ctx context.Context, next step, known observed, inde
 		}
 	}
 	result.subject, result.namespace = next.entry, at.namespace
+	result.adopted = known.live != nil && isAdopted(known.live)
 	return result
 }

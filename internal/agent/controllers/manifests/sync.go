@@ -17,6 +17,8 @@ type report struct {
 	outcomes map[ref]outcome
 	// err is a failure to read or write the inventories.
 	err error
+	// refreshes is how many calls of Refresh came before the objects were read.
+	refreshes uint64
 }
 
 // syncer brings the cluster in line with one set of manifests.
@@ -28,6 +30,9 @@ type syncer struct {
 	timing      Timing
 	// yield says whether this node should stay out of the election for now.
 	yield func(bool)
+	// refreshes returns how often Refresh has been called, and refreshed is its value at the last sync.
+	refreshes func() uint64
+	refreshed uint64
 
 	// done has the outcomes that need no retry, so that one failing object does not have
 	// all the others read again. They hold until recheckAt, or until peers changes.
@@ -52,10 +57,15 @@ func (s *syncer) run(ctx context.Context, changed <-chan struct{}, publish func(
 	backoff := reconcile.Backoff{Longest: longestRetry}
 	for ctx.Err() == nil {
 		ctx, leader := s.election.current(ctx)
+		refreshes := s.refreshes()
+		if refreshes != s.refreshed {
+			s.done = nil
+		}
 		result := s.sync(ctx, leader)
 		if ctx.Err() != nil {
 			continue
 		}
+		s.refreshed, result.refreshes = refreshes, refreshes
 		publish(result)
 
 		delay := time.Until(s.recheckAt)
