@@ -28,17 +28,23 @@ func TestConfigsOfTheNewestTalosctl(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(output, "left to the host"), output)
 	}
 	harness.Eventually(t, func(t *assert.CollectT) { talosctl(cp, "bootstrap").Run(t) })
-	for _, where := range []string{"--server=true", "--server=false"} {
+	health := func(where string) {
 		talosctl(cp, "health", where, "--control-plane-nodes", cp, "--worker-nodes", worker, "--wait-timeout", harness.Patience.String()).Run(t)
 	}
+	health("--server=true")
+	health("--server=false")
 	talosctl(cp, "kubeconfig", "--force", c.Kubeconfig()).Run(t)
-	c.ExpectPodNetwork(t, c.Nodes()[0].Name, c.Nodes()[1].Name)
 
+	for _, ip := range c.IPs {
+		talosctl(ip, "patch", "mc", "--patch", document("KubeletConfig", "config: %s", fullDisk)).Run(t)
+	}
 	talosctl(worker, "patch", "mc", "--patch", document("KubeNodeConfig", "labels: {rack: a}")).Run(t)
+	health("--server=true")
+	c.ExpectPodNetwork(t, c.Nodes()[0].Name, c.Nodes()[1].Name)
 	harness.Eventually(t, func(t *assert.CollectT) {
 		assert.Equal(t, "node/"+c.Nodes()[1].Name, c.Kubectl("get", "nodes", "-l", "rack=a", "-o", "name").Run(t))
 	})
 	talosctl(cp, "upgrade-k8s", "--to", release.KubernetesVersion).Run(t)
 	talosctl(cp, "rotate-ca", "--dry-run=false", "--talos=false", "--control-plane-nodes", cp, "--worker-nodes", worker).Run(t)
-	talosctl(cp, "health", "--control-plane-nodes", cp, "--worker-nodes", worker, "--wait-timeout", harness.Patience.String()).Run(t)
+	health("--server=true")
 }
