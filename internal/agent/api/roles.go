@@ -74,7 +74,12 @@ func (s *Server) authenticate(ctx context.Context, method string) (caller, error
 	sender := peerOf(ctx)
 	chain := sender.Chain
 	model := resources.Model.Get(s.view)
-	if len(chain) == 0 || model == nil {
+	if model == nil {
+		// A reset has dropped the config, and the port is about to close. A client that follows the
+		// reset retries on this code, and gives up on Unauthenticated.
+		return caller{}, status.Error(codes.Unavailable, resources.ErrResetting.Error())
+	}
+	if len(chain) == 0 {
 		return caller{}, status.Error(codes.Unauthenticated, "a client certificate is required")
 	}
 	if err := pki.VerifyClient(chain, model.Machine.AcceptedCAs, time.Now()); err != nil {

@@ -146,6 +146,11 @@ func TestAnOpenConnectionDoesNotOutliveItsCA(t *testing.T) {
 	assertCode(t, codes.Unauthenticated, err)
 }
 
+func TestACallIsToBeRetriedOnceAResetHasDroppedTheConfig(t *testing.T) {
+	_, err := newNode(t, "127.0.0.2", freePort(t), Node{}).server.authenticate(t.Context(), machinePrefix+"Read")
+	assertCode(t, codes.Unavailable, err)
+}
+
 func TestSensitiveResourcesAreForAdministrators(t *testing.T) {
 	n := startControlPlane(t, Node{})
 	admin, operator := cosiapi.NewStateClient(n.connect(role.Admin)), cosiapi.NewStateClient(n.connect(role.Operator, role.Reader))
