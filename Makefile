@@ -12,7 +12,7 @@ BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Ver
 BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
+LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)
@@ -48,7 +48,7 @@ ifneq ($(shell command -v micromamba),)
 BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
 endif
 
-.PHONY: build bundle install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
+.PHONY: build bundle clients install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
 .PHONY: test-versions
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
@@ -58,6 +58,8 @@ MAKEFLAGS += --no-print-directory
 build: bin/thole $(addprefix bin/,$(RUNTIME))
 
 bundle: bin/talosctl bin/kubectl bin/bundle.tar
+
+clients: bin/talosctl-1.13 bin/talosctl-1.14
 
 install: build .cache/programs/licenses
 	tools/stage.sh bin '$(DESTDIR)$(PREFIX)'
@@ -98,7 +100,7 @@ down: bin/thole
 
 test: setup build bundle lint unit machinery e2e
 
-test-long: setup build bundle race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
+test-long: setup build bundle clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
@@ -203,6 +205,10 @@ $(BUILT_KUBERNETES:%=.cache/built/kubernetes-%):
 
 bin/talosctl: .cache/talosctl-$(TALOSCTL_VERSION) $(RELEASE)
 	install -D $</bin/talosctl $@
+
+# Only tests run these, so all but the standard library is compiled the quicker way.
+bin/talosctl-%: tools/talosctl-%/go.mod tools/talosctl-%/go.sum
+	go -C $(<D) build -gcflags='all=-l -dwarf=false' -gcflags=std= -ldflags '-s -w' -o '$(CURDIR)/$@' github.com/siderolabs/talos/cmd/talosctl
 
 bin/kubectl: .cache/kubectl-$(KUBERNETES_VERSION) $(RELEASE)
 	install -D $</bin/kubectl $@
