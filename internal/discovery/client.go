@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	serverpb "github.com/siderolabs/discovery-api/api/v1alpha1/server/pb"
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/tholepin/thole/internal/host/download"
 	"github.com/tholepin/thole/internal/release"
 )
 
@@ -39,11 +41,14 @@ type Service struct {
 	ClusterID, Secret string
 	// TrustedRoots are PEM certificates to trust besides the host's.
 	TrustedRoots []string
+	// Env may name a proxy, in place of the one in the process's environment.
+	Env map[string]string
 }
 
 // Client is one connection to a discovery service.
 type Client struct {
-	// PublicAddress is this host's address as the service sees it, if the service reports one.
+	// PublicAddress is this host's address as the service sees it, if the service reports one and
+	// no proxy is between them.
 	PublicAddress netip.Addr
 
 	clusterID string
@@ -58,15 +63,23 @@ func (s Service) Connect(ctx context.Context) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	target, transport, err := s.target()
+	network := download.Transport(s.Env, s.TrustedRoots)
+	target, transport, err := s.target(network.TLSClientConfig)
 	if err != nil {
 		return nil, err
 	}
+	var proxied atomic.Bool
+	dial := grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+		conn, viaProxy, err := download.Dial(ctx, network, address)
+		proxied.Store(viaProxy)
+		return conn, err
+	})
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for range maxRedirects {
+		// The scheme leaves the name for a proxy to resolve, and keeps a redirect from naming a local socket.
 		// The public discovery service disconnects a client that pings more often than Talos's own.
-		conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(),
+		conn, err := grpc.NewClient("passthrough:///"+target, dial, grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(),
 			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: maxTTL / 10}), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxSnapshotSize)))
 		if err != nil {
 			return nil, err
@@ -77,11 +90,16 @@ func (s Service) Connect(ctx context.Context) (*Client, error) {
 			return nil, errors.Join(err, conn.Close())
 		}
 		if hello.GetRedirect() == nil {
-			public, _ := netip.AddrFromSlice(hello.GetClientIp())
+			var public netip.Addr
+			if !proxied.Load() {
+				public, _ = netip.AddrFromSlice(hello.GetClientIp())
+			}
 			return &Client{PublicAddress: public.Unmap(), clusterID: s.ClusterID, codec: codec, conn: conn, api: api}, nil
 		}
-		// The scheme keeps a redirect from naming a local socket.
-		target = "dns:///" + hello.GetRedirect().GetEndpoint()
+		target = hello.GetRedirect().GetEndpoint()
+		if _, _, err := net.SplitHostPort(target); err != nil {
+			target = net.JoinHostPort(strings.Trim(target, "[]"), "443")
+		}
 		if err := conn.Close(); err != nil {
 			return nil, err
 		}
@@ -89,25 +107,18 @@ func (s Service) Connect(ctx context.Context) (*Client, error) {
 	return nil, errors.New("too many redirects")
 }
 
-func (s Service) target() (string, credentials.TransportCredentials, error) {
+func (s Service) target(security *tls.Config) (string, credentials.TransportCredentials, error) {
 	parsed, err := url.Parse(s.URL)
 	if err != nil || parsed.Hostname() == "" {
 		return "", nil, errors.New("the endpoint is not a URL such as https://discovery.example.com:3000")
 	}
 	at := func(defaultPort string) string {
-		return "dns:///" + net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort))
+		return net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort))
 	}
 	if parsed.Scheme == "http" {
 		return at("80"), insecure.NewCredentials(), nil
 	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	for _, root := range s.TrustedRoots {
-		roots.AppendCertsFromPEM([]byte(root))
-	}
-	return at("443"), credentials.NewTLS(&tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}), nil
+	return at("443"), credentials.NewTLS(security), nil
 }
 
 // Close ends the connection, and leaves what was announced in place.

@@ -80,9 +80,9 @@ func serviceController(updatesInbox *inbox) reconcile.Controller {
 			if local == nil {
 				return reconcile.Waiting("the local affiliate")
 			}
-			service := discovery.Service{URL: model.Discovery.Service, ClusterID: model.Cluster.ID, Secret: model.Cluster.Secret, TrustedRoots: model.TrustedRoots}
+			service := discovery.Service{URL: model.Discovery.Service, ClusterID: model.Cluster.ID, Secret: model.Cluster.Secret, TrustedRoots: model.TrustedRoots, Env: model.Env}
 			if id := local.Affiliate.NodeID; current == nil || current.id != id || !reflect.DeepEqual(current.service, service) {
-				// If only the trusted roots or the secret changed, keep the record, so that peers
+				// If only the trusted roots, proxy or secret changed, keep the record, so that peers
 				// do not drop this node.
 				if current != nil && (current.id != id || current.service.URL != service.URL || current.service.ClusterID != service.ClusterID) {
 					current.leave()
