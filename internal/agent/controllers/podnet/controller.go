@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"reflect"
 	"slices"
 	"time"
@@ -100,12 +101,13 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 	}
 	tunnel, problems := planTunnel(self, local, all, conflicts, node.Network.PodSubnets, mtu)
 
+	current, _ := os.ReadFile(configFile) // An unreadable file is replaced.
 	claimed := n.hostLedger.Converge(owner,
 		ledger.Change{Kind: ledger.Table, Name: filterName},
 		ledger.Change{Kind: ledger.Link, Name: bridgeName},
 		ledger.Change{Kind: ledger.Link, Name: tunnelName},
 		ledger.Change{Kind: ledger.Table, Name: tableName},
-		ledger.Change{Kind: ledger.File, Name: configFile, Content: cniConfig(self.PodCIDRs, tunnel.MTU), Mode: 0o644},
+		ledger.Change{Kind: ledger.File, Name: configFile, Content: keepChained(cniConfig(self.PodCIDRs, tunnel.MTU), current), Mode: 0o644},
 	)
 	if claimed != nil {
 		return claimed

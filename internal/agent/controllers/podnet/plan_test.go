@@ -3,6 +3,7 @@ package podnet
 import (
 	"errors"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,4 +92,17 @@ func TestIsFlannel(t *testing.T) {
 	assert.False(t, isFlannel(pod("default", "DaemonSet", "kube-flannel")))
 	assert.False(t, isFlannel(pod("kube-system", "ReplicaSet", "kube-flannel")))
 	assert.False(t, isFlannel(&corev1.Pod{}))
+}
+
+func TestChainedPluginsStay(t *testing.T) {
+	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")}
+	withIstio := func(mtu int) string {
+		return strings.TrimSuffix(string(cniConfig(subnets, mtu)), "]\n}\n") + `,{"type":"istio-cni","exclude_namespaces":["kube-system"]}]}`
+	}
+	wanted := cniConfig(subnets, 1370)
+	assert.Equal(t, withIstio(1370), string(keepChained(wanted, []byte(withIstio(1370)))))
+	assert.JSONEq(t, withIstio(1370), string(keepChained(wanted, []byte(withIstio(1450)))))
+	for _, current := range []string{"", "{", "null", `{"plugins": [1, {}, {"type": "portmap"}]}`, string(cniConfig(subnets, 1450))} {
+		assert.Equal(t, wanted, keepChained(wanted, []byte(current)), current)
+	}
 }
