@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	versions "k8s.io/apimachinery/pkg/util/version"
+
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/paths"
 )
@@ -26,7 +28,11 @@ const orRelease = ", or use a release of Thole, which includes it"
 
 // Runtime has the paths of the programs that run pods.
 type Runtime struct {
-	Containerd, Shim, Runc string
+	Containerd, Shim string
+	// Runc is runc, or crun on a host that has only that.
+	Runc string
+	// HostVersion is the version of containerd, if it is the host's and not Thole's.
+	HostVersion string
 
 	// pluginDirs are the folders in which this version of containerd can be told to look
 	// for CNI plugins.
@@ -47,8 +53,8 @@ func OwnRuntime(ctx context.Context) (Runtime, error) {
 func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
 	shipped := command.ShippedDirs(binary)
 	var problems []error
-	find := func(name, remedy string) string {
-		found := command.FindIn(name, slices.Concat(shipped, filepath.SplitList(path)))
+	find := func(name, remedy string, substitutes ...string) string {
+		found := findFirst(append([]string{name}, substitutes...), slices.Concat(shipped, filepath.SplitList(path)))
 		if found == "" {
 			problems = append(problems, fmt.Errorf("find %s: it is neither in %s nor in %s; %s", name, shipped[1], path, remedy))
 		}
@@ -57,14 +63,16 @@ func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
 	r := Runtime{
 		Containerd: find("containerd", "install containerd 2"+orRelease),
 		Shim:       find("containerd-shim-runc-v2", "install containerd 2"+orRelease),
-		Runc:       find("runc", "install the package runc"),
+		Runc:       find("runc", "install the package runc or crun", "crun"),
 		pluginDirs: slices.Concat(shipped, cniDirs),
 	}
+	problems = append(problems, checkCrun(ctx, r.Runc))
 	if r.Containerd == "" || slices.Contains(shipped, filepath.Dir(r.Containerd)) {
 		return r, errors.Join(problems...)
 	}
 
-	switch version, err := ProgramVersion(ctx, r.Containerd); {
+	version, err := ProgramVersion(ctx, r.Containerd)
+	switch r.HostVersion = version; {
 	case err != nil:
 		problems = append(problems, err)
 	case strings.HasPrefix(version, "0."), strings.HasPrefix(version, "1."):
@@ -74,6 +82,36 @@ func FindRuntime(ctx context.Context, binary, path string) (Runtime, error) {
 		r.pluginDirs = []string{paths.CNIPlugins}
 	}
 	return r, errors.Join(problems...)
+}
+
+// oldestCrun is the first that takes the OCI spec of containerd 2. Earlier ones, such as Debian
+// 12's, answer "unknown version specified".
+var oldestCrun = versions.MustParseGeneric("1.14.3")
+
+func checkCrun(ctx context.Context, program string) error {
+	if filepath.Base(program) != "crun" {
+		return nil
+	}
+	text, err := ProgramVersion(ctx, program)
+	if parsed, parseErr := versions.ParseGeneric(text); parseErr == nil && parsed.LessThan(oldestCrun) {
+		return fmt.Errorf("use %s: it is version %s; install the package runc, or crun %s or later", program, text, oldestCrun)
+	}
+	return err
+}
+
+// OtherRuntime returns the host's own containerd or Docker daemon from path, or "". It need not be
+// running: Docker would take a socket at containerd's usual path for its own containerd.
+func OtherRuntime(path string) string {
+	return findFirst([]string{"containerd", "dockerd"}, filepath.SplitList(path))
+}
+
+func findFirst(names, dirs []string) string {
+	for _, name := range names {
+		if found := command.FindIn(name, dirs); found != "" {
+			return found
+		}
+	}
+	return ""
 }
 
 // CNIPlugins returns the first folder that has all of [CNIPluginNames].

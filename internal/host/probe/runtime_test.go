@@ -38,6 +38,7 @@ func TestFindRuntime(t *testing.T) {
 	found, err := find()
 	require.NoError(t, err)
 	assert.Equal(t, []string{paths.CNIPlugins}, found.pluginDirs)
+	assert.Equal(t, "2.0.5", found.HostVersion)
 
 	programsIn(t, prefix+"/libexec/thole", "", append([]string{"containerd"}, CNIPluginNames...)...)
 	found, err = find()
@@ -69,6 +70,8 @@ func TestProgramVersion(t *testing.T) {
 	for answer, want := range map[string]string{
 		"containerd-shim-runc-v2:\n  Version:  v2.3.7\n  Go version: go1.26.8":             "2.3.7",
 		"runc version 1.1.5+ds1\nspec: 1.0.2-dev":                                          "1.1.5+ds1",
+		"crun version 1.8.1\ncommit: f8a096\nspec: 1.0.0":                                  "1.8.1",
+		"nftables v1.1.3 (Commodore Bullmoose #4)":                                         "1.1.3",
 		"runc version unknown\nspec: 1.0.2-dev":                                            "unknown",
 		"CNI bridge plugin version unknown\nCNI protocol versions supported: 0.1.0, 1.0.0": "unknown",
 	} {
@@ -78,4 +81,27 @@ func TestProgramVersion(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, version, answer)
 	}
+}
+
+func TestCrunServesWhereThereIsNoRunc(t *testing.T) {
+	prefix, first, second := t.TempDir(), t.TempDir(), t.TempDir()
+	programsIn(t, prefix+"/libexec/thole", "", "containerd", "containerd-shim-runc-v2")
+	programsIn(t, first, "crun version 1.8.1", "crun")
+	_, err := FindRuntime(t.Context(), prefix+"/bin/thole", first)
+	require.ErrorContains(t, err, "it is version 1.8.1; install the package runc, or crun 1.14.3 or later")
+
+	for _, program := range []string{first + "/crun", second + "/runc"} {
+		programsIn(t, filepath.Dir(program), "crun version 1.21", filepath.Base(program))
+		found, err := FindRuntime(t.Context(), prefix+"/bin/thole", first+":"+second)
+		require.NoError(t, err)
+		assert.Equal(t, program, found.Runc)
+	}
+}
+
+func TestOtherRuntime(t *testing.T) {
+	dir := t.TempDir()
+	programsIn(t, dir, "", "docker", "runc")
+	assert.Empty(t, OtherRuntime(dir), "a client owns no socket")
+	programsIn(t, dir, "", "dockerd")
+	assert.Equal(t, dir+"/dockerd", OtherRuntime(dir))
 }
