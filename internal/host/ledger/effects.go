@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 
 	"github.com/tholepin/thole/internal/host/files"
@@ -28,13 +29,13 @@ const (
 // FirewallRule is the kind of an AddFirewallRule.
 const FirewallRule Kind = "firewall rule"
 
-// withParents inserts, before each File or Dir change, a Dir change for each of its
+// withParents inserts, before each File, Copy or Dir change, a Dir change for each of its
 // parent folders.
 func withParents(changes []Change) []Change {
 	var all []Change
 	for _, change := range changes {
 		at := len(all)
-		for dir := filepath.Dir(change.Name); (change.Kind == File || change.Kind == Dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		for dir := filepath.Dir(change.Name); slices.Contains([]Kind{File, Copy, Dir}, change.Kind) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			all = slices.Insert(all, at, Change{Kind: Dir, Name: dir})
 		}
 		all = append(all, change)
@@ -54,6 +55,9 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 	switch change.Kind {
 	case Setting:
 		value, err := os.ReadFile(change.Name)
+		if change.fingerprint != "" {
+			return &Before{Content: value}, number(value) >= number(change.Content), err
+		}
 		// Compare field by field: the kernel prints the numbers of one value with tabs between them.
 		same := slices.EqualFunc(bytes.Fields(value), bytes.Fields(change.Content), bytes.Equal)
 		return &Before{Content: value}, same, err
@@ -70,7 +74,7 @@ func inspect(change Change) (before *Before, satisfied bool, err error) {
 		return before, bytes.Equal(content, change.Content) && info.Mode() == change.Mode, err
 	case Module:
 		return nil, moduleLoaded(change.Name), nil
-	case Dir:
+	case Dir, Copy:
 		return nil, files.Exists(change.Name), nil
 	case FirewallRule:
 		open, err := change.opening.InEffect()
@@ -89,6 +93,8 @@ func perform(change Change) error {
 		return writeSetting(change.Name, change.Content)
 	case File:
 		return files.Write(resolveSymlinks(change.Name), change.Content, files.Access{Mode: change.Mode})
+	case Copy:
+		return makeCopy(change.source, change.Name)
 	case Module:
 		return loadModule(change.Name, change.Content)
 	case Dir:
@@ -103,7 +109,9 @@ func perform(change Change) error {
 func revert(record Record) error {
 	var err error
 	switch {
-	case othersRelyOn(record):
+	case othersRelyOn(record), replacedMinimum(record):
+	case record.Kind == Copy:
+		err = removeCopy(record)
 	case record.Kind == Setting:
 		err = writeSetting(record.Name, record.Before.Content)
 	case record.Appended != "":
@@ -134,6 +142,21 @@ func revert(record Record) error {
 		return nil
 	}
 	return err
+}
+
+// replacedMinimum reports whether a setting that AtLeast raised has been given another value since.
+func replacedMinimum(record Record) bool {
+	if record.Kind != Setting || record.Fingerprint == "" {
+		return false
+	}
+	value, _ := os.ReadFile(record.Name) // A setting that is gone needs no undoing either.
+	return string(bytes.TrimSpace(value)) != record.Fingerprint
+}
+
+// number returns 0 for a text that is no number.
+func number(text []byte) uint64 {
+	value, _ := strconv.ParseUint(string(bytes.TrimSpace(text)), 10, 64)
+	return value
 }
 
 // restore writes a file back with its earlier content, owner and mode. The mode is set

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/tholepin/thole/internal/host/firewall"
@@ -46,6 +47,15 @@ type Change struct {
 	Append bool
 
 	opening *firewall.Rule
+	// source is the original of a Copy, and fingerprint is as in Record.
+	source, fingerprint string
+}
+
+// AtLeast is the change that raises a setting to a number, and never lowers it. Undoing it leaves a
+// value that something else has set since.
+func AtLeast(path string, minimum uint64) Change {
+	value := strconv.FormatUint(minimum, 10)
+	return Change{Kind: Setting, Name: path, Content: []byte(value), fingerprint: value}
 }
 
 // AddFirewallRule is the change that adds a rule to the host's firewall.
@@ -60,6 +70,8 @@ type Record struct {
 	Name  string `json:"name"`
 	// Appended is the text that was added to a file.
 	Appended string `json:"appended,omitempty"`
+	// Fingerprint, if set, tells what Thole put there from what has replaced it, which is not undone.
+	Fingerprint string `json:"fingerprint,omitempty"`
 	// Before is nil if there was nothing.
 	Before  *Before        `json:"before,omitempty"`
 	Opening *firewall.Rule `json:"opening,omitempty"`
@@ -154,15 +166,27 @@ func (l *Ledger) Converge(owner string, wanted ...Change) error {
 		}
 	}
 	for _, change := range wanted {
-		if err := l.apply(owner, change); err != nil {
-			errs = append(errs, fmt.Errorf("set %s %s: %w", change.Kind, change.Name, err))
-		}
+		errs = append(errs, change.explain(l.apply(owner, change)))
 	}
 	return errors.Join(errs...)
 }
 
+// Apply makes one change, and leaves the owner's others as they are.
+func (l *Ledger) Apply(owner string, change Change) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return change.explain(l.apply(owner, change))
+}
+
+func (c Change) explain(err error) error {
+	if err != nil {
+		return fmt.Errorf("set %s %s: %w", c.Kind, c.Name, err)
+	}
+	return nil
+}
+
 func (r Record) isOf(change Change) bool {
-	return r.Kind == change.Kind && r.Name == change.Name && r.Appended == change.appended()
+	return r.Kind == change.Kind && r.Name == change.Name && r.Appended == change.appended() && r.Fingerprint == change.fingerprint
 }
 
 func (c Change) appended() string {
@@ -192,7 +216,8 @@ func (l *Ledger) apply(owner string, change Change) error {
 // stored. If another owner has recorded the change, that record is copied, since only
 // it has the host's original state.
 func (l *Ledger) recordFor(owner string, change Change, before *Before, satisfied bool) (record Record, isNew bool) {
-	record, isNew = Record{Kind: change.Kind, Name: change.Name, Appended: change.appended(), Before: before, Opening: change.opening}, !satisfied
+	record = Record{Kind: change.Kind, Name: change.Name, Appended: change.appended(), Fingerprint: change.fingerprint, Before: before, Opening: change.opening}
+	isNew = !satisfied
 	for _, other := range l.records {
 		if other.isOf(change) {
 			if other.Owner == owner {

@@ -210,3 +210,45 @@ func TestADamagedLedgerStillUndoesEverything(t *testing.T) {
 		assert.Equal(t, original, h.snapshot(), "%q", damage)
 	}
 }
+
+func TestAtLeastNeverLowersAValue(t *testing.T) {
+	for _, test := range []struct{ name, before, set, later, undone string }{
+		{"a low value", "128", "512", "512", "128"},
+		{"a high value", "1024", "1024", "1024", "1024"},
+		{"a value that is raised further", "128", "512", "9000", "9000"},
+	} {
+		h := newHost(t)
+		path := h.dir + "/setting"
+		for _, step := range [][2]string{{test.before, test.set}, {test.later, test.later}} {
+			require.NoError(t, os.WriteFile(path, []byte(step[0]+"\n"), 0o600))
+			require.NoError(t, h.ledger().Converge("a", AtLeast(path, 512)))
+			assert.Equal(t, step[1], strings.Fields(h.snapshot()["/setting"])[1], test.name)
+		}
+		require.NoError(t, h.ledger().UndoAll())
+		assert.Equal(t, "-rw------- "+test.undone+"\n", h.snapshot()["/setting"], test.name)
+	}
+}
+
+func TestACopyTakesOnlyAFreePathAndLeavesWhatReplacesIt(t *testing.T) {
+	h, source := newHost(t), t.TempDir()+"/program"
+	original := h.snapshot()
+	converge := func(content string) {
+		require.NoError(t, os.WriteFile(source, []byte(content), 0o755))
+		var changes []Change
+		for _, name := range []string{"/theirs", "/link", "/bin/kept", "/replaced"} {
+			change, err := CopyIfFree(source, h.dir+name)
+			require.NoError(t, err)
+			changes = append(changes, change)
+		}
+		require.NoError(t, h.ledger().Converge("a", changes...))
+		assert.Equal(t, "-rwxr-xr-x "+content, h.snapshot()["/bin/kept"])
+	}
+
+	converge("first")
+	require.NoError(t, os.WriteFile(h.dir+"/replaced", []byte("a package's"), 0o755))
+	converge("first")
+	converge("an upgrade")
+	require.NoError(t, h.ledger().UndoAll())
+	original["/replaced"] = "-rwxr-xr-x a package's"
+	assert.Equal(t, original, h.snapshot())
+}
