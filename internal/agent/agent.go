@@ -38,6 +38,7 @@ import (
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/host/systemd"
+	"github.com/tholepin/thole/internal/host/users"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
@@ -169,8 +170,11 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	if err := images.UseMountDir(paths.Run + "/mounts"); err != nil {
 		n.log.Warn("an image is still mounted", zap.Error(err))
 	}
-	n.etcd = etcd.NewMembership(n.store)
 	n.manifests = manifests.NewApplier(manifests.DefaultTiming)
+	if n.users, err = users.Migrate(); err != nil {
+		n.log.Error("the control plane may be unable to read its files", zap.Error(err))
+	}
+	n.etcd = etcd.NewMembership(n.store, n.users.Etcd)
 	n.lifecycle = &lifecycle.Node{Store: n.store, Host: lifecycle.LocalHost(n.ledger), Cluster: lifecycle.Kubernetes{}, Etcd: n.etcd}
 	if err := n.lifecycle.Resume(n.log); err != nil {
 		return nil, err
@@ -187,7 +191,10 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	if n.state, err = resources.NewState(ctx, n.store.Resources()); err != nil {
 		return nil, err
 	}
-	n.facts = facts.Source{Store: n.store, SharedKernel: options.SharedKernel, LastName: func() string { return credentials.IssuedName(n.store) }}
+	n.facts = facts.Source{
+		Store: n.store, SharedKernel: options.SharedKernel, Users: n.users, PublicAddress: options.PublicAddress,
+		LastName: func() string { return credentials.IssuedName(n.store) },
+	}
 	if err := errors.Join(n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state)); err != nil {
 		return nil, err
 	}

@@ -32,6 +32,7 @@ import (
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
@@ -45,6 +46,7 @@ type node struct {
 	level   zap.AtomicLevel
 	now     func() time.Time
 
+	users     hostspec.Users
 	state     state.State
 	store     *store.Store
 	ledger    *ledger.Ledger
@@ -75,6 +77,8 @@ func (n *node) controllers() []reconcile.Controller {
 			change.Controller(n.config.Rollout(), resources.View{Source: n.state}, n.runtime),
 			facts.Identity(),
 			hostsetup.Controller(n.ledger),
+			hostsetup.Sockets(n.ledger),
+			hostsetup.Plugins(n.ledger),
 		},
 		n.firewallControllers(),
 		[]reconcile.Controller{

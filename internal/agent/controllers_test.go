@@ -36,8 +36,8 @@ func openIn(t *testing.T, dir string, flags ...string) (*node, *reconciletest.En
 	require.NoError(t, err)
 	n.firewall, err = ledger.Firewall.Open(n.store)
 	require.NoError(t, err)
-	n.etcd = etcd.NewMembership(n.store)
 	n.manifests = manifests.NewApplier(manifests.DefaultTiming)
+	n.etcd = etcd.NewMembership(n.store, n.users.Etcd)
 	n.lifecycle = &lifecycle.Node{Store: n.store, Etcd: n.etcd}
 	n.config, err = machineconfig.Open(t.Context(), n.state, n.store)
 	require.NoError(t, err)
@@ -100,7 +100,7 @@ func TestEveryInputHasAWriter(t *testing.T) {
 // Only the controller that created a resource may change it, so a second writer would keep failing.
 func TestNoResourceHasTwoWriters(t *testing.T) {
 	// A controller that declares all of one of these kinds chooses its IDs as it runs.
-	sharedKinds := []resources.Ref{resources.Diagnostics, resources.StaticPods, resources.Endpoints}
+	sharedKinds := []resources.Ref{resources.Diagnostics, resources.Notices, resources.StaticPods, resources.Endpoints}
 	controllers := allControllers(t)
 	for i, c := range controllers {
 		controllers[i].Outputs = slices.DeleteFunc(slices.Clone(c.Outputs), func(output resources.Ref) bool {

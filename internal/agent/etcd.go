@@ -15,7 +15,7 @@ func (n *node) etcdControllers() []reconcile.Controller {
 		n.etcd.Controller(),
 		etcd.Service(),
 		services.Controller(n.store, services.Service{
-			ID: render.EtcdService, User: render.EtcdUID, Probe: etcd.Probe,
+			ID: render.EtcdService, User: n.users.Etcd, Probe: etcd.Probe,
 			BeforeStart: func(resources.ServiceSpec) error { return n.etcd.MayStart() },
 			BeforeStop:  n.beforeEtcdStops,
 		}),

@@ -16,6 +16,7 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/host/users"
 	"github.com/tholepin/thole/internal/install"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/resources"
@@ -110,7 +111,7 @@ func (Offline) Reset(ctx context.Context, force bool, report install.Reporter) e
 	if err != nil {
 		return err
 	}
-	nodeLifecycle := &lifecycle.Node{Store: disk, Host: lifecycle.LocalHost(hostLedger), Etcd: etcd.NewMembership(disk), OnError: report.Warn}
+	nodeLifecycle := &lifecycle.Node{Store: disk, Host: lifecycle.LocalHost(hostLedger), OnError: report.Warn}
 	// On a host that has no config, the kubelet's folder may be someone else's.
 	isNode := config != nil || nodeLifecycle.Resetting()
 
@@ -134,7 +135,11 @@ func (Offline) Reset(ctx context.Context, force bool, report install.Reporter) e
 	if hostLedger, err = ledger.Open(disk); err != nil {
 		return err
 	}
-	nodeLifecycle.Host = lifecycle.LocalHost(hostLedger)
+	owners, err := users.Migrate()
+	if err != nil {
+		report.Warn(err)
+	}
+	nodeLifecycle.Host, nodeLifecycle.Etcd = lifecycle.LocalHost(hostLedger), etcd.NewMembership(disk, owners.Etcd)
 	return nodeLifecycle.Wipe()
 }
 

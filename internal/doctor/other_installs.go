@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tholepin/thole/internal/host/files"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/render"
 )
 
 const removeKubernetes = "take this host out of that cluster first, as with 'kubeadm reset' or its own uninstaller, and disable its service"
@@ -48,7 +48,7 @@ func findOtherInstalls() (otherInstalls, error) {
 		}
 	}
 	var data unix.Stat_t
-	found.etcdData = unix.Stat(paths.EtcdData+"/member", &data) == nil && data.Uid != render.EtcdUID
+	found.etcdData = unix.Stat(paths.EtcdData+"/member", &data) == nil && !hostspec.IsEtcdUser(int(data.Uid))
 
 	all, err := procfs.AllProcs()
 	// Errors are ignored: a process can exit while it is being read.

@@ -18,8 +18,8 @@ import (
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/host/systemd"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
-	"github.com/tholepin/thole/internal/render"
 )
 
 // keptConfig is the path of a control plane's config after an uninstall. The name has
@@ -176,7 +176,7 @@ func (r *Removal) Run(ctx context.Context, report Reporter) error {
 		}
 	}
 	var stat syscall.Stat_t
-	if syscall.Lstat(paths.EtcdData, &stat) == nil && stat.Uid == render.EtcdUID {
+	if syscall.Lstat(paths.EtcdData, &stat) == nil && hostspec.IsEtcdUser(int(stat.Uid)) {
 		errs = append(errs, removeIfEmpty(paths.EtcdData))
 	}
 	errs = append(errs, removeIfEmpty(paths.Snapshots), removeIfEmpty(paths.Data))

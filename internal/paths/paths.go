@@ -33,6 +33,7 @@ const (
 
 	ContainerdState  = Run + "/containerd"
 	ContainerdSocket = Run + "/containerd.sock"
+	NRISocket        = Run + "/nri.sock"
 	// KubePrism has the program and control socket of KubePrism, the node's local load
 	// balancer for the API servers.
 	KubePrism = Run + "/kubeprism"
@@ -64,6 +65,14 @@ const (
 	// RuntimeDropIns matches the files that Talos merges into containerd's config.
 	RuntimeDropIns = "/etc/cri/conf.d/*.part"
 	AuditLogs      = "/var/log/audit/kube"
+)
+
+// Where add-ons look for containerd. The node uses these only on a host that has no other.
+const (
+	UsualContainerdSocket = "/run/containerd/containerd.sock"
+	UsualNRISocket        = "/run/nri/nri.sock"
+	UsualDropIns          = "/etc/containerd/conf.d/*.toml"
+	UsualRegistryHosts    = "/etc/containerd/certs.d"
 )
 
 // ServiceLog returns the log file of a service. The agent's own service is "machined",

@@ -121,7 +121,7 @@ var cipherSuites = []string{
 func APIServer(configs APIServerConfigs, keys Secrets) (Component, config.Findings) {
 	spec, extra := configs.Server, plainArgs(configs.Server.ExtraArgs)
 	b := &componentBuilder{
-		name: k8s.APIServerID, section: "cluster.apiServer", uid: apiServerUID, requests: requests("200m", "512Mi"),
+		name: k8s.APIServerID, section: "cluster.apiServer", uid: keys.Users.APIServer, requests: requests("200m", "512Mi"),
 		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
 	}
 

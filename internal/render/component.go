@@ -24,15 +24,6 @@ import (
 	"github.com/tholepin/thole/internal/pki"
 )
 
-// The users that the control plane runs as. They lie between the ranges that
-// distributions give to accounts and to user namespaces.
-const (
-	apiServerUID = 70001 + iota
-	controllerManagerUID
-	schedulerUID
-	EtcdUID
-)
-
 // Components are the names of the control plane's pods.
 var Components = []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID}
 

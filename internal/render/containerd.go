@@ -40,7 +40,7 @@ type Runtime struct {
 // bring the whole daemon into the agent.
 type table = map[string]any
 
-// Containerd renders the container runtime. All its paths are Thole's own, so
+// Containerd renders the container runtime. It writes only to Thole's own paths, so
 // that it can run beside Docker's.
 func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 	var findings config.Findings
@@ -65,6 +65,12 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 		add(trustedRootsDir+"/roots.crt", []byte(strings.Join(n.TrustedRoots, "\n")))
 	}
 
+	// The first folder that has a registry, or a default, decides. So the config's settings win.
+	registryHosts := RegistryHostsDir
+	if n.Host.OtherRuntime == "" {
+		registryHosts += ":" + paths.UsualRegistryHosts
+	}
+
 	settings := table{
 		"version": 3,
 		"root":    paths.ContainerdRoot,
@@ -75,10 +81,10 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 		"grpc":             table{"address": paths.ContainerdSocket},
 		"ttrpc":            table{"address": paths.ContainerdSocket + ".ttrpc"},
 		"plugins": table{
-			"io.containerd.nri.v1.nri": table{"socket_path": paths.Run + "/nri.sock"},
+			"io.containerd.nri.v1.nri": table{"socket_path": paths.NRISocket},
 			"io.containerd.cri.v1.images": table{
 				"pinned_images": table{"sandbox": release.PauseImage},
-				"registry":      table{"config_path": RegistryHostsDir, "configs": n.registryLogins()},
+				"registry":      table{"config_path": registryHosts, "configs": n.registryLogins()},
 				// The default, containerd's transfer service, does not read the logins above.
 				"use_local_image_pull": true,
 			},

@@ -40,7 +40,7 @@ var controllerManagerFlags = flagPolicy{
 // ControllerManager renders the controller manager.
 func ControllerManager(spec k8s.ControllerManagerConfigSpec, keys Secrets, lease LeaseTimes) (Component, config.Findings) {
 	b := &componentBuilder{
-		name: k8s.ControllerManagerID, section: "cluster.controllerManager", uid: controllerManagerUID, requests: requests("50m", "256Mi"),
+		name: k8s.ControllerManagerID, section: "cluster.controllerManager", uid: keys.Users.ControllerManager, requests: requests("50m", "256Mi"),
 		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
 	}
 	kubeconfig := b.kubeconfig(keys)

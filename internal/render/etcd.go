@@ -134,7 +134,7 @@ func Etcd(spec etcd.SpecSpec, origin EtcdOrigin, keys Secrets, names []string) (
 	}
 	// etcd gets none of the config's environment: members must not talk through a proxy.
 	return Service{Image: spec.Image, Args: args, Files: hostspec.FileSet{
-		Owner: EtcdUID,
+		Owner: keys.Users.Etcd,
 		Dirs:  []string{paths.EtcdData},
 		Files: []hostspec.File{{Path: paths.EtcdCA, Content: ca.Crt, Secret: true}},
 		Certificates: []pki.Certificate{

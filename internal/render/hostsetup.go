@@ -17,6 +17,8 @@ type HostSetup struct {
 	Modules []config.Module
 	// Settings are kernel parameters, by their path under /proc/sys or /sys.
 	Settings map[string]string
+	// Minimums are kernel parameters to raise, if they are lower.
+	Minimums map[string]uint64
 	Files    []config.File
 	// Skipped names what a node that shares its kernel must leave alone.
 	Skipped []string
@@ -32,6 +34,10 @@ var kubeletSysctls = map[string]string{
 	"kernel.keys.root_maxkeys":  "1000000",
 	"kernel.keys.root_maxbytes": "25000000",
 }
+
+// inotifyMinimums replace the kernel's defaults, which run out at some dozens of pods: the limits are
+// for each user, and the kubelet, each shim and most pods run as root.
+var inotifyMinimums = map[string]uint64{"/proc/sys/fs/inotify/max_user_instances": 8192, "/proc/sys/fs/inotify/max_user_watches": 524288}
 
 // namespaced matches the kernel parameters that are private to a local node's namespaces.
 // Some under net.core and net.netfilter are machine-wide, although a namespace shows them.
@@ -60,7 +66,8 @@ func (n Node) HostSetup() (HostSetup, config.Findings) {
 	}
 
 	if !n.Host.SharedKernel {
-		setup.Modules = n.HostChanges.Modules
+		setup.Modules, setup.Minimums = n.HostChanges.Modules, maps.Clone(inotifyMinimums)
+		maps.DeleteFunc(setup.Minimums, func(path string, _ uint64) bool { return setup.Settings[path] != "" })
 	} else if len(n.HostChanges.Modules) > 0 {
 		setup.Skipped = append(setup.Skipped, "machine.kernel.modules")
 	}

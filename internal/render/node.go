@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // Host is what rendering needs to know about the machine.
@@ -30,6 +31,8 @@ type Host struct {
 	Gateways      []netip.Addr `yaml:"gateways"`
 	Nameservers   []netip.Addr `yaml:"nameservers"`
 	SearchDomains []string     `yaml:"searchDomains"`
+	// PublicAddress is an address or a name by which clients reach the host, if it is on no link.
+	PublicAddress string `yaml:"publicAddress"`
 
 	Systemd          bool `yaml:"systemd"`
 	CgroupV2         bool `yaml:"cgroupV2"`
@@ -38,6 +41,12 @@ type Host struct {
 	CanLowerOOMScore bool `yaml:"canLowerOOMScore"`
 	// SharedKernel is true on a node of a local cluster.
 	SharedKernel bool `yaml:"sharedKernel"`
+
+	// Users are those of the control plane. The zero value stands for the current ones.
+	Users hostspec.Users `yaml:"users"`
+	// OtherRuntime is the program of the host's own containerd or Docker, if it has one. It owns
+	// containerd's usual paths.
+	OtherRuntime string `yaml:"otherRuntime"`
 }
 
 // Node is a config together with the facts of the host that it runs on.

@@ -35,7 +35,7 @@ var schedulerFlags = flagPolicy{
 // Scheduler renders the scheduler.
 func Scheduler(spec k8s.SchedulerConfigSpec, keys Secrets, lease LeaseTimes) (Component, config.Findings) {
 	b := &componentBuilder{
-		name: k8s.SchedulerID, section: "cluster.scheduler", uid: schedulerUID, requests: requests("10m", "64Mi"),
+		name: k8s.SchedulerID, section: "cluster.scheduler", uid: keys.Users.Scheduler, requests: requests("10m", "64Mi"),
 		image: spec.Image, volumes: spec.ExtraVolumes, env: spec.EnvironmentVariables, resources: spec.Resources,
 	}
 	kubeconfig := b.kubeconfig(keys)

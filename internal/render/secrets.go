@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -10,10 +11,14 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/secrets"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/hostspec"
 )
 
 // Secrets are the keys that a control plane's files are made from.
 type Secrets struct {
+	// Users own the files, and run the programs.
+	Users hostspec.Users
+
 	Kubernetes secrets.KubernetesRootSpec
 	Etcd       secrets.EtcdRootSpec
 	// APIServer is the URL in the components' kubeconfigs.
@@ -44,6 +49,13 @@ func (n Node) OSRoot() secrets.OSRootSpec {
 // APINames returns the host names and addresses that the Talos API's certificate is valid for.
 func (n Node) APINames() []string {
 	names := slices.Concat(n.Names(), n.Machine.CertSANs, texts(n.VIPs()))
+	if n.Host.PublicAddress != "" {
+		names = append(names, n.Host.PublicAddress)
+	}
+	// On a cloud VM the endpoint is often the only place that has the public address.
+	if n.ControlPlane != nil && !slices.Contains(names, n.Cluster.Endpoint.Host) {
+		names = append(names, n.Cluster.Endpoint.Host)
+	}
 	if n.ControlPlane != nil && n.ControlPlane.APIAccess != nil {
 		names = append(names, "talos", "talos.default", "talos.default.svc", "talos.default.svc."+n.Network.DNSDomain)
 	}
@@ -63,6 +75,7 @@ func (n Node) Secrets() Secrets {
 		Encryption:            n.ControlPlane.Encryption,
 
 		APIServer: n.APIServer(),
+		Users:     cmp.Or(n.Host.Users, hostspec.CurrentUsers),
 		Etcd:      secrets.EtcdRootSpec{EtcdCA: n.ControlPlane.Etcd.CA},
 		Kubernetes: secrets.KubernetesRootSpec{
 			Name:                      n.Cluster.Name,

@@ -114,8 +114,8 @@ func (s *Server) targets(names []string, who caller) ([]proxy.Backend, error) {
 		} else if len(validation.IsDNS1123Subdomain(strings.TrimSuffix(host, "."))) > 0 {
 			return nil, status.Errorf(codes.InvalidArgument, "invalid target %q: give an IP address or a DNS name, with no port", name)
 		}
-		// A worker behind NAT knows its public address only from the config's certSANs.
-		local := slices.Contains(own, host) || node.ControlPlane == nil && slices.Contains(node.Machine.CertSANs, host)
+		// A worker behind NAT knows its public address only because it was told.
+		local := slices.Contains(own, host) || host == node.Host.PublicAddress || node.ControlPlane == nil && slices.Contains(node.Machine.CertSANs, host)
 		if !local && node.ControlPlane == nil {
 			return nil, status.Errorf(codes.PermissionDenied, "a worker cannot forward a call to %s; use a control plane as the endpoint", name)
 		}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tholepin/thole/internal/release"
 )
@@ -27,6 +28,8 @@ type Settings struct {
 	Bundle          string
 	MaintenanceFrom []netip.Prefix
 	OpenFirewall    bool
+	// PublicAddress is an address or a name for the certificate of the Talos API, if any.
+	PublicAddress string
 	// MetricsListen is the address to serve Prometheus metrics on, if any.
 	MetricsListen string
 	// SnapshotEvery is how often a control plane saves etcd; zero is never.
@@ -40,6 +43,7 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	flags.StringVar(&s.Config, "config", "", "machine config `FILE`, applied at start whenever it has changed")
 	flags.Var((*subnets)(&s.MaintenanceFrom), "maintenance-from", "while there is no config, take one from anyone in this `CIDR`, who thereby becomes root")
+	flags.Var((*host)(&s.PublicAddress), "public-address", "the `HOST` by which clients reach this node through NAT, for the certificate of its Talos API")
 	flags.StringVar(&s.Bundle, "bundle", "", "image bundle `FILE` to import, from 'thole bundle build'")
 	flags.BoolVar(&s.OpenFirewall, "open-firewall", false, "keep ufw, firewalld, iptables and Docker's chain open for the node's ports and pods")
 	flags.Var((*address)(&s.MetricsListen), "metrics-listen", "serve Prometheus metrics on this `HOST:PORT`")
@@ -112,6 +116,22 @@ func (a *address) Set(text string) error {
 
 func (*address) Type() string     { return "address" }
 func (a *address) String() string { return string(*a) }
+
+// host is in the form in which the API compares a call's target with it.
+type host string
+
+func (h *host) Set(text string) error {
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
+		text = addr.Unmap().String()
+	} else if text = strings.ToLower(text); text != "" && len(validation.IsDNS1123Subdomain(text)) > 0 {
+		return errors.New("it must be an IP address or a DNS name, with no port")
+	}
+	*h = host(text)
+	return nil
+}
+
+func (*host) Type() string     { return "host" }
+func (h *host) String() string { return string(*h) }
 
 const listType = "subnets"
 

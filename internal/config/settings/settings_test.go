@@ -102,3 +102,15 @@ func TestMergeIntoCommentsSavedAsUTF16(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "#\nsnapshots-kept: 3\n", string(merged))
 }
+
+func TestPublicAddress(t *testing.T) {
+	var s Settings
+	flags := s.Flags()
+	for given, want := range map[string]string{"203.0.113.1": "203.0.113.1", "2001:DB8:0::1": "2001:db8::1", "Node.Example": "node.example", "": ""} {
+		require.NoError(t, flags.Set("public-address", given))
+		assert.Equal(t, want, s.PublicAddress)
+	}
+	for _, given := range []string{"203.0.113.1:50000", "203.0.113.0/24", "https://node.example", "fe80::1%eth0"} {
+		assert.ErrorContains(t, flags.Set("public-address", given), "an IP address or a DNS name", given)
+	}
+}

@@ -43,7 +43,7 @@ content: |
   sandbox = 'registry.k8s.io/pause:3.10.1'
 
   [plugins.'io.containerd.cri.v1.images'.registry]
-  config_path = '/var/lib/thole/runtime/hosts'
+  config_path = '/var/lib/thole/runtime/hosts:/etc/containerd/certs.d'
 
   [plugins.'io.containerd.cri.v1.images'.registry.configs]
   [plugins.'io.containerd.cri.v1.runtime']

@@ -26,6 +26,7 @@ func TestCluster(t *testing.T) {
 	t.Run("first start", s.firstStart)
 	t.Run("workloads", s.workloads)
 	t.Run("loaded image", s.loadedImage)
+	t.Run("add-ons", s.addOns)
 	t.Run("talosctl", s.talosctl)
 	t.Run("roles", s.roles)
 	t.Run("node metadata", s.nodeMetadata)

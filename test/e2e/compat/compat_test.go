@@ -7,11 +7,14 @@ import (
 	"context"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/pkg/localcluster"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
@@ -68,6 +71,19 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 		c.ExpectWeb(t, "client", "server.default.svc.cluster.local", "server")
 	}
 
+	// expectUsers checks who owns the control plane's files, and who its programs run as.
+	expectUsers := func(t *testing.T, users hostspec.Users) {
+		var want []string
+		for _, user := range users.All() {
+			want = append(want, strconv.Itoa(user))
+		}
+		others := func(script string) []string {
+			return strings.Fields(c.OnNode(controlPlane, "sh", "-c", script+" | grep -vx 0 | sort -u").Run(t))
+		}
+		assert.Equal(t, want, others("find /var/lib/etcd /var/lib/thole/etcd /var/lib/thole/controlplane /var/log/audit/kube -printf '%U\\n%G\\n'"))
+		assert.Subset(t, others("cat /proc/[0-9]*/status | grep ^Uid: | cut -f2"), want)
+	}
+
 	t.Run("agents replaced while the cluster runs", func(t *testing.T) {
 		workload := c.Containers(t, c.IPs[1])["default/server:web"]
 		for _, ip := range c.IPs {
@@ -77,6 +93,7 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 		}
 		expectWhole(t)
 		assert.Equal(t, workload, c.Containers(t, c.IPs[1])["default/server:web"])
+		expectUsers(t, hostspec.LegacyUsers)
 	})
 
 	t.Run("started by the new binary", func(t *testing.T) {
@@ -84,6 +101,7 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 		install(harness.Root("bin/thole"), installed)
 		thole("cluster", "start", name)
 		expectWhole(t)
+		expectUsers(t, hostspec.CurrentUsers)
 	})
 
 	t.Run("the rolled-back change is undone", func(t *testing.T) {

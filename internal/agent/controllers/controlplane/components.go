@@ -21,6 +21,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -142,7 +143,7 @@ func (c *component) reconcile(_ context.Context, p *reconcile.Pass) error {
 			p.Unfinished(c.pruneFiles(pod))
 		}
 	case c.hasRun():
-		pod = c.history.last
+		pod = withUserOf(rendered.Pod, c.history.last, node.Name())
 	case server.HasServed:
 		// The pod is running although none is stored. Publishing no pod would stop it.
 		return err
@@ -164,10 +165,22 @@ func (c *component) choose(p *reconcile.Pass, rendered *corev1.Pod, nodeName str
 	legacy, err := rollout.LegacySpec[corev1.Pod](p, c.disk, c.name)
 	if legacy != nil {
 		metav1.SetMetaDataAnnotation(&legacy.ObjectMeta, constants.AnnotationStaticPodSecretsVersion, rendered.Annotations[constants.AnnotationStaticPodSecretsVersion])
-		return legacy, nil
+		return withUserOf(rendered, legacy, nodeName), nil
 	}
 	identify(rendered, nodeName)
 	return rendered, err
+}
+
+// withUserOf returns a stored pod that runs as the rendered one does. They differ once the
+// component's files have been given to another user.
+func withUserOf(rendered, stored *corev1.Pod, nodeName string) *corev1.Pod {
+	if equality.Semantic.DeepEqual(stored.Spec.SecurityContext, rendered.Spec.SecurityContext) {
+		return stored
+	}
+	pod := stored.DeepCopy()
+	pod.Spec.SecurityContext = rendered.Spec.SecurityContext
+	identify(pod, nodeName)
+	return pod
 }
 
 // identify gives a pod its specAnnotation and its UID, which depend only on the pod and the node.

@@ -20,3 +20,17 @@ func TestPodUIDFollowsThePodAndTheNode(t *testing.T) {
 	assert.NotEqual(t, uid("1", "a"), uid("2", "a"))
 	assert.NotEqual(t, uid("1", "a"), uid("1", "b"))
 }
+
+func TestAStoredPodFollowsItsFilesToAnotherUser(t *testing.T) {
+	podOf := func(user int64, image string) *corev1.Pod {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{SecurityContext: &corev1.PodSecurityContext{RunAsUser: &user}, Containers: []corev1.Container{{Image: image}}}}
+		pod.Annotations = map[string]string{}
+		identify(pod, "node")
+		return pod
+	}
+	stored := podOf(1, "stored")
+	assert.Equal(t, podOf(1, "stored"), withUserOf(podOf(1, "rendered"), stored, "node"))
+	moved := withUserOf(podOf(2, "rendered"), stored, "node")
+	assert.Equal(t, podOf(2, "stored").Spec, moved.Spec)
+	assert.NotEqual(t, stored.UID, moved.UID)
+}

@@ -34,10 +34,10 @@ type Membership struct {
 	faults        faults
 }
 
-// NewMembership returns a Membership whose record is in the given store.
-func NewMembership(state *store.Store) *Membership {
+// NewMembership returns a Membership whose record is in the given store, for an etcd that runs as user.
+func NewMembership(state *store.Store, user int) *Membership {
 	return &Membership{
-		store: state, data: etcddata.Dir{Path: paths.EtcdData, Owner: render.EtcdUID}, runningFlags: runningFlags,
+		store: state, data: etcddata.Dir{Path: paths.EtcdData, Owner: user}, runningFlags: func() ([]string, error) { return runningFlags(user) },
 		snapshots: newSnapshotStore(SnapshotDir), election: newElection(), wake: func() {}, changed: make(chan struct{}),
 	}
 }

@@ -28,7 +28,7 @@ var founderRecord = record{
 func emptyNode(t *testing.T) *Membership {
 	state, err := store.Open(filepath.Join(t.TempDir(), "state"))
 	require.NoError(t, err)
-	m := NewMembership(state)
+	m := NewMembership(state, 0)
 	m.data = etcddata.Dir{Path: t.TempDir(), Owner: os.Getuid()}
 	m.runningFlags = func() ([]string, error) { return nil, nil }
 	return m

@@ -12,8 +12,8 @@ import (
 )
 
 // runningFlags returns the command line of the node's etcd, or nil if it does not run.
-func runningFlags() ([]string, error) {
-	running, err := process.Find(render.EtcdService, render.EtcdUID)
+func runningFlags(user int) ([]string, error) {
+	running, err := process.Find(render.EtcdService, user)
 	if running == nil {
 		return nil, err
 	}

@@ -7,13 +7,14 @@ import (
 	"reflect"
 
 	"github.com/tholepin/thole/internal/host/etcddata"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 var errForeignData = resources.PermanentError(fmt.Sprintf("%[1]s holds etcd data that is not owned by user %[2]d, as whom Thole runs etcd; "+
-	"if it is this cluster's, run 'chown -R %[2]d:%[2]d %[1]s', and if it is another etcd's, give that etcd another folder", paths.EtcdData, render.EtcdUID))
+	"if it is this cluster's, run 'chown -R %[2]d:%[2]d %[1]s', and if it is another etcd's, give that etcd another folder", paths.EtcdData, hostspec.CurrentUsers.Etcd))
 
 // event is a request or an observation that may change the record. An event with the field "of"
 // refers to the membership that has this origin, and is ignored once that membership has ended.

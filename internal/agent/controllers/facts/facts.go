@@ -14,24 +14,28 @@ import (
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/host/store"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 const (
 	controllerName = "host-facts"
-	// recheckPeriod is the poll for changes that send no event: DNS servers, and a new default
-	// route.
+	// recheckPeriod is the poll for changes that send no event: DNS servers, a new default
+	// route, and a newly installed containerd.
 	recheckPeriod = 15 * time.Second
 )
 
 // Source collects the facts from the host.
 type Source struct {
-	Store        *store.Store
-	SharedKernel bool
+	Store         *store.Store
+	SharedKernel  bool
+	Users         hostspec.Users
+	PublicAddress string
 	// LastName returns the name under which the node last ran, or "" if that is not known.
 	LastName func() string
 }
@@ -81,17 +85,25 @@ func (s Source) collect(model *config.Model) (render.Host, error) {
 		return render.Host{}, err
 	}
 	servers, search := probe.Resolvers()
+	// A local node sees the machine's programs, but has its own /run and /etc/containerd.
+	var otherRuntime string
+	if !s.SharedKernel {
+		otherRuntime = probe.OtherRuntime(command.SearchPath())
+	}
 	return render.Host{
 		Hostname:         hostname,
 		Addresses:        nodeAddresses(all),
 		Gateways:         gateways,
 		Nameservers:      servers,
 		SearchDomains:    search,
+		PublicAddress:    s.PublicAddress,
 		Systemd:          probe.Systemd(),
 		CgroupV2:         probe.CgroupV2(),
 		HugeTLB:          probe.HugeTLB(),
 		AppArmor:         probe.AppArmor() && !s.SharedKernel,
 		CanLowerOOMScore: probe.CanLowerOOMScore(),
 		SharedKernel:     s.SharedKernel,
+		Users:            s.Users,
+		OtherRuntime:     otherRuntime,
 	}, nil
 }

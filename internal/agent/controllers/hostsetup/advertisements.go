@@ -1,9 +1,6 @@
 package hostsetup
 
 import (
-	"os"
-	"strings"
-
 	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/links"
 )
@@ -27,16 +24,12 @@ func uplinks() []string {
 // unless the config sets it. Turning on IPv6 forwarding would otherwise make the host drop its
 // default route at once.
 func keepAdvertisements(conf string, names []string, given map[string]string) []ledger.Change {
-	read := func(path string) string {
-		value, _ := os.ReadFile(path) // A link may have no IPv6.
-		return strings.TrimSpace(string(value))
-	}
 	const unlessForwarding, always = "1", "2"
 	var changes []ledger.Change
 	for _, name := range names {
 		path := conf + name + "/accept_ra"
 		_, chosen := given[path]
-		if accepts := read(path); !chosen && (accepts == always || accepts == unlessForwarding && read(conf+name+"/forwarding") == "0") {
+		if accepts := readSetting(path); !chosen && (accepts == always || accepts == unlessForwarding && readSetting(conf+name+"/forwarding") == "0") {
 			changes = append(changes, ledger.Change{Kind: ledger.Setting, Name: path, Content: []byte(always)})
 		}
 	}

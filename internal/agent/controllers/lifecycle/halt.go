@@ -9,6 +9,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/host/process"
+	"github.com/tholepin/thole/internal/hostspec"
 	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
@@ -25,7 +26,8 @@ func Halt() error {
 	if containerd, _ := process.Find(render.ContainerdService, 0); containerd != nil {
 		errs = append(errs, haltPods())
 	}
-	errs = append(errs, stopService(render.EtcdService, render.EtcdUID), stopService(render.ContainerdService, 0), stopService(render.KubePrismService, 0))
+	errs = append(errs, stopService(render.EtcdService, hostspec.CurrentUsers.Etcd), stopService(render.EtcdService, hostspec.LegacyUsers.Etcd),
+		stopService(render.ContainerdService, 0), stopService(render.KubePrismService, 0))
 	process.KillHelpers("containerd-shim", paths.ContainerdSocket)
 	return errors.Join(errs...)
 }

@@ -38,14 +38,15 @@ func Containerd() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    "containerd-spec",
 		Service: render.ContainerdService,
-		Inputs:  resources.NodeAnd(),
+		// The status is an input so that a restart of containerd picks up the host's new drop-ins.
+		Inputs:  resources.NodeAnd(containerdStatus),
 		Outputs: []resources.Ref{containerdSpec},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
 			node := resources.Node(p)
 			if node == nil {
 				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
 			}
-			found, err := inspectHost(ctx, p)
+			found, err := inspectHost(ctx, p, node.Host)
 			if err != nil {
 				return err
 			}
@@ -72,9 +73,13 @@ func (h host) pruneRegistries(spec resources.ServiceSpec) error {
 	})
 }
 
-func inspectHost(ctx context.Context, p *reconcile.Pass) (render.Runtime, error) {
+func inspectHost(ctx context.Context, p *reconcile.Pass, facts render.Host) (render.Runtime, error) {
 	found, err := findPrograms(ctx, p)
 	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
+	if facts.OtherRuntime == "" {
+		usual, _ := filepath.Glob(paths.UsualDropIns)
+		dropIns = append(dropIns, usual...)
+	}
 	for _, path := range dropIns {
 		content, readErr := os.ReadFile(path)
 		found.DropIns, err = append(found.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)

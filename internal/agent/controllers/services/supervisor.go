@@ -156,7 +156,7 @@ func (s *supervisor) run(p *reconcile.Pass, spec resources.ServiceSpec) error {
 		return err
 	}
 	if legacy != nil && legacy.Identity == spec.Identity {
-		legacy.SecretsHash = spec.SecretsHash
+		legacy.SecretsHash, legacy.User = spec.SecretsHash, spec.User
 		spec = *legacy
 	}
 	s.status.Programs = []string{spec.Program}
