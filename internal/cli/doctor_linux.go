@@ -38,7 +38,7 @@ if there is an error, and 0 if there are only warnings and notes.`,
 			if !cmd.Flags().Changed("config") && files.Exists(doctor.StoredConfig) {
 				file = doctor.StoredConfig
 			}
-			var subject doctor.Subject
+			subject := doctor.Subject{LocalClusters: file == ""}
 			if file != "" || cmd.Flags().Changed("config") {
 				node, _, err := (&previewFlags{hostname: "node"}).load(cmd, file, nil, false)
 				if err != nil {

@@ -33,6 +33,8 @@ type Subject struct {
 	// OpensFirewall is true if the agent adds the firewall rules that it needs, so that
 	// they need no check.
 	OpensFirewall bool
+	// LocalClusters adds the checks for a host that may run local clusters and not be a node.
+	LocalClusters bool
 }
 
 // defaultWorker has the network of a config from "talosctl gen config".
@@ -75,9 +77,12 @@ func Examine(ctx context.Context, subject Subject) Findings {
 }
 
 func (s Subject) evaluate(host facts) Findings {
-	checks := []func(facts) Findings{s.checkPrograms, s.checkOtherInstalls, s.checkPorts, s.checkSubnets, checkUnread}
+	checks := []func(facts) Findings{s.checkPrograms, s.checkOtherInstalls, s.checkPorts, s.checkSubnets, s.checkResolver, s.checkLogins, s.checkUsers, checkUnread}
 	if !s.SharedKernel {
-		checks = append(checks, s.checkFirewall, s.checkKernel, checkCgroups, checkSwap, s.checkClock, checkDisks)
+		checks = append(checks, s.checkFirewall, s.checkKernel, checkCgroups, checkSwap, s.checkClock, checkDisks, checkSELinux, s.checkKubeProxy)
+	}
+	if s.LocalClusters && !host.installed {
+		checks = append(checks, checkInotify)
 	}
 	all := Findings{}
 	for _, check := range checks {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -63,6 +64,15 @@ func TestEvaluate(t *testing.T) {
 		meshed   = subject(machine.TypeWorker, "machine: {network: {kubespan: {enabled: true}}}")
 		ownCNI   = subject(machine.TypeWorker, "cluster: {network: {cni: {name: none}}}")
 		moved    = subject(machine.TypeControlPlane, "cluster: {controlPlane: {localAPIServerPort: 7443}}")
+
+		iptables = subject(machine.TypeControlPlane, "cluster: {proxy: {mode: iptables}}")
+		logins   = subject(machine.TypeWorker, "machine: {registries: {config: {a.example: {auth: {username: a, password: b}}}}}")
+		proxyAt  = func(tag string) Subject {
+			return subject(machine.TypeControlPlane, "cluster: {proxy: {image: 'registry.k8s.io/kube-proxy:"+tag+"'}}")
+		}
+		linux510    = func(f *facts) { f.kernel.release = "5.10.0-28-amd64" }
+		newNft      = func(f *facts) { f.programs.nft = "1.1.3" }
+		fewWatchers = func(f *facts) { f.inotify = map[string]uint64{"max_user_instances": 128, "max_user_watches": 65536} }
 	)
 	signedBy := func(authority *x509.PEMEncodedCertificateAndKey) func(*facts) {
 		ca, err := pki.ParseCA(authority)
@@ -130,17 +140,39 @@ func TestEvaluate(t *testing.T) {
 			f.otherInstalls = otherInstalls{processes: []process{{7, "etcd"}}, etcdData: true}
 			listen(f, "tcp", 2379, "etcd")
 		}, "error other-etcd-data, error port-2379-tcp, warning other-etcd"},
-		"kubeadm's pods":                 {noConfig, func(f *facts) { f.otherInstalls.staticPods = []string{"etcd.yaml"} }, "warning other-static-pods"},
-		"another cluster's kubelet":      {worker, signedBy(testconfig.Secrets(t).Certs.Etcd), "error other-kubelet-data"},
-		"this cluster's kubelet":         {worker, signedBy(testconfig.Secrets(t).Certs.K8s), ""},
-		"a port that the config avoids":  {moved, func(f *facts) { listen(f, "tcp", 6443, "haproxy"); listen(f, "udp", 7443, "a") }, ""},
-		"a port that the config chooses": {moved, func(f *facts) { listen(f, "tcp", 7443, "haproxy") }, "error port-7443-tcp"},
-		"another WireGuard":              {meshed, func(f *facts) { listen(f, "udp", 51820, "") }, "error port-51820-udp"},
-		"a LAN among the Services":       {worker, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "error subnet-serviceSubnets-ipv4"},
-		"the same, with no config":       {noConfig, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "warning subnet-serviceSubnets-ipv4"},
-		"an old cluster's bridge":        {worker, func(f *facts) { connect(f, "cni0", "10.244.0.1/24") }, "error subnet-podSubnets-ipv4"},
-		"pods on the LAN, by their CNI":  {ownCNI, func(f *facts) { connect(f, "eth1", "10.244.0.5/24") }, "warning subnet-podSubnets-ipv4"},
-		"a VPN over both, on a node":     {plane, func(f *facts) { runningNode(f); routeTo(f, "10.0.0.0/8", "tun0") }, "warning subnet-podSubnets-ipv4, warning subnet-serviceSubnets-ipv4"},
+		"kubeadm's pods":                  {noConfig, func(f *facts) { f.otherInstalls.staticPods = []string{"etcd.yaml"} }, "warning other-static-pods"},
+		"another cluster's kubelet":       {worker, signedBy(testconfig.Secrets(t).Certs.Etcd), "error other-kubelet-data"},
+		"this cluster's kubelet":          {worker, signedBy(testconfig.Secrets(t).Certs.K8s), ""},
+		"a port that the config avoids":   {moved, func(f *facts) { listen(f, "tcp", 6443, "haproxy"); listen(f, "udp", 7443, "a") }, ""},
+		"a port that the config chooses":  {moved, func(f *facts) { listen(f, "tcp", 7443, "haproxy") }, "error port-7443-tcp"},
+		"another WireGuard":               {meshed, func(f *facts) { listen(f, "udp", 51820, "") }, "error port-51820-udp"},
+		"a LAN among the Services":        {worker, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "error subnet-serviceSubnets-ipv4"},
+		"the same, with no config":        {noConfig, func(f *facts) { connect(f, "eth1", "10.100.0.5/24") }, "warning subnet-serviceSubnets-ipv4"},
+		"an old cluster's bridge":         {worker, func(f *facts) { connect(f, "cni0", "10.244.0.1/24") }, "error subnet-podSubnets-ipv4"},
+		"pods on the LAN, by their CNI":   {ownCNI, func(f *facts) { connect(f, "eth1", "10.244.0.5/24") }, "warning subnet-podSubnets-ipv4"},
+		"a VPN over both, on a node":      {plane, func(f *facts) { runningNode(f); routeTo(f, "10.0.0.0/8", "tun0") }, "warning subnet-podSubnets-ipv4, warning subnet-serviceSubnets-ipv4"},
+		"Linux 5.10":                      {plane, linux510, "error kernel-version"},
+		"Linux 5.10, and a worker":        {worker, linux510, "warning kernel-version"},
+		"Linux 5.10, and iptables":        {iptables, linux510, ""},
+		"Linux 5.10, and a mode by flag":  {subject(machine.TypeControlPlane, "cluster: {proxy: {extraArgs: {proxy-mode: ipvs}}}"), linux510, ""},
+		"Linux 5.10, and no kube-proxy":   {subject(machine.TypeControlPlane, "cluster: {proxy: {disabled: true}}"), linux510, ""},
+		"Debian 12's nft":                 {plane, func(f *facts) { f.programs.nft = "1.0.6" }, ""},
+		"Debian 13's nft":                 {proxyAt("v1.34.3"), newNft, "warning kube-proxy-nft"},
+		"Debian 13's nft, and 1.36.0":     {proxyAt("v1.36.0"), newNft, "warning kube-proxy-nft"},
+		"Debian 13's nft, and 1.36.8":     {proxyAt("v1.36.8"), newNft, ""},
+		"Debian 13's nft, and 1.38.0":     {proxyAt("v1.38.0"), newNft, ""},
+		"Debian 13's nft, and iptables":   {iptables, newNft, ""},
+		"SELinux":                         {worker, func(f *facts) { f.selinuxEnforces = true }, "warning selinux"},
+		"a resolver on loopback":          {worker, func(f *facts) { f.noResolver = true }, "warning resolver"},
+		"the same, and one in the config": {subject(machine.TypeWorker, "machine: {network: {nameservers: [192.0.2.53]}}"), func(f *facts) { f.noResolver = true }, ""},
+		"containerd 2.4":                  {worker, func(f *facts) { f.programs.containerd = "2.4.0" }, ""},
+		"containerd 2.4, and logins":      {logins, func(f *facts) { f.programs.containerd = "2.4.0-rc.1" }, "warning registry-logins"},
+		"containerd 2.3, and logins":      {logins, func(f *facts) { f.programs.containerd = "2.3.7" }, ""},
+		"few inotify instances":           {Subject{LocalClusters: true}, fewWatchers, "warning inotify-max_user_instances"},
+		"the same, for a node":            {worker, fewWatchers, ""},
+		"an account with etcd's number":   {plane, func(f *facts) { f.users.sharedWith = []string{"ada"} }, "error users-shared"},
+		"the same, on a worker":           {worker, func(f *facts) { f.users.sharedWith = []string{"ada"} }, ""},
+		"the first release's users":       {plane, func(f *facts) { runningNode(f); f.users.legacy = true }, "warning users-legacy"},
 		"the machine around a local node": {
 			Subject{Model: plane.Model, SharedKernel: true}, func(f *facts) { f.swap, f.clockUnsynced, f.cgroups.v1, f.disks[0].free = gib, true, true, 0 }, "",
 		},
@@ -195,4 +227,36 @@ func TestFoldersThatAreYetToBeMadeShareTheirParentsDisk(t *testing.T) {
 	require.Len(t, disks, 2)
 	assert.Equal(t, []string{dir + "/a/b", dir}, disks[0].folders)
 	assert.NotZero(t, disks[0].total)
+}
+
+func TestAMissingModuleNamesItsPackage(t *testing.T) {
+	for _, test := range []struct{ release, system, want string }{
+		{"6.12.0-55.9.1.el10_0.x86_64", "ID=\"rocky\"\n", "dnf install kernel-modules-extra-6.12.0-55.9.1.el10_0.x86_64"},
+		{"6.8.0-1004-raspi", "NAME=\"Ubuntu\"\nID=ubuntu\n", "apt install linux-modules-extra-6.8.0-1004-raspi"},
+		{"6.1.0-18-amd64", "ID=debian\n", ""},
+	} {
+		k, err := readKernel(fstest.MapFS{
+			"proc/sys/kernel/osrelease": {Data: []byte(test.release)}, "etc/os-release": {Data: []byte(test.system)},
+			"boot/config-" + test.release: {Data: []byte("#\nCONFIG_BRIDGE_NETFILTER=m\n")},
+		})
+		require.NoError(t, err)
+		found := Subject{}.checkKernel(facts{kernel: k})
+		i := slices.IndexFunc(found, func(f Finding) bool { return f.ID == "kernel-br_netfilter" })
+		require.NotEqual(t, -1, i)
+		assert.Equal(t, test.want, strings.Join(found[i].Commands, ""))
+	}
+}
+
+func TestReadSettings(t *testing.T) {
+	root := fstest.MapFS{"proc/sys/fs/inotify/max_user_instances": {Data: []byte("128\n")}}
+	assert.Equal(t, map[string]uint64{"max_user_instances": 128}, readInotify(root))
+	assert.False(t, readSELinux(root))
+	for mode, want := range map[string]bool{"0": false, "1": true} {
+		assert.Equal(t, want, readSELinux(fstest.MapFS{"sys/fs/selinux/enforce": {Data: []byte(mode)}}))
+	}
+}
+
+func TestSharers(t *testing.T) {
+	const ranges = "usual:100000:65536\nbelow:65000:521\nwide:65000:522\n#old:1:100000\nabove:65525:10\nbroken\n"
+	assert.Equal(t, []string{"ada", "wide (in /etc/subuid)"}, sharers([]string{"ada:x:65524:100::/home/ada:/bin/sh"}, ranges))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/firewall"
+	"github.com/tholepin/thole/internal/host/probe"
 	"github.com/tholepin/thole/internal/paths"
 )
 
@@ -24,16 +25,20 @@ type facts struct {
 	installed, configured bool
 	now                   time.Time
 
-	kernel        kernel
-	cgroups       cgroups
-	swap          uint64
-	clockUnsynced bool
-	disks         []disk
-	programs      programs
-	otherInstalls otherInstalls
-	listeners     []listener
-	blockers      []firewall.Blocker
-	network       network
+	kernel          kernel
+	cgroups         cgroups
+	swap            uint64
+	clockUnsynced   bool
+	disks           []disk
+	programs        programs
+	otherInstalls   otherInstalls
+	listeners       []listener
+	blockers        []firewall.Blocker
+	network         network
+	noResolver      bool
+	users           users
+	selinuxEnforces bool
+	inotify         map[string]uint64
 
 	// unread lists what could not be read, and why.
 	unread []string
@@ -58,6 +63,9 @@ func gather(ctx context.Context, subject Subject) facts {
 	note("ports", err)
 	host.network, err = readNetwork()
 	note("routes", err)
+	servers, _ := probe.Resolvers()
+	host.noResolver = len(servers) == 0
+	host.users = readUsers(ctx)
 	if subject.SharedKernel {
 		return host
 	}
@@ -68,6 +76,7 @@ func gather(ctx context.Context, subject Subject) facts {
 	}
 	host.kernel, err = readKernel(os.DirFS("/"))
 	note("kernel features", err)
+	host.selinuxEnforces, host.inotify = readSELinux(os.DirFS("/")), readInotify(os.DirFS("/"))
 	host.cgroups, err = readCgroups()
 	note("cgroups", err)
 	host.swap, err = readSwap()

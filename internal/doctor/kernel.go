@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -55,6 +56,8 @@ const (
 
 type kernel struct {
 	release string
+	// ubuntu is true on that distribution, whose kernels' releases do not say so.
+	ubuntu  bool
 	modules map[string]availability
 }
 
@@ -66,6 +69,8 @@ func readKernel(root fs.FS) (kernel, error) {
 		return kernel{}, err
 	}
 	k := kernel{release: strings.TrimSpace(string(release)), modules: map[string]availability{}}
+	system, _ := fs.ReadFile(root, "etc/os-release")
+	k.ubuntu = slices.Contains(strings.Fields(string(system)), "ID=ubuntu")
 	builtIn, onDisk := moduleNames(root, k.release, "modules.builtin"), moduleNames(root, k.release, "modules.dep")
 	options := buildOptions(root, k.release)
 
@@ -108,6 +113,21 @@ func buildOptions(root fs.FS, release string) string {
 	return string(text)
 }
 
+var redHatRelease = regexp.MustCompile(`\.(el|fc)\d`)
+
+// installExtraModules returns the command for distributions that keep some modules in a second
+// package, as RHEL 10 does with br_netfilter.
+func (k kernel) installExtraModules() []string {
+	switch {
+	case redHatRelease.MatchString(k.release):
+		return []string{"dnf install kernel-modules-extra-" + k.release}
+	case k.ubuntu:
+		return []string{"apt install linux-modules-extra-" + k.release}
+	default:
+		return nil
+	}
+}
+
 func (s Subject) checkKernel(host facts) Findings {
 	var found Findings
 	k := host.kernel
@@ -127,7 +147,8 @@ func (s Subject) checkKernel(host facts) Findings {
 		if needed && max(k.modules[f.module], k.modules[f.fallback]) == missing {
 			found = append(found, Finding{
 				ID: "kernel-" + f.module, Severity: severity, Message: fmt.Sprintf("the kernel has no %s, which %s needs", f.module, f.name),
-				Remedy: fmt.Sprintf("install the modules of kernel %s, or reboot if an upgrade has removed them; a kernel of your own needs CONFIG_%s", k.release, f.option),
+				Remedy:   fmt.Sprintf("install the modules of kernel %s, or reboot if an upgrade has removed them; a kernel of your own needs CONFIG_%s", k.release, f.option),
+				Commands: k.installExtraModules(),
 			})
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"github.com/tholepin/thole/internal/host/command"
 	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/internal/host/probe"
@@ -34,6 +36,8 @@ type programs struct {
 	runtime, plugins string
 	// missingLoader is the path of glibc's loader, if nothing is there.
 	missingLoader string
+	// containerd and nft are the versions of the host's programs, if the node meets them.
+	containerd, nft string
 }
 
 func (p programs) lacks(name string) bool { return slices.Contains(p.missing, name) }
@@ -43,6 +47,10 @@ func findPrograms(ctx context.Context) programs {
 	own, err := probe.OwnRuntime(ctx)
 	if err != nil {
 		found.runtime = err.Error()
+	}
+	found.containerd = own.HostVersion
+	if nft, err := command.Find("nft"); err == nil {
+		found.nft, _ = probe.ProgramVersion(ctx, nft) // The node does not need it to work.
 	}
 	if _, err := own.CNIPlugins(); err != nil {
 		found.plugins = err.Error()
@@ -82,6 +90,24 @@ func (s Subject) checkPrograms(host facts) Findings {
 		})
 	}
 	return found
+}
+
+// checkLogins is a Warning because containerd has put off that removal before.
+func (s Subject) checkLogins(host facts) Findings {
+	if s.Model == nil || len(s.Model.Registries.Auth) == 0 || !atLeast(host.programs.containerd, "2.4") {
+		return nil
+	}
+	return Findings{{
+		ID: "registry-logins", Severity: Warning,
+		Message: "the host's containerd is " + host.programs.containerd + ", and 2.4 is to drop registry.configs, by which it gets the logins in machine.registries",
+		Remedy:  "use a release of Thole, which includes containerd, or give pods imagePullSecrets",
+	}}
+}
+
+// atLeast is false for a text that is no version.
+func atLeast(text, minimum string) bool {
+	parsed, err := version.ParseGeneric(text)
+	return err == nil && parsed.AtLeast(version.MustParseGeneric(minimum))
 }
 
 func fromProblems(id string, severity Severity, problems string) Finding {

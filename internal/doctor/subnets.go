@@ -118,3 +118,13 @@ func (f facts) routeInto(subnet netip.Prefix) string {
 	}
 	return ""
 }
+
+func (s Subject) checkResolver(host facts) Findings {
+	if !host.noResolver || s.Model != nil && len(s.Model.Resolver.Nameservers) > 0 {
+		return nil
+	}
+	return Findings{{
+		ID: "resolver", Severity: Warning, Message: "the host has no name server outside loopback, so pods can resolve only the cluster's own names",
+		Remedy: "name one that pods can reach in machine.network.nameservers, or in a ResolverConfig",
+	}}
+}

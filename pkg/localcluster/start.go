@@ -9,11 +9,14 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tholepin/thole/internal/doctor"
+	"github.com/tholepin/thole/internal/host/firewall"
 	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
@@ -111,6 +114,12 @@ func setUpNetwork(ctx context.Context, p *progress, store inventory.Store, rec *
 	}
 	if err := hostnet.LoadBridgeFilter(ctx); err != nil {
 		p.emit(StepWarning, "pods may not reach Services on their own node: "+err.Error())
+	}
+	if remedy := firewall.FirewalldRemedy(rec.Network.Subnet); remedy != "" {
+		p.emit(StepWarning, "firewalld may keep the nodes from reaching each other and the internet; to allow that, run: "+remedy)
+	}
+	for _, finding := range doctor.ExamineForLocalClusters() {
+		p.emit(StepWarning, finding.Message+"; run: "+strings.Join(finding.Commands, "; "))
 	}
 	if !rec.Network.Offline {
 		if err := enableForwarding(ctx, store); err != nil {

@@ -78,3 +78,12 @@ func TestFirewalldCommands(t *testing.T) {
 		"firewall-cmd --zone=trusted --add-source=10.244.0.0/16",
 	})
 }
+
+func TestFirewalldRemedy(t *testing.T) {
+	remedy := func(trusted bool, err error) string {
+		return firewalldRemedy(netip.MustParsePrefix("10.5.0.0/24"), func(Rule) (bool, error) { return trusted, err })
+	}
+	assert.Equal(t, "firewall-cmd --zone=trusted --add-source=10.5.0.0/24", remedy(false, nil))
+	assert.Empty(t, remedy(true, nil))
+	assert.Empty(t, remedy(false, assert.AnError))
+}

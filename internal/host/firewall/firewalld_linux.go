@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/tholepin/thole/internal/host/command"
@@ -45,6 +46,23 @@ func firewalldRules(openings []hostspec.Opening) ([]Rule, error) {
 	}
 	slices.Sort(zones)
 	return zoneRules(openings, slices.Compact(zones)), nil
+}
+
+// FirewalldRemedy returns the command that makes firewalld forward a subnet's traffic, or "" if it
+// does already, does not run, or cannot be asked.
+func FirewalldRemedy(subnet netip.Prefix) string {
+	if !firewalldRuns() {
+		return ""
+	}
+	return firewalldRemedy(subnet, Rule.InEffect)
+}
+
+func firewalldRemedy(subnet netip.Prefix, inEffect func(Rule) (bool, error)) string {
+	rule := Rule{Tool: firewalldTool, Place: trustedZone, Opening: hostspec.Opening{From: subnet}}
+	if trusted, err := inEffect(rule); trusted || err != nil {
+		return ""
+	}
+	return rule.String()
 }
 
 // zoneRules returns the firewalld rules for the openings. Forwarding needs none:

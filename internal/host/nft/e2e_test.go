@@ -4,6 +4,7 @@ package nft_test
 
 import (
 	"net/netip"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -76,4 +77,21 @@ func TestSteering(t *testing.T) {
 	}
 	require.NoError(t, s.Write("mesh"), "the addresses of the largest cluster fit")
 	assert.Equal(t, len(s.Destinations), strings.Count(listing(t, "mesh"), "fd00::"))
+}
+
+// From 1.1.3 on, nft stores with each set an expression that crashes the nft in kube-proxy's image.
+// Thole's tables cannot have one, because they are written without the host's nft.
+func TestTablesAreWrittenWithoutTheHostsNft(t *testing.T) {
+	program, err := exec.LookPath("nft")
+	require.NoError(t, err)
+	func() {
+		ownnet.Shell(t, "mount --bind /dev/null "+program)
+		defer ownnet.Shell(t, "umount "+program)
+		require.NoError(t, nft.Steering{MTU: 1420, Destinations: prefixes("10.244.2.0/24")}.Write("steer"))
+		require.NoError(t, nft.VXLANFilter{Port: 4789, Bridge: "a", Tunnel: "b"}.Write("filter"))
+	}()
+	for _, table := range []string{"steer", "filter"} {
+		assert.Contains(t, listing(t, table), "set peers4 { type ipv4_addr")
+		require.NoError(t, nft.Remove(table))
+	}
 }

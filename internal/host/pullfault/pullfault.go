@@ -34,6 +34,7 @@ var causes = []struct {
 	{regexp.MustCompile(`unknown authority`), "the registry's certificate is from an unknown CA, which machine.registries can name"},
 	{regexp.MustCompile(`tls: (certificate required|bad certificate)`), "the registry wants a client certificate, which machine.registries can give"},
 	{regexp.MustCompile(`HTTP response to HTTPS client`), "the registry has no TLS, and so needs an http:// mirror in machine.registries"},
+	{regexp.MustCompile(`429 Too Many Requests|(?i:toomanyrequests)`), "the registry limits pulls, as Docker Hub does without a login; give a login or a mirror in machine.registries"},
 	{regexp.MustCompile(`401 Unauthorized|403 Forbidden`), "the registry refuses the login, or needs one"},
 	{regexp.MustCompile(`authorization failed`), "the registry needs a login that may read it, which machine.registries can give"},
 	{regexp.MustCompile(`no match for platform`), "it has no variant for this platform"},
