@@ -11,6 +11,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/containerd/containerd/v2/core/containers"
@@ -46,7 +47,7 @@ func Containerd() reconcile.Controller {
 			if node == nil {
 				node = &render.Node{Model: &config.Model{}, Host: *resources.HostFacts.Get(p)}
 			}
-			found, err := inspectHost(ctx, p, node.Host)
+			found, err := inspectHost(ctx, p, *node)
 			if err != nil {
 				return err
 			}
@@ -73,14 +74,22 @@ func (h host) pruneRegistries(spec resources.ServiceSpec) error {
 	})
 }
 
-func inspectHost(ctx context.Context, p *reconcile.Pass, facts render.Host) (render.Runtime, error) {
-	found, err := findPrograms(ctx, p)
-	dropIns, _ := filepath.Glob(paths.RuntimeDropIns) // The pattern is valid.
-	if facts.OtherRuntime == "" {
-		usual, _ := filepath.Glob(paths.UsualDropIns)
-		dropIns = append(dropIns, usual...)
+// dropInFiles returns the host's drop-ins for containerd.
+func (h host) dropInFiles(node render.Node) []string {
+	found, _ := filepath.Glob(h.path(paths.RuntimeDropIns)) // The patterns are valid.
+	if node.Host.OtherRuntime != "" {
+		return found
 	}
-	for _, path := range dropIns {
+	usual, _ := filepath.Glob(h.path(paths.UsualDropIns))
+	// One that the config writes would reach containerd without a trial, and so with no rollback.
+	return append(found, slices.DeleteFunc(usual, func(path string) bool {
+		return slices.ContainsFunc(node.HostChanges.Files, func(file config.File) bool { return h.path(file.Path) == path })
+	})...)
+}
+
+func inspectHost(ctx context.Context, p *reconcile.Pass, node render.Node) (render.Runtime, error) {
+	found, err := findPrograms(ctx, p)
+	for _, path := range thisHost.dropInFiles(node) {
 		content, readErr := os.ReadFile(path)
 		found.DropIns, err = append(found.DropIns, config.File{Path: path, Content: string(content)}), errors.Join(err, readErr)
 	}
