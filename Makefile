@@ -14,6 +14,7 @@ BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 LAST_RELEASE := 29930fd
 LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
+NFPM_VERSION := 2.45.2
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)
 VERSION := $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null)
@@ -66,15 +67,16 @@ install: build .cache/programs/licenses
 
 # Go's cache makes a second run cheap, so nothing of an earlier release is kept.
 dist:
-	@tools/install-packages.sh dpkg zip
+	@tools/install-packages.sh zip
 	rm -rf dist
 	@$(MAKE) $(addprefix dist-,$(NODE_PLATFORMS) $(CLIENT_PLATFORMS))
 	cd dist && sha256sum thole_* >SHA256SUMS
 
-dist-linux_%: bin/thole .cache/programs/licenses
+dist-linux_%: bin/thole .cache/programs/licenses .cache/programs/nfpm
 	@$(MAKE) $(addprefix $(call built,linux_$*)/,thole $(RUNTIME))
 	@tools/package.sh tar.gz '$(VERSION)' linux_$* $(call built,linux_$*)
 	@tools/package.sh deb '$(VERSION)' linux_$* $(call built,linux_$*)
+	@tools/package.sh rpm '$(VERSION)' linux_$* $(call built,linux_$*)
 
 dist-darwin_%: bin/thole .cache/programs/licenses .cache/cross/darwin_%/thole
 	@tools/package.sh tar.gz '$(VERSION)' darwin_$* .cache/cross/darwin_$*
@@ -82,12 +84,11 @@ dist-darwin_%: bin/thole .cache/programs/licenses .cache/cross/darwin_%/thole
 dist-windows_%: bin/thole .cache/programs/licenses .cache/cross/windows_%/thole.exe
 	@tools/package.sh zip '$(VERSION)' windows_$* .cache/cross/windows_$*
 
-deb: build .cache/programs/licenses
-	@tools/install-packages.sh dpkg
+deb: build .cache/programs/licenses .cache/programs/nfpm
 	deb=$$(tools/package.sh deb '$(VERSION)' $(NATIVE) bin) && ln -f "$$deb" bin/thole.deb
 
-vm-image: .cache/vm/image .cache/vm/guest
-	@tools/install-packages.sh qemu-system-x86 e2fsprogs
+vm-image: .cache/vm/bookworm .cache/vm/trixie .cache/vm/guest
+	@tools/install-packages.sh dpkg qemu-system-x86 e2fsprogs
 
 setup:
 	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
@@ -110,7 +111,7 @@ test-vm: setup deb bundle vm-image
 	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
 
 test-dist: setup bundle dist
-	@tools/install-packages.sh git kmod unzip
+	@tools/install-packages.sh dpkg git kmod qemu-user rpm unzip
 	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/dist
 
 bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
@@ -165,7 +166,7 @@ bin/thole-release: .cache/release-$(LAST_RELEASE)/go.mod
 $(foreach platform,$(NODE_PLATFORMS),$(addprefix .cache/cross/$(platform)/,$(RUNTIME))): $(PROGRAM_INPUTS)
 	@$(call target,$@) tools/build-program.sh $@
 
-.cache/vm/image: tools/build-vm-image.sh packaging/debian/control
+.cache/vm/bookworm .cache/vm/trixie: tools/build-vm-image.sh packaging/nfpm.yaml
 	@tools/build-vm-image.sh $@
 
 .cache/vm/guest: FORCE
@@ -176,6 +177,10 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 
 .cache/programs/%: tools/%/main.go $(PROGRAM_INPUTS)
 	@tools/build-program.sh $@
+
+# nfpm is in no go.mod, where it would raise the dependencies of the programs that ship.
+.cache/programs/nfpm: Makefile
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
 
 # bin/thole is no prerequisite: most changes to it do not change the bundle.
 bin/bundle.tar: $(BUNDLE_INPUTS) $(BUNDLE_SOURCES)

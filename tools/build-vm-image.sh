@@ -1,18 +1,25 @@
 #!/bin/sh
-# Builds the Debian system that the tests in test/vm boot, from this machine's
-# own apt sources: FOLDER/root.img, vmlinuz and initrd.img. FOLDER appears only
-# once it is complete.
-# Usage: build-vm-image.sh FOLDER
+# Builds a Debian system that the tests in test/vm boot, from this machine's own
+# Debian mirror: FOLDER/root.img, vmlinuz and initrd.img. FOLDER appears only once
+# it is complete.
+# Usage: build-vm-image.sh FOLDER, whose last element is bookworm or trixie.
 set -eu
 
 top=$(dirname "$0")/..
 # shellcheck disable=SC1091 # the host's
 . /etc/os-release
 if [ "$ID $(uname -m) $(id -u)" != "debian x86_64 0" ]; then
-	echo "The VM's image is made from this machine's apt sources. Run this as root on Debian for amd64." >&2
+	echo "The VM's image is made from this machine's Debian mirror. Run this as root on Debian for amd64." >&2
 	exit 1
 fi
 "$top/tools/install-packages.sh" mmdebstrap e2fsprogs
+
+# Between them, the systems have each firewall and each OCI runtime.
+suite=$(basename "$1")
+case $suite in
+bookworm) runtime=runc extra="ufw, wireguard-tools" ;;
+trixie) runtime=crun extra=firewalld ;;
+esac
 
 work=$1.partial
 root=$work/root
@@ -47,14 +54,16 @@ WantedBy=multi-user.target
 END
 
 packages="systemd, systemd-sysv, udev, dbus, linux-image-cloud-amd64, initramfs-tools, zstd"
-packages="$packages, iproute2, procps, ufw, firewalld, wireguard-tools, $(sed -n 's/^Depends: //p' "$top/packaging/debian/control")"
+depends=$(sed -n "s/runc | crun/$runtime/; s/^ *deb: {depends: \[\(.*\)\]}/\1/p" "$top/packaging/nfpm.yaml")
+packages="$packages, iproute2, procps, $extra, $depends"
+# Without package lists this is empty, and mmdebstrap takes Debian's default mirror.
+# shellcheck disable=SC2016 # apt expands it
+mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
 apt-config dump | grep -i '^Acquire::https\?::Proxy' >"$work/proxy.conf" || true
 
 echo "building $1" >&2
-# shellcheck disable=SC2046 # one word for each file
 unshare --mount mmdebstrap --quiet --variant=apt --include="$packages" --aptopt="$work/proxy.conf" --dpkgopt=force-unsafe-io \
-	--essential-hook="sync-in $work/files /" "$VERSION_CODENAME" "$root" \
-	$(find /etc/apt/sources.list /etc/apt/sources.list.d -size +0 \( -name '*.list' -o -name '*.sources' \) 2>/dev/null)
+	--essential-hook="sync-in $work/files /" "$suite" "$root" ${mirror:+"$mirror"}
 
 # Nothing of this machine stays, and no timer changes files behind a test's back.
 rm -rf "$root"/etc/apt/sources.list* "$root/etc/apt/apt.conf.d/99mmdebstrap" "$root/etc/hostname"
@@ -62,8 +71,9 @@ rm -rf "$root"/etc/apt/sources.list* "$root/etc/apt/apt.conf.d/99mmdebstrap" "$r
 printf '127.0.0.1 localhost\n::1 localhost\n' >"$root/etc/hosts"
 tr -d - </proc/sys/kernel/random/uuid >"$root/etc/machine-id"
 mkdir -p "$root/mnt/share"
+# Newer versions of systemctl warn that the root has no /proc.
+export SYSTEMD_LOG_LEVEL=err
 chroot "$root" systemctl --quiet enable test-guest.service systemd-networkd.service
-chroot "$root" systemctl --quiet disable firewalld.service
 chroot "$root" systemctl --quiet mask timers.target getty.target e2scrub_reap.service
 
 mv "$root"/boot/vmlinuz-* "$work/vmlinuz"

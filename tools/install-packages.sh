@@ -12,6 +12,7 @@ present() {
 	busybox-static) has busybox && ! ldd "$(command -v busybox)" 2>/dev/null | grep -q '=>' ;;
 	libc6-dev) [ -e /usr/include/stdlib.h ] ;;
 	qemu-system-x86) has qemu-system-x86_64 ;;
+	qemu-user) has qemu-aarch64 ;;
 	e2fsprogs) has mkfs.ext4 ;;
 	dpkg) has dpkg-deb ;;
 	*) has "$1" ;;

@@ -21,6 +21,7 @@ func TestReleaseFiles(t *testing.T) {
 	const (
 		untar = `tar -xf "$1" -C "$2"`
 		undeb = `dpkg-deb --extract "$1" "$2"`
+		unrpm = `rpm2archive - <"$1" | tar -xz -C "$2"`
 		unzip = `unzip -q "$1" -d "$2"`
 		bash  = "bash-completion/completions/thole"
 		// thole, containerd, its shim and four CNI plugins.
@@ -35,6 +36,8 @@ func TestReleaseFiles(t *testing.T) {
 		{"linux_arm64.tar.gz", untar, "linux", "arm64", "fish/vendor_completions.d/thole.fish", node},
 		{"amd64.deb", undeb, "linux", "amd64", bash, node},
 		{"arm64.deb", undeb, "linux", "arm64", "zsh/vendor-completions/_thole", node},
+		{"amd64.rpm", unrpm, "linux", "amd64", "zsh/site-functions/_thole", node},
+		{"arm64.rpm", unrpm, "linux", "arm64", bash, node},
 		{"darwin_amd64.tar.gz", untar, "darwin", "amd64", bash, 1},
 		{"darwin_arm64.tar.gz", untar, "darwin", "arm64", "zsh/site-functions/_thole", 1},
 		{"windows_amd64.zip", unzip, "windows", "amd64", "powershell/thole.ps1", 1},

@@ -18,8 +18,8 @@ import (
 )
 
 // runQEMU starts the emulator. The tap link and the disk's changes end with it.
-func (m *Machine) runQEMU(t *testing.T, hostname, share, console string) {
-	image := harness.Root(".cache/vm/image")
+func (m *Machine) runQEMU(t *testing.T, system System, hostname, share, console string) {
+	image := harness.Root(".cache/vm/" + string(system))
 	require.DirExists(t, image, "run 'make vm-image'")
 	serial, theirSerial := socketPair(t)
 	defer theirSerial.Close()

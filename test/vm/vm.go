@@ -3,7 +3,7 @@
 // Package vm boots Debian under QEMU's software emulation, for the tests that
 // need systemd, cgroup v2 or kernel WireGuard. 'make test-vm' runs them.
 //
-// Every machine starts from the same image, and its changes end with it. Commands
+// A machine starts from its [System]'s image, and its changes end with it. Commands
 // go over a serial port, so they work whatever a test does to the network. The
 // only network that a machine can join is that of an offline local cluster.
 package vm
@@ -28,8 +28,20 @@ import (
 // Share is the read-only folder in which the VM has [Options.Files].
 const Share = "/mnt/share"
 
+// System names an image that tools/build-vm-image.sh makes.
+type System string
+
+const (
+	// Debian12 has runc, and ufw, which is off.
+	Debian12 System = "bookworm"
+	// Debian13 has crun and no runc, and runs firewalld.
+	Debian13 System = "trixie"
+)
+
 // Options describe a machine.
 type Options struct {
+	// System is [Debian12] if empty.
+	System System
 	// Hostname is "vm" if empty.
 	Hostname string
 	// Cluster, if set, is what [Start] attaches the machine to.
@@ -68,7 +80,7 @@ func Launch(t *testing.T, options Options) *Machine {
 	dir := t.TempDir()
 	console := filepath.Join(dir, "console.log")
 	m := &Machine{tap: "tholevm" + strings.ToLower(rand.Text()[:6]), logf: t.Logf}
-	m.runQEMU(t, cmp.Or(options.Hostname, "vm"), makeShare(t, dir, options.Files), console)
+	m.runQEMU(t, cmp.Or(options.System, Debian12), cmp.Or(options.Hostname, "vm"), makeShare(t, dir, options.Files), console)
 	t.Cleanup(func() {
 		if t.Failed() {
 			text, _ := os.ReadFile(console)

@@ -5,7 +5,9 @@ set -eu
 
 root=${DPKG_ROOT:-}
 
-[ "$1" = remove ] || exit 0
+# An upgrade goes ahead. For a removal dpkg gives "remove", and rpm gives 0, the
+# number of versions that will be left.
+[ "$1" = remove ] || [ "$1" = 0 ] || exit 0
 
 if grep -Eqs '^ExecStart="?/usr/bin/thole[" ]' "$root/etc/systemd/system/thole.service"; then
 	echo "This host is a Thole node. Run 'thole uninstall' first, then remove the package." >&2
