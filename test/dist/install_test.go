@@ -28,9 +28,19 @@ func releaseVersion(t *testing.T) string {
 }
 
 func TestTarball(t *testing.T) {
-	h, archive, dir := newHost(t), releaseFile(t, tarball), t.TempDir()
+	h, native, arm64 := newHost(t), unpack(t, tarball), unpack(t, "linux_arm64.tar.gz")
+	h.expectInstalled(native, releaseVersion(t))
+
+	t.Run("the arm64 client", func(t *testing.T) {
+		shell(`eval "$("$1" cluster env dist)"; "$2" "$3" health`, native+"/bin/thole", emulator, arm64+"/bin/thole").Run(t)
+	})
+}
+
+// unpack returns the prefix of a release's tarball.
+func unpack(t *testing.T, ending string) string {
+	archive, dir := releaseFile(t, ending), t.TempDir()
 	command("tar", "-xf", archive, "-C", dir).Run(t)
-	h.expectInstalled(filepath.Join(dir, strings.TrimSuffix(filepath.Base(archive), ".tar.gz")), releaseVersion(t))
+	return filepath.Join(dir, strings.TrimSuffix(filepath.Base(archive), ".tar.gz"))
 }
 
 func TestDebianPackage(t *testing.T) {
