@@ -63,6 +63,9 @@ func (r Rule) InEffect() (bool, error) { return r.driver().inEffect(r) }
 
 // Add adds the rule.
 func (r Rule) Add() error {
+	if r.Tool == firewalldTool {
+		return firewalld{}.call("add", r, nil)
+	}
 	_, err := command.Run(r.Tool, r.driver().addArgs(r)...)
 	return err
 }

@@ -1,9 +1,11 @@
 package firewall
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
+	"github.com/godbus/dbus/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -86,4 +88,24 @@ func TestFirewalldRemedy(t *testing.T) {
 	assert.Equal(t, "firewall-cmd --zone=trusted --add-source=10.5.0.0/24", remedy(false, nil))
 	assert.Empty(t, remedy(true, nil))
 	assert.Empty(t, remedy(false, assert.AnError))
+}
+
+// The signatures are those that the firewalld of Debian 13 lists on D-Bus.
+func TestFirewalldMethods(t *testing.T) {
+	var adds, queries []string
+	for _, rule := range zoneRules(sample, []string{"public"}) {
+		describe := func(verb string) string {
+			name, args := firewalld{}.method(verb, rule)
+			return fmt.Sprint(name, " ", dbus.SignatureOf(args...), " ", args)
+		}
+		adds, queries = append(adds, describe("add")), append(queries, describe("query"))
+	}
+	const rich = `rule family="ipv4" source address="10.5.0.2/32" port port="4789" protocol="udp" accept`
+	assert.ElementsMatch(t, []string{
+		"zone.addPort sssi [public 50000 tcp 0]", "config.zone.addPort ss [50000 tcp]",
+		"zone.addRichRule ssi [public " + rich + " 0]", "config.zone.addRichRule s [" + rich + "]",
+		"zone.addInterface ss [trusted kubespan]", "config.zone.addInterface s [kubespan]",
+		"zone.addSource ss [trusted 10.244.0.0/16]", "config.zone.addSource s [10.244.0.0/16]",
+	}, adds)
+	assert.Contains(t, queries, "zone.queryPort sss [public 50000 tcp]")
 }

@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,7 +21,7 @@ func firewalldRuns() bool {
 	if !files.Exists("/run/firewalld") {
 		return false
 	}
-	_, err := command.Run(firewalldTool, "--state")
+	_, err := askFirewalld("getDefaultZone")
 	return err == nil
 }
 
@@ -28,18 +29,18 @@ func firewalldRules(openings []hostspec.Opening) ([]Rule, error) {
 	if !firewalldRuns() {
 		return nil, nil
 	}
-	fallback, err := command.Run(firewalldTool, "--get-default-zone")
+	fallback, err := askFirewalld("getDefaultZone")
 	if err != nil {
 		return nil, err
 	}
 	var zones []string
 	for _, link := range uplinks() {
-		// The query fails for a link that is in no zone, to which the default zone applies.
-		zone, err := command.Run(firewalldTool, "--get-zone-of-interface="+link.Name)
+		zone, err := askFirewalld("zone.getZoneOfInterface", link.Name)
 		if err != nil {
-			zone = fallback
+			return nil, err
 		}
-		zones = append(zones, zone)
+		// The default zone applies to a link that is in no zone.
+		zones = append(zones, cmp.Or(zone, fallback))
 	}
 	if len(zones) == 0 {
 		zones = []string{fallback}
@@ -96,11 +97,15 @@ func (firewalld) setting(o hostspec.Opening) string {
 	case !o.From.IsValid():
 		return "port=" + o.PortAndProtocol()
 	}
+	return "rich-rule=" + richRule(o)
+}
+
+func richRule(o hostspec.Opening) string {
 	family := "ipv6"
 	if o.From.Addr().Is4() {
 		family = "ipv4"
 	}
-	return fmt.Sprintf(`rich-rule=rule family="%s" source address="%s" port port="%d" protocol="%s" accept`, family, o.From, o.Port, o.Protocol)
+	return fmt.Sprintf(`rule family="%s" source address="%s" port port="%d" protocol="%s" accept`, family, o.From, o.Port, o.Protocol)
 }
 
 func (f firewalld) args(verb string, r Rule) []string {
@@ -109,16 +114,13 @@ func (f firewalld) args(verb string, r Rule) []string {
 
 func (f firewalld) addArgs(r Rule) []string { return f.args("add", r) }
 
-func (f firewalld) inEffect(r Rule) (bool, error) {
-	answer, err := command.Run(firewalldTool, f.args("query", r)...)
-	if answer == "no" {
-		return false, nil
-	}
-	return err == nil, err
+func (f firewalld) inEffect(r Rule) (open bool, err error) {
+	err = f.call("query", r, &open)
+	return open, err
 }
 
 func (f firewalld) remove(r Rule) error {
-	_, failure := command.Run(firewalldTool, f.args("remove", r)...)
+	failure := f.call("remove", r, nil)
 	switch {
 	case failure == nil:
 		return nil
