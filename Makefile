@@ -12,7 +12,7 @@ BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Ver
 BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade faults harmful
+LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade apply faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
 # Sources that were unpacked inside another repository must not take its version.

@@ -6,12 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/client"
-	talosconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -33,9 +30,10 @@ func healthCommands() []*cobra.Command {
 }
 
 type healthFlags struct {
-	talosconfig, context, kubernetesEndpoint, until, output string
-	endpoints, controlPlanes, workers                       []string
-	timeout                                                 time.Duration
+	talosAccess
+	kubernetesEndpoint, until, output string
+	controlPlanes, workers            []string
+	timeout                           time.Duration
 }
 
 func newHealthCommand() *cobra.Command {
@@ -54,9 +52,7 @@ cannot be reached, and 1 for any other error.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.talosconfig, "talosconfig", "", "the talosconfig (default: $TALOSCONFIG, then ~/.talos/config)")
-	flags.StringVar(&f.context, "context", "", "the context of the talosconfig to use")
-	flags.StringSliceVarP(&f.endpoints, "endpoints", "e", nil, "Talos API endpoints, in place of the talosconfig's")
+	f.addFlags(flags)
 	flags.StringVar(&f.kubernetesEndpoint, "k8s-endpoint", "", "the Kubernetes API, in place of the cluster's endpoint")
 	flags.StringSliceVar(&f.controlPlanes, "control-plane-nodes", nil, "addresses of the expected control planes (default: discover the nodes)")
 	flags.StringSliceVar(&f.workers, "worker-nodes", nil, "addresses of the expected workers")
@@ -124,37 +120,13 @@ func (f healthFlags) run(cmd *cobra.Command) error {
 }
 
 func (f healthFlags) connect(ctx context.Context) (*client.Client, error) {
-	path, text, err := readTalosconfig(f.talosconfig)
+	config, err := f.load()
 	if err != nil {
-		return nil, fmt.Errorf("read the talosconfig: %w; name one with --talosconfig or TALOSCONFIG", err)
-	}
-	config, err := clientconfig.ParseTalosconfig(text, f.context)
-	if err != nil {
-		return nil, fmt.Errorf("read the talosconfig %s: %w", path, err)
-	}
-	if len(f.endpoints)+len(config.Contexts[config.Context].Endpoints) == 0 {
-		return nil, fmt.Errorf("the talosconfig %s has no endpoints; give a control plane with --endpoints", path)
+		return nil, err
 	}
 	// By default gRPC would take up to two minutes to notice that a node has come up.
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = time.Second
-	return client.New(ctx, client.WithConfig(config), client.WithEndpoints(f.endpoints...),
+	return client.New(ctx, client.WithConfig(config),
 		client.WithGRPCDialOptions(grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 5 * time.Second})))
-}
-
-// readTalosconfig searches the same paths as talosctl, but creates no file if there is none.
-func readTalosconfig(path string) (found string, text []byte, err error) {
-	if path = cmp.Or(path, os.Getenv("TALOSCONFIG")); path != "" {
-		text, err = os.ReadFile(path)
-		return path, text, err
-	}
-	defaults, err := talosconfig.GetDefaultPaths()
-	for _, candidate := range defaults {
-		text, readErr := os.ReadFile(candidate.Path)
-		if !errors.Is(readErr, fs.ErrNotExist) {
-			return candidate.Path, text, readErr
-		}
-		err = cmp.Or(err, readErr)
-	}
-	return "", nil, err
 }

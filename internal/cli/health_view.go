@@ -3,11 +3,8 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/tholepin/thole/internal/cluster/health"
 )
@@ -15,20 +12,13 @@ import (
 // healthView shows the progress of a health check: on a terminal as the whole report, redrawn, and
 // otherwise as a line for each new root cause.
 type healthView struct {
-	out io.Writer
-	// size is nil unless out is a terminal.
-	size    func() (width, height int, err error)
+	screen
 	started time.Time
-	drawn   int
 	cause   string
 }
 
 func newHealthView(out io.Writer) *healthView {
-	v := &healthView{out: out, started: time.Now()}
-	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
-		v.size = func() (int, int, error) { return term.GetSize(int(f.Fd())) }
-	}
-	return v
+	return &healthView{screen: newScreen(out), started: time.Now()}
 }
 
 func (v *healthView) show(report health.Report) {
@@ -44,27 +34,7 @@ func (v *healthView) show(report health.Report) {
 		return
 	}
 
-	width, height, err := v.size()
-	if err != nil || width < 2 || height < 2 {
-		width, height = 80, 24
-	}
-	// Cut the report to the terminal: lines that wrap or scroll away cannot be redrawn.
-	lines := strings.Split(fmt.Sprintf("waiting (%s)\n%s", elapsed, healthText(report)), "\n")
-	lines = lines[:min(len(lines), height-1)]
-	for i, line := range lines {
-		runes := []rune(line)
-		lines[i] = string(runes[:min(len(runes), width-1)])
-	}
-	v.clear()
-	v.drawn = len(lines)
-	fmt.Fprintln(v.out, strings.Join(lines, "\n"))
-}
-
-func (v *healthView) clear() {
-	if v.drawn > 0 {
-		fmt.Fprintf(v.out, "\x1b[%dA\r\x1b[J", v.drawn)
-		v.drawn = 0
-	}
+	v.draw(strings.Split(fmt.Sprintf("waiting (%s)\n%s", elapsed, healthText(report)), "\n"))
 }
 
 var healthMarks = map[health.State]string{health.OK: "ok  ", health.Skipped: "skip", health.Failed: "FAIL", health.Blocked: "held"}

@@ -1,14 +1,10 @@
 package cli
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -110,19 +106,4 @@ machine config that decrypts them. The program itself stays.`,
 	flags.BoolVar(&purge, "purge", false, "also delete etcd's data, its snapshots and the machine config")
 	flags.BoolVar(&force, "force", false, "neither drain nor leave etcd: for a cluster's last control plane, or one that is gone")
 	return cmd
-}
-
-func confirm(ctx context.Context, in io.Reader, out io.Writer) bool {
-	fmt.Fprint(out, "Go on? [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(in).ReadString('\n') // The end of the input is a no.
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-ctx.Done():
-		return false
-	}
 }

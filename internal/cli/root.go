@@ -55,6 +55,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newBundleCommand(), newVersionCommand())
 	root.AddCommand(previewCommands()...)
+	root.AddCommand(applyCommands()...)
 	root.AddCommand(clusterCommands()...)
 	root.AddCommand(nodeCommands()...)
 	root.AddCommand(healthCommands()...)

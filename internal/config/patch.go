@@ -72,7 +72,7 @@ func LoadPatch(text []byte) (_ configpatcher.Patch, err error) {
 func (l layout) patchable() (talos.Provider, error) {
 	var all []accessors.Document
 	for _, doc := range l.documents {
-		untyped := yamlDocument{kind: doc.kind, name: doc.name, root: expand(doc.root)}
+		untyped := yamlDocument{kind: doc.kind, name: doc.name, root: Expand(doc.root)}
 		switch {
 		case changedInTalos14(doc.kind) && isDeletion(doc.root):
 			all = append(all, &documentDeletion{untyped})

@@ -31,7 +31,7 @@ func (d *yamlDocument) Name() string     { return d.name }
 func (*yamlDocument) APIVersion() string { return "v1alpha1" }
 
 func (d *yamlDocument) Clone() accessors.Document {
-	return &yamlDocument{kind: d.kind, name: d.name, root: expand(d.root)}
+	return &yamlDocument{kind: d.kind, name: d.name, root: Expand(d.root)}
 }
 
 // MarshalYAML fails for a patch's document that was added to the config with its deletions,
@@ -49,7 +49,7 @@ func (d *yamlDocument) Merge(other any) error {
 	if !ok {
 		return errors.New("the patch has a document of another kind")
 	}
-	return mergeMapping(d.kind, d.root, expand(patch.root))
+	return mergeMapping(d.kind, d.root, Expand(patch.root))
 }
 
 // documentDeletion is a patch's document with "$patch: delete" at its top.
@@ -115,36 +115,4 @@ func mergeList(path string, list, patch *yaml.Node) error {
 		list.Content = slices.Delete(list.Content, at, at+1)
 	}
 	return nil
-}
-
-// expand returns a copy of a node in which each alias has its own copy of the value, and each
-// "<<" its entries, so that a patch changes only the place that it names.
-func expand(node *yaml.Node) *yaml.Node {
-	node = resolve(node)
-	clone := &yaml.Node{Kind: node.Kind, Tag: node.Tag, Value: node.Value, Style: node.Style}
-	if node.Kind != yaml.MappingNode {
-		for _, item := range node.Content {
-			clone.Content = append(clone.Content, expand(item))
-		}
-		return clone
-	}
-	var merged []*yaml.Node
-	for entry := range slices.Chunk(node.Content, 2) {
-		switch key, value := expand(entry[0]), expand(entry[1]); {
-		case key.ShortTag() != "!!merge":
-			clone.Content = append(clone.Content, key, value)
-		case value.Kind == yaml.SequenceNode:
-			merged = append(merged, value.Content...)
-		default:
-			merged = append(merged, value)
-		}
-	}
-	for _, source := range merged {
-		for entry := range slices.Chunk(source.Content, 2) {
-			if source.Kind == yaml.MappingNode && valueAt(clone, entry[0].Value) == nil {
-				clone.Content = append(clone.Content, entry...)
-			}
-		}
-	}
-	return clone
 }

@@ -56,7 +56,7 @@ func TestSummarizeNode(t *testing.T) {
 	assert.Equal(t, Node{
 		Ready: true, Hostname: "a.example", OS: "Debian", PodCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")},
 		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("203.0.113.1")},
-	}, summarizeNode(&corev1.Node{
+	}, SummarizeNode(&corev1.Node{
 		Spec: corev1.NodeSpec{PodCIDRs: []string{"10.244.1.9/24", "oops"}},
 		Status: corev1.NodeStatus{
 			NodeInfo:   corev1.NodeSystemInfo{OSImage: "Debian"},

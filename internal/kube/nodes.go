@@ -13,7 +13,7 @@ import (
 type Nodes = Cache[*corev1.Node, Node]
 
 // NewNodes returns an empty cache.
-func NewNodes() *Nodes { return NewCache(summarizeNode) }
+func NewNodes() *Nodes { return NewCache(SummarizeNode) }
 
 // Node is the part of a Node object that the agent uses. Heartbeats, images and
 // capacities are left out, so they wake nothing and take no memory.
@@ -32,7 +32,8 @@ type Node struct {
 	PodCIDRs  []netip.Prefix
 }
 
-func summarizeNode(node *corev1.Node) Node {
+// SummarizeNode returns what Thole reads of a Node.
+func SummarizeNode(node *corev1.Node) Node {
 	summary := Node{
 		Name: node.Name, UID: node.UID, Created: node.CreationTimestamp.Time, Labels: node.Labels, Annotations: node.Annotations,
 		Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable, OS: node.Status.NodeInfo.OSImage,

@@ -33,6 +33,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/tholepin/thole/internal/applylock"
 	"github.com/tholepin/thole/internal/host/cri"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -104,6 +105,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
 	storage.RegisterStorageServiceServer(local, storageService{})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})
+	applylock.Register(local)
 	cosiapi.RegisterStateServer(local, cosiserver.NewState(state.Filter(node.State, s.beforeAccess)))
 
 	pipe := bufconn.Listen(64 << 10)

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/tholepin/thole/internal/applylock"
 	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -55,7 +56,7 @@ var alsoAllowed = func() map[string][]role.Role {
 // openInMaintenance are the methods that may be called in maintenance mode.
 var openInMaintenance = []string{
 	machinePrefix + "ApplyConfiguration", machinePrefix + "Version", "/storage.StorageService/Disks",
-	statePrefix + "Get", statePrefix + "List", statePrefix + "Watch",
+	statePrefix + "Get", statePrefix + "List", statePrefix + "Watch", applylock.Method,
 }
 
 // caller is what the gateway knows of a call's client.

@@ -26,6 +26,7 @@ import (
 	// Their methods are routed even though this node does not have them.
 	_ "github.com/siderolabs/talos/pkg/machinery/api/time"
 
+	"github.com/tholepin/thole/internal/applylock"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -36,7 +37,7 @@ const (
 
 var routedServices = []string{
 	"machine.MachineService", "machine.ImageService", "cluster.ClusterService", "inspect.InspectService", "storage.StorageService", "time.TimeService",
-	"cosi.resource.State",
+	"cosi.resource.State", applylock.Service,
 }
 
 // methodDescriptor returns a method's protobuf descriptor, or nil if no routed service has the

@@ -188,17 +188,7 @@ func roleConfig(input *generate.Input, role machine.Type, patches []configpatche
 }
 
 func localDefaults(cfg *v1alpha1.Config) error {
-	cfg.ClusterConfig.ClusterDiscoveryConfig = &v1alpha1.ClusterDiscoveryConfig{
-		DiscoveryEnabled: new(true),
-		DiscoveryRegistries: v1alpha1.DiscoveryRegistriesConfig{
-			RegistryKubernetes: v1alpha1.RegistryKubernetesConfig{RegistryDisabled: new(false)},
-			RegistryService:    v1alpha1.RegistryServiceConfig{RegistryDisabled: new(true)},
-		},
-	}
-	// These are left to the host, and would only draw a warning on every create.
-	cfg.MachineConfig.MachineInstall = nil
-	cfg.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
-	cfg.MachineConfig.MachineFeatures.HostDNSSupport = nil
+	tholeconfig.SuitThole(cfg)
 	// Nodes share the host's disk, which may be 95% full and still have room.
 	cfg.MachineConfig.MachineKubelet.KubeletExtraConfig.Object = map[string]any{
 		"imageGCHighThresholdPercent": 100,

@@ -1,0 +1,154 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/siderolabs/crypto/x509"
+	talos "github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"go.yaml.in/yaml/v4"
+)
+
+// generatedForm is the form of generated configs: the oldest, which every talosctl can read.
+var generatedForm = talos.TalosVersion1_12
+
+// Secrets are a cluster's CAs, keys and tokens, as "talosctl gen secrets" writes them.
+type Secrets struct{ bundle *secrets.Bundle }
+
+// NewSecrets makes the secrets of a new cluster.
+func NewSecrets() (*Secrets, error) {
+	bundle, err := secrets.NewBundle(secrets.NewClock(), generatedForm)
+	return &Secrets{bundle}, err
+}
+
+// ParseSecrets reads what "talosctl gen secrets" writes. Its errors quote nothing of the text.
+func ParseSecrets(data []byte) (*Secrets, error) {
+	text, err := Normalize(data)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := ParseYAML(text)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(roots) == 1 && valueAt(roots[0], "sops") != nil:
+		return nil, errors.New("it is encrypted with SOPS; read it with 'secretsCommand: [sops, -d, FILE]'")
+	}
+	bundle := &secrets.Bundle{Clock: secrets.NewClock()}
+	if len(roots) != 1 || roots[0].Decode(bundle) != nil {
+		return nil, errors.New("it is not what 'talosctl gen secrets' writes")
+	}
+	if problems := flatten(bundle.Validate()); problems != nil {
+		return nil, fmt.Errorf("it is not what 'talosctl gen secrets' writes: %s", problems[0])
+	}
+	return &Secrets{bundle}, nil
+}
+
+// Secrets returns the secrets in a control plane's config.
+func (c *Config) Secrets() (*Secrets, error) {
+	if c.Model.ControlPlane == nil {
+		return nil, errors.New("only a control plane's config has the cluster's keys")
+	}
+	bundle := secrets.NewBundleFromConfig(secrets.NewClock(), c.Provider)
+	// The file has room for one key. Configs that are given whole keep their own.
+	if keys := bundle.Secrets; keys.SecretboxEncryptionSecret != "" {
+		keys.AESCBCEncryptionSecret = ""
+	} else if keys.AESCBCEncryptionSecret == "" {
+		if keys.SecretboxEncryptionSecret = firstSecret(c.Model.ControlPlane.Encryption); keys.SecretboxEncryptionSecret == "" {
+			return nil, errors.New("the config has no key that encrypts Secrets, which a secrets file needs; set cluster.secretboxEncryptionSecret")
+		}
+	}
+	return &Secrets{bundle}, bundle.Validate()
+}
+
+// firstSecret returns the first key of the first provider of an EncryptionConfiguration, or "".
+func firstSecret(encryption Object) string {
+	var file struct {
+		Resources []struct {
+			Providers []map[string]struct{ Keys []struct{ Secret string } }
+		}
+	}
+	var node yaml.Node
+	if node.Encode(encryption) != nil || node.Decode(&file) != nil || len(file.Resources) == 0 || len(file.Resources[0].Providers) == 0 {
+		return ""
+	}
+	for _, provider := range file.Resources[0].Providers[0] {
+		for _, key := range provider.Keys {
+			return key.Secret
+		}
+	}
+	return ""
+}
+
+// Bytes returns the text that ParseSecrets reads.
+func (s *Secrets) Bytes() ([]byte, error) { return yaml.Marshal(s.bundle) }
+
+// TalosCA returns the certificate of the Talos API's CA.
+func (s *Secrets) TalosCA() []byte { return s.bundle.Certs.OS.Crt }
+
+// Admin issues an administrator's certificate for the Talos API.
+func (s *Secrets) Admin() (*x509.PEMEncodedCertificateAndKey, error) {
+	return s.bundle.GenerateTalosAPIClientCertificate(role.MakeSet(role.Admin))
+}
+
+// Owns reports whether a config's Talos API accepts the CA of these secrets.
+func (s *Secrets) Owns(model *Model) bool {
+	for _, ca := range model.Machine.AcceptedCAs {
+		if bytes.Equal(bytes.TrimSpace(ca.Crt), bytes.TrimSpace(s.TalosCA())) {
+			return true
+		}
+	}
+	return false
+}
+
+// Generation says which config to generate.
+type Generation struct {
+	ClusterName, Endpoint, KubernetesVersion string
+	Type                                     machine.Type
+	// Address is where clients reach the node. It may be on none of the host's links.
+	Address string
+}
+
+// Generate returns a config as "talosctl gen config" makes it, with two differences: nodes find
+// each other through Kubernetes and no outside service, and nothing is set that is left to the host.
+func (s *Secrets) Generate(g Generation) ([]byte, error) {
+	input, err := generate.NewInput(g.ClusterName, g.Endpoint, g.KubernetesVersion,
+		generate.WithSecretsBundle(s.bundle), generate.WithVersionContract(generatedForm), generate.WithKubePrismPort(constants.DefaultKubePrismPort))
+	if err != nil {
+		return nil, err
+	}
+	provider, err := input.Config(g.Type)
+	if err == nil {
+		provider, err = provider.PatchV1Alpha1(func(main *v1alpha1.Config) error {
+			main.MachineConfig.MachineCertSANs = []string{g.Address}
+			SuitThole(main)
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return provider.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))
+}
+
+// SuitThole makes the two changes of Generate to a config that machinery has generated.
+func SuitThole(main *v1alpha1.Config) {
+	main.ClusterConfig.ClusterDiscoveryConfig = &v1alpha1.ClusterDiscoveryConfig{
+		DiscoveryEnabled: new(true),
+		DiscoveryRegistries: v1alpha1.DiscoveryRegistriesConfig{
+			RegistryKubernetes: v1alpha1.RegistryKubernetesConfig{RegistryDisabled: new(false)},
+			RegistryService:    v1alpha1.RegistryServiceConfig{RegistryDisabled: new(true)},
+		},
+	}
+	main.MachineConfig.MachineInstall = nil
+	main.MachineConfig.MachineFeatures.DiskQuotaSupport = nil
+	main.MachineConfig.MachineFeatures.HostDNSSupport = nil
+}
