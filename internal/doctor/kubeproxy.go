@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/config"
 )
 
 const (
@@ -31,13 +31,13 @@ func (s Subject) nftablesProxy() (string, bool) {
 	if s.Model == nil {
 		return "", true
 	}
-	tag, mode := render.ImageTag(s.Model.Kubelet.Image), ""
+	tag, mode := config.ImageTag(s.Model.Kubelet.Image), ""
 	if s.Model.ControlPlane != nil {
 		proxy := s.Model.ControlPlane.Proxy
 		if proxy.Disabled {
 			return "", false
 		}
-		tag, mode = render.ImageTag(proxy.Image), proxy.Mode
+		tag, mode = config.ImageTag(proxy.Image), proxy.Mode
 		if given := proxy.ExtraArgs["proxy-mode"]; len(given) > 0 {
 			mode = given[len(given)-1]
 		}
