@@ -41,6 +41,9 @@ func (s Subject) nftablesProxy() (string, bool) {
 		if given := proxy.ExtraArgs["proxy-mode"]; len(given) > 0 {
 			mode = given[len(given)-1]
 		}
+		if given, ok := proxy.Config["mode"].(string); ok {
+			mode = given
+		}
 	}
 	return tag, mode == "nftables" || mode == "" && atLeast(cmp.Or(tag, "1.31"), "1.31")
 }

@@ -46,7 +46,7 @@ content: |
   sandbox = 'registry.k8s.io/pause:3.10.1'
 
   [plugins.'io.containerd.cri.v1.images'.registry]
-  config_path = '/var/lib/thole/runtime/hosts'
+  config_path = '/var/lib/thole/runtime/hosts:/etc/containerd/certs.d'
 
   [plugins.'io.containerd.cri.v1.images'.registry.configs]
   [plugins.'io.containerd.cri.v1.runtime']
@@ -107,7 +107,7 @@ env: {}
 image: registry.k8s.io/etcd:v3.6.17
 kind: Process
 name: etcd
-user: 70004
+user: 65524
 ---
 # File /var/lib/thole/etcd/ca.crt
 apiVersion: thole.dev/v1
@@ -383,9 +383,9 @@ spec:
   priority: 2000000000
   priorityClassName: system-cluster-critical
   securityContext:
-    runAsGroup: 70001
+    runAsGroup: 65521
     runAsNonRoot: true
-    runAsUser: 70001
+    runAsUser: 65521
   terminationGracePeriodSeconds: 6
   volumes:
   - hostPath:
@@ -635,9 +635,9 @@ spec:
   priority: 2000000000
   priorityClassName: system-cluster-critical
   securityContext:
-    runAsGroup: 70002
+    runAsGroup: 65522
     runAsNonRoot: true
-    runAsUser: 70002
+    runAsUser: 65522
   volumes:
   - hostPath:
       path: /var/lib/thole/controlplane/kube-controller-manager/secrets
@@ -774,9 +774,9 @@ spec:
   priority: 2000000000
   priorityClassName: system-cluster-critical
   securityContext:
-    runAsGroup: 70003
+    runAsGroup: 65523
     runAsNonRoot: true
-    runAsUser: 70003
+    runAsUser: 65523
   volumes:
   - hostPath:
       path: /var/lib/thole/controlplane/kube-scheduler/secrets
