@@ -51,11 +51,14 @@ var KubernetesVersions = []Kubernetes{
 	{Version: KubernetesVersion, EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage, Tested: true},
 	{Version: "1.35.12", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage},
 	{Version: "1.36.8", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage},
-	{Version: "1.37.3", EtcdImage: etcd37Image, CoreDNSImage: CoreDNSImage},
+	{Version: "1.37.3", EtcdImage: etcd37Image, CoreDNSImage: CoreDNSImage, Tested: true},
 }
 
 // The oldest minor versions of Kubernetes 1 and etcd 3 whose flags Thole knows.
-const OldestKubernetes, OldestEtcd = 30, 5
+const (
+	OldestKubernetes = 30
+	OldestEtcd       = 5
+)
 
 // KubernetesProfile is what Thole renders differently for some minor versions of Kubernetes.
 type KubernetesProfile struct {
@@ -146,7 +149,10 @@ func (d Defaults) Complete() Defaults {
 }
 
 // The programs whose version does not follow that of Kubernetes.
-const Etcd, CoreDNS = "etcd", "coredns"
+const (
+	Etcd    = "etcd"
+	CoreDNS = "coredns"
+)
 
 // Image returns the image of Etcd, CoreDNS or a component of Kubernetes.
 func (d Defaults) Image(program string) string {
