@@ -28,7 +28,7 @@ const standaloneWorker = `machine:
 `
 
 // TestLocalCluster takes a local node as far as a running pod, on a host with
-// cgroup v2 and systemd. A control plane takes too long under emulation.
+// cgroup v2 and systemd. A control plane would add minutes under emulation.
 func TestLocalCluster(t *testing.T) {
 	m := vm.Launch(t, vm.Options{Files: []string{harness.Root("bin/thole.deb"), workerBundle(t), harness.Root("bin/talosctl")}})
 	config := harness.Program("talosctl", "gen", "config", "lone", "https://10.5.0.9:6443", "--output-types", "worker", "--output", "-",

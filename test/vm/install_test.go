@@ -29,7 +29,7 @@ chmod +x /usr/local/bin/nvidia-container-runtime
 echo '{"cdiVersion": "0.6.0", "kind": "example.com/gpu", "devices": [{"name": "0", "containerEdits":
 	{"env": ["GPU=injected"], "deviceNodes": [{"path": "/dev/gpu0", "hostPath": "/dev/zero"}]}}]}' >/etc/cdi/gpu.json`
 
-var installation = []string{"install", "--config", "/root/worker.yaml", "--bundle", vm.Share + "/bundle.tar", "--open-firewall"}
+var installation = []string{"install", "--config", configFile, "--bundle", vm.Share + "/bundle.tar", "--open-firewall"}
 
 // TestInstall follows a worker from the package's installation to its removal.
 func TestInstall(t *testing.T) {
@@ -44,14 +44,11 @@ func TestInstall(t *testing.T) {
 	h.step(t, "limits", h.limits)
 	h.step(t, "gpu", h.gpu)
 	h.step(t, "install again", h.installAgain)
+	h.step(t, "trials", h.trials)
 	h.step(t, "restart and upgrade", h.restartAndUpgrade)
 	h.step(t, "reboot", h.reboot)
 	h.step(t, "uninstall", h.uninstall)
-
-	h.Command("dpkg", "--purge", "thole").Run(t)
-	if left := differences(before, h.state(t)); left != "" {
-		t.Errorf("the host is not as it was:\n%s", left)
-	}
+	h.expectRestored(t, before)
 }
 
 // nextPackage returns the same package under a later version.
@@ -71,7 +68,7 @@ func gpuPlugin(t *testing.T) string {
 func (h host) refusals(t *testing.T) {
 	assert.Contains(t, h.Command("thole", "install").Fail(t), "--maintenance-from")
 	// This config is valid by itself, and is refused only by the checks on the node.
-	h.Shell(`sed 's/^machine:/&\n    sysctls: {net.ipv4.ip_forward: "0"}/' /root/worker.yaml >/var/log/bad.yaml`).Run(t)
+	h.Shell(`sed 's/^machine:/&\n    sysctls: {net.ipv4.ip_forward: "0"}/' ` + configFile + ` >/var/log/bad.yaml`).Run(t)
 	assert.Contains(t, h.Command("thole", "install", "--config", "/var/log/bad.yaml").Fail(t), "machine.sysctls.net.ipv4.ip_forward")
 	assert.Empty(t, h.Shell("ls -d /var/lib/thole /run/thole /etc/thole /etc/systemd/system/thole* 2>/dev/null || true").Run(t))
 
@@ -145,10 +142,26 @@ func (h host) installAgain(t *testing.T) {
 	assert.Contains(t, h.cluster.Talosctl(h.ip, "get", "mc", "-o", "yaml").Run(t), "example.com/patched")
 }
 
+// trials changes the kubelet twice. The first change stays, and the second, with which
+// the kubelet exits, is rolled back.
+func (h host) trials(t *testing.T) {
+	h.cluster.Patch(t, h.ip, "machine: {kubelet: {extraConfig: {maxPods: 77}}}")
+	h.cluster.Kubectl("wait", "--for=jsonpath={.status.capacity.pods}=77", "--timeout=3m", "node/vm").Run(t)
+	h.expectReady(t)
+
+	h.cluster.Patch(t, h.ip, "machine: {kubelet: {extraConfig: {systemReservedCgroup: /missing.slice, enforceNodeAllocatable: [pods, system-reserved]}}}")
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, h.cluster.Talosctl(h.ip, "get", "diagnostics", "-o", "jsonpath={.spec.message}").Run(t), "kubelet was rolled back")
+	})
+	h.cluster.Patch(t, h.ip, "machine: {kubelet: {extraConfig: {$patch: delete}}}")
+	h.cluster.Kubectl("wait", "--for=jsonpath={.status.capacity.pods}=110", "--timeout=3m", "node/vm").Run(t)
+	h.expectReady(t)
+}
+
 func (h host) restartAndUpgrade(t *testing.T) {
-	processes := h.Command("pidof", "containerd", "kubelet", "kube-proxy", "httpd")
+	processes := h.Command("pidof", "containerd", "kubelet", "kubeprism", "kube-proxy", "httpd")
 	before := processes.Run(t)
-	require.Len(t, strings.Fields(before), 4)
+	require.Len(t, strings.Fields(before), 5)
 	for _, restart := range []vm.Command{
 		h.Command("systemctl", "restart", "thole"),
 		h.Command("systemctl", "kill", "--kill-whom=main", "--signal=KILL", "thole"),
