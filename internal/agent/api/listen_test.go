@@ -30,7 +30,7 @@ func TestMaintenanceModeIsOffUnlessAllowed(t *testing.T) {
 
 func TestMaintenanceModeHasFewMethods(t *testing.T) {
 	n := newNode(t, "127.0.0.2", freePort(t), Node{MaintenanceFrom: loopback}).withoutMethods().listen()
-	assert.ElementsMatch(t, []string{"ApplyConfiguration", "Version", "Disks", "Get", "List", "Watch"}, reachable(t, n.dial(n.server.address, nil), codes.Unimplemented))
+	assert.ElementsMatch(t, []string{"ApplyConfiguration", "Version", "Disks", "Get", "List", "Watch", "Hold"}, reachable(t, n.dial(n.server.address, nil), codes.Unimplemented))
 }
 
 func TestMaintenanceModeHangsUpOnOtherSources(t *testing.T) {
