@@ -110,20 +110,33 @@ func (a assembler) checkVersion(ctx context.Context, file string, c component) e
 	if c.version == "" {
 		return nil
 	}
+	reported, err := a.versionOf(ctx, file)
+	if err == nil && reported != c.version {
+		return &VersionError{Program: c.program, File: file, Reported: reported, Want: c.version}
+	}
+	return err
+}
+
+func (a assembler) versionOf(ctx context.Context, file string) (string, error) {
 	out, err := a.run(ctx, file, "--version")
 	if err != nil {
-		return err
+		return "", err
 	}
 	// Only the first line is parsed: later ones give the version of Go.
 	line, _, _ := strings.Cut(out, "\n")
-	switch reported := versionPattern.FindString(line); reported {
-	case c.version:
-		return nil
-	case "":
-		return fmt.Errorf("read the version of %s: none in %q", file, line)
-	default:
-		return &VersionError{Program: c.program, File: file, Reported: reported, Want: c.version}
+	if reported := versionPattern.FindString(line); reported != "" {
+		return reported, nil
 	}
+	return "", fmt.Errorf("read the version of %s: none in %q", file, line)
+}
+
+// kubernetesVersion returns the version of the folder's API server.
+func (a assembler) kubernetesVersion(ctx context.Context) (string, error) {
+	server, err := a.inFolder("kube-apiserver")
+	if err != nil {
+		return "", err
+	}
+	return a.versionOf(ctx, server.file)
 }
 
 func (a assembler) inFolder(name string) (elfObject, error) {

@@ -52,7 +52,7 @@ func newBinaries(t *testing.T) binaries {
 }
 
 func (b binaries) build(ctx context.Context, output string, opts Options) error {
-	opts.Binaries, opts.KubernetesVersion = b.dir, release.KubernetesVersion
+	opts.Binaries = b.dir
 	return build(ctx, output, opts, func(_ context.Context, file, _ string) (string, error) {
 		return b.prints[filepath.Base(file)], nil
 	})

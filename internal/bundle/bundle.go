@@ -29,7 +29,7 @@ import (
 // Options says what goes into a bundle. The zero value pulls the images that
 // Thole is tested with, for Linux on this machine's architecture.
 type Options struct {
-	// KubernetesVersion may have a leading "v".
+	// KubernetesVersion may have a leading "v". If empty, it is that of the Binaries, or else the default.
 	KubernetesVersion string
 	// Needs, if any, replace the default images and KubernetesVersion.
 	Needs []Needs
@@ -59,11 +59,16 @@ func build(ctx context.Context, output string, opts Options, run runner) error {
 		return fmt.Errorf("assemble images for %s on %s/%s: the programs must run here to report their versions",
 			platform, runtime.GOOS, runtime.GOARCH)
 	}
+	folder := assembler{folder: opts.Binaries, platform: platform, run: run}
+	if opts.Binaries != "" && opts.KubernetesVersion == "" && len(opts.Needs) == 0 {
+		if opts.KubernetesVersion, err = folder.kubernetesVersion(ctx); err != nil {
+			return err
+		}
+	}
 	components, err := plan(opts)
 	if err != nil {
 		return err
 	}
-	folder := assembler{folder: opts.Binaries, platform: platform, run: run}
 	registries := puller{platform: platform, transport: opts.Transport}
 
 	return writeArchive(ctx, output, func(a *archive) error {

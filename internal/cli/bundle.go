@@ -69,7 +69,8 @@ in their manifests and static pods too, pulled by their mirrors and logins.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&output, "output", "o", "bundle.tar", "the `FILE` to write")
-	flags.StringVar(&opts.KubernetesVersion, "kubernetes-version", release.DefaultKubernetes(), "the `VERSION` of the Kubernetes images")
+	flags.StringVar(&opts.KubernetesVersion, "kubernetes-version", "",
+		"the `VERSION` of the Kubernetes images (default: that of --from-binaries, or else "+release.DefaultKubernetes()+")")
 	flags.StringVar(&opts.Binaries, "from-binaries", "", "assemble the cluster's images from the programs in `DIR`")
 	flags.StringArrayVar(&opts.Extra, "image", nil, "also pull the image `NAME` (repeatable)")
 	flags.StringVar(&opts.Platform, "platform", "linux/"+runtime.GOARCH, "the `PLATFORM` of the nodes")

@@ -16,7 +16,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/release"
 )
 
 // reader fills a Model from machinery's accessors, checking each value by itself.
@@ -186,7 +185,7 @@ func (r reader) subnetFilter(field string, texts []string) SubnetFilter {
 func (r reader) kubelet() Kubelet {
 	kubelet := r.Machine().Kubelet()
 	model := Kubelet{
-		Image:              r.image("machine.kubelet.image", orZero(r.raw.MachineConfig.MachineKubelet).KubeletImage, kubernetesImage("kubelet")),
+		Image:              r.image("machine.kubelet.image", orZero(r.raw.MachineConfig.MachineKubelet).KubeletImage),
 		ExtraArgs:          kubelet.ExtraArgs(),
 		ExtraConfig:        kubelet.ExtraConfig(),
 		NodeIP:             r.subnetFilter("machine.kubelet.nodeIP.validSubnets", kubelet.NodeIP().ValidSubnets()),
@@ -215,15 +214,11 @@ func (r reader) kubelet() Kubelet {
 
 // image checks an image's name. It leaves an empty one for fillImages, because the default
 // depends on the node.
-func (r reader) image(field, given, _ string) string {
+func (r reader) image(field, given string) string {
 	if _, err := reference.ParseDockerRef(given); err != nil && given != "" {
 		r.Refuse(field, "%q is not an image name: %v", given, err)
 	}
 	return given
-}
-
-func kubernetesImage(component string) string {
-	return release.KubernetesImage(component, release.KubernetesVersion)
 }
 
 func (r reader) port(field string, port int) uint16 {

@@ -10,7 +10,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 
 	"github.com/tholepin/thole/internal/pki"
-	"github.com/tholepin/thole/internal/release"
 )
 
 func (r reader) controlPlane() *ControlPlane {
@@ -22,15 +21,15 @@ func (r reader) controlPlane() *ControlPlane {
 		AdminCertLifetime: cluster.AdminKubeconfig().CertLifetime(),
 		AllowScheduling:   cluster.ScheduleOnControlPlanes(),
 
-		APIServer:         r.component("cluster.apiServer", k8s.APIServerID, orZero(raw.APIServerConfig).ContainerImage, cluster.APIServer()),
-		ControllerManager: r.component("cluster.controllerManager", k8s.ControllerManagerID, orZero(raw.ControllerManagerConfig).ContainerImage, cluster.ControllerManager()),
-		Scheduler:         r.component("cluster.scheduler", k8s.SchedulerID, orZero(raw.SchedulerConfig).ContainerImage, cluster.Scheduler()),
+		APIServer:         r.component("cluster.apiServer", orZero(raw.APIServerConfig).ContainerImage, cluster.APIServer()),
+		ControllerManager: r.component("cluster.controllerManager", orZero(raw.ControllerManagerConfig).ContainerImage, cluster.ControllerManager()),
+		Scheduler:         r.component("cluster.scheduler", orZero(raw.SchedulerConfig).ContainerImage, cluster.Scheduler()),
 		AuditPolicy:       cluster.APIServer().AuditPolicy(),
 		Authorizers:       r.authorizers(),
 		SchedulerConfig:   cluster.Scheduler().Config(),
 
 		Etcd: Etcd{
-			Image:      r.image("cluster.etcd.image", orZero(raw.EtcdConfig).ContainerImage, release.EtcdImage),
+			Image:      r.image("cluster.etcd.image", orZero(raw.EtcdConfig).ContainerImage),
 			CA:         r.issuer("cluster.etcd.ca", cluster.Etcd().CA()),
 			ExtraArgs:  cluster.Etcd().ExtraArgs(),
 			Advertised: r.subnetFilter("cluster.etcd.advertisedSubnets", cluster.Etcd().AdvertisedSubnets()),
@@ -38,13 +37,13 @@ func (r reader) controlPlane() *ControlPlane {
 		},
 		Proxy: Proxy{
 			Disabled:  !cluster.Proxy().Enabled(),
-			Image:     r.image("cluster.proxy.image", orZero(raw.ProxyConfig).ContainerImage, kubernetesImage("kube-proxy")),
+			Image:     r.image("cluster.proxy.image", orZero(raw.ProxyConfig).ContainerImage),
 			Mode:      cluster.Proxy().Mode(),
 			ExtraArgs: cluster.Proxy().ExtraArgs(),
 		},
 		CoreDNS: CoreDNS{
 			Disabled: !cluster.CoreDNS().Enabled(),
-			Image:    r.image("cluster.coreDNS.image", orZero(raw.CoreDNSConfig).CoreDNSImage, release.CoreDNSImage),
+			Image:    r.image("cluster.coreDNS.image", orZero(raw.CoreDNSConfig).CoreDNSImage),
 		},
 		Manifests: r.manifests(),
 		VIPs:      r.vips(),
@@ -94,9 +93,9 @@ func (r reader) encryption() Object {
 	return Object{"resources": []any{Object{"resources": []any{"secrets"}, "providers": providers}}}
 }
 
-func (r reader) component(section, name, image string, source accessors.ControllerManager) Component {
+func (r reader) component(section, image string, source accessors.ControllerManager) Component {
 	model := Component{
-		Image:     r.image(section+".image", image, kubernetesImage(name)),
+		Image:     r.image(section+".image", image),
 		ExtraArgs: source.ExtraArgs(),
 		Env:       source.Env(),
 		Resources: resources(source.Resources()),
