@@ -71,7 +71,7 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		"":                         "it is empty",
 		"- a":                      "line 1: must be a mapping",
 		head + one + "---\na: b":   "line 7: a cluster file is one YAML document",
-		head + one + "pathces: []": "pathces (line 6): there is no such key; there are controlPlanePatches, ",
+		head + one + "patch: []": "patch (line 6): there is no such key; there are controlPlanePatches, ",
 		head + one + "name: b":     "name (line 6): is already set on line 1",
 		head:                       "nodes (line 1): is required",
 		head + "nodes: []":         "nodes (line 4): has no control plane",
