@@ -68,13 +68,13 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 	require.NoError(t, err)
 
 	for text, want := range map[string]string{
-		"":                         "it is empty",
-		"- a":                      "line 1: must be a mapping",
-		head + one + "---\na: b":   "line 7: a cluster file is one YAML document",
+		"":                       "it is empty",
+		"- a":                    "line 1: must be a mapping",
+		head + one + "---\na: b": "line 7: a cluster file is one YAML document",
 		head + one + "patch: []": "patch (line 6): there is no such key; there are controlPlanePatches, ",
-		head + one + "name: b":     "name (line 6): is already set on line 1",
-		head:                       "nodes (line 1): is required",
-		head + "nodes: []":         "nodes (line 4): has no control plane",
+		head + one + "name: b":   "name (line 6): is already set on line 1",
+		head:                     "nodes (line 1): is required",
+		head + "nodes: []":       "nodes (line 4): has no control plane",
 		head + "nodes:\n  - {address: 192.0.2.1, role: worker}":                           "has no control plane",
 		head + one + "  - {address: '::ffff:192.0.2.1', role: worker}":                    "nodes[1].address (line 6): ::ffff:192.0.2.1 is already the node on line 5",
 		head + one + "  - {address: 192.0.2.2/24, role: worker}":                          `nodes[1].address (line 6): "192.0.2.2/24" is not a host's IP address`,
