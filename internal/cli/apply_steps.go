@@ -30,19 +30,8 @@ const (
 
 func newStepsView(out io.Writer) *stepsView {
 	v := &stepsView{screen: newScreen(out)}
-	stop := make(chan struct{})
-	var ticking sync.WaitGroup
-	ticking.Go(func() {
-		for {
-			select {
-			case <-stop:
-				return
-			case now := <-time.After(stepsRedraw):
-				v.tick(now)
-			}
-		}
-	})
-	v.close = func() { close(stop); ticking.Wait(); v.clear() }
+	stop := every(stepsRedraw, v.tick)
+	v.close = func() { stop(); v.clear() }
 	return v
 }
 

@@ -49,19 +49,7 @@ func newProgressView(out io.Writer) *progressView {
 			return 80
 		}
 	}
-	stop := make(chan struct{})
-	var ticking sync.WaitGroup
-	ticking.Go(func() {
-		for {
-			select {
-			case <-stop:
-				return
-			case now := <-time.After(redrawInterval):
-				v.tick(now)
-			}
-		}
-	})
-	v.close = func() { close(stop); ticking.Wait() }
+	v.close = every(redrawInterval, v.tick)
 	return v
 }
 

@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/term"
 )
@@ -44,6 +46,23 @@ func (s *screen) clear() {
 		fmt.Fprintf(s.out, "\x1b[%dA\r\x1b[J", s.drawn)
 		s.drawn = 0
 	}
+}
+
+// every calls tick again and again, until stop is called.
+func every(period time.Duration, tick func(now time.Time)) (stop func()) {
+	stopped := make(chan struct{})
+	var ticking sync.WaitGroup
+	ticking.Go(func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case now := <-time.After(period):
+				tick(now)
+			}
+		}
+	})
+	return func() { close(stopped); ticking.Wait() }
 }
 
 // oneLine collapses a text's line breaks and spaces.
