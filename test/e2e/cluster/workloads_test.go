@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -86,7 +85,9 @@ func (s suite) secretsAtRest(t *testing.T) {
 	assert.NotEmpty(t, search("stored-in-the-clear"))
 	assert.Empty(t, search("stored-encrypted"))
 
+	var users []string
 	for _, pid := range s.PIDs(t, s.controlPlane, "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler") {
-		assert.True(t, strings.HasPrefix(s.OnNode(s.controlPlane, "stat", "-c", "%u", "/proc/"+pid).Run(t), "7000"), "process %s has no user of its own", pid)
+		users = append(users, s.OnNode(s.controlPlane, "stat", "-c", "%u", "/proc/"+pid).Run(t))
 	}
+	assert.ElementsMatch(t, []string{"65521", "65522", "65523", "65524"}, users, "each program has a user of its own")
 }
