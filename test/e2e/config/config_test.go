@@ -61,10 +61,13 @@ func (s suite) gettingStarted(t *testing.T) {
 		s.Kubectl("wait", "--for=condition=Ready", "--timeout=10s", "node/"+s.name).Run(t)
 	})
 
-	// The other tests need a node that takes pods, on a disk that may be nearly
-	// full, and has nothing to wait for: offline, the discovery service never answers.
-	s.Patch(t, s.ip, `
-machine: {kubelet: {extraConfig: {imageGCHighThresholdPercent: 100, evictionHard: {nodefs.available: 0%, imagefs.available: 0%}}}}
-cluster: {allowSchedulingOnControlPlanes: true, discovery: {registries: {service: {disabled: true}}}}`)
+	// The other tests need a node that takes pods, on a disk that may be nearly full. This
+	// goes first: disk pressure that began during another change would be blamed on it.
+	s.Patch(t, s.ip, `machine: {kubelet: {extraConfig: {imageGCHighThresholdPercent: 100, evictionHard: {nodefs.available: 0%, imagefs.available: 0%}}}}`)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Contains(t, s.Talosctl(s.ip, "get", "configevents").Run(t), "Passed")
+	})
+	// They also need it to have nothing to wait for: offline, the discovery service never answers.
+	s.Patch(t, s.ip, `cluster: {allowSchedulingOnControlPlanes: true, discovery: {registries: {service: {disabled: true}}}}`)
 	s.Settled(t, s.ip)
 }
