@@ -50,7 +50,7 @@ var KubernetesVersions = []Kubernetes{
 	{Version: "1.33.4", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage, Tested: true},
 	{Version: KubernetesVersion, EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage, Tested: true},
 	{Version: "1.35.12", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage, Tested: true},
-	{Version: "1.36.8", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage},
+	{Version: "1.36.8", EtcdImage: EtcdImage, CoreDNSImage: CoreDNSImage, Tested: true},
 	{Version: "1.37.3", EtcdImage: etcd37Image, CoreDNSImage: CoreDNSImage, Tested: true},
 }
 
