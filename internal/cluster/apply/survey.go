@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
@@ -76,6 +75,9 @@ type nodeState struct {
 	clusterfile.Node
 	member.Observation
 
+	// readErr ends the survey, which a node that merely does not answer does not.
+	readErr error
+
 	target *config.Config
 	// current is nil unless the node is configured.
 	current *config.Config
@@ -107,9 +109,8 @@ type otherNode struct {
 	address    netip.Addr
 	object     *kube.Node
 	etcdMember *member.EtcdMember
-	// answers is true if its Talos API accepts the credentials, through the node via.
+	// answers is true if its Talos API accepts the credentials.
 	answers bool
-	via     netip.Addr
 }
 
 func inParallel[T any](items []T, work func(T)) {
@@ -126,19 +127,10 @@ func (c *Cluster) survey(ctx context.Context) (*survey, error) {
 	for _, node := range c.File.Nodes {
 		s.nodes = append(s.nodes, &nodeState{Node: node})
 	}
-	var (
-		mu   sync.Mutex
-		errs = map[*nodeState]error{}
-	)
-	inParallel(s.nodes, func(n *nodeState) {
-		err := c.read(ctx, n)
-		mu.Lock()
-		defer mu.Unlock()
-		errs[n] = err
-	})
+	inParallel(s.nodes, func(n *nodeState) { n.readErr = c.read(ctx, n) })
 	for _, n := range s.nodes {
-		if errs[n] != nil {
-			return nil, errs[n]
+		if n.readErr != nil {
+			return nil, n.readErr
 		}
 	}
 
@@ -150,8 +142,7 @@ func (c *Cluster) survey(ctx context.Context) (*survey, error) {
 	s.match(objects)
 	inParallel(s.others, func(other *otherNode) {
 		// Its address may be one that only the cluster reaches.
-		other.via = servers[0].Address
-		reach, _ := member.Node{Address: other.address, Via: other.via, Credentials: c.credentials}.Probe(ctx)
+		reach, _ := member.Node{Address: other.address, Via: servers[0].Address, Credentials: c.credentials}.Probe(ctx)
 		other.answers = reach == member.Configured
 	})
 	return s, ctx.Err()

@@ -7,6 +7,7 @@
 package clusterfile
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -269,7 +270,7 @@ func (r *reader) patches(path string, list *yaml.Node) []patch {
 			return
 		}
 		if _, err := config.LoadPatch(text); found && err != nil {
-			if refused, ok := err.(config.Refused); ok && where == "" { //nolint:errorlint // LoadPatch does not wrap it.
+			if refused, ok := errors.AsType[config.Refused](err); ok && where == "" {
 				err = config.Refused(config.Findings(refused).WithoutLines())
 			}
 			r.refuse(field, item, "%s%v", where, err)

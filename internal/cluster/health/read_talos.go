@@ -34,30 +34,6 @@ const (
 
 var errEmptyReply = errors.New("the reply is empty")
 
-func get[S any](ctx context.Context, talos *client.Client, handle resources.Single[S]) (*S, error) {
-	res, err := talos.COSI.Get(ctx, handle.Pointer())
-	if err != nil {
-		return nil, err
-	}
-	if spec := resources.SpecOf[S](res); spec != nil {
-		return spec, nil
-	}
-	return nil, fmt.Errorf("cannot decode %s", res.Metadata())
-}
-
-func list[S any](ctx context.Context, talos *client.Client, kind resources.Kind[S]) ([]resources.Item[S], error) {
-	found, err := talos.COSI.List(ctx, kind.Pointer())
-	var items []resources.Item[S]
-	for _, res := range found.Items {
-		spec := resources.SpecOf[S](res)
-		if spec == nil {
-			return nil, fmt.Errorf("cannot decode %s", res.Metadata())
-		}
-		items = append(items, resources.Item[S]{ID: res.Metadata().ID(), Spec: spec})
-	}
-	return items, err
-}
-
 // firstMessage returns the message in one node's reply, or nil, on which protobuf
 // getters are safe.
 func firstMessage[M any](messages []*M) *M {
@@ -121,20 +97,20 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 	// The Waits are read before and after everything else, so that a config change which
 	// overlaps these reads is seen, and its restarts are not taken for crashes. A change
 	// that was rejected earlier has left a Diagnostic.
-	n.waits.set(list(ctx, talos, resources.Waits))
+	n.waits.set(resources.FetchAll(ctx, talos.COSI, resources.Waits))
 	inParallel(
 		func() { n.readIdentity(ctx, talos) },
 		func() { n.readSizes(ctx, talos) },
 		func() { n.readControlPlane(ctx, talos) },
-		func() { n.status.set(get(ctx, talos, resources.MachineStatus)) },
-		func() { n.diagnostics.set(list(ctx, talos, resources.Diagnostics)) },
-		func() { n.ownStatus.set(list(ctx, talos, resources.NodeStatuses)) },
+		func() { n.status.set(resources.Fetch(ctx, talos.COSI, resources.MachineStatus)) },
+		func() { n.diagnostics.set(resources.FetchAll(ctx, talos.COSI, resources.Diagnostics)) },
+		func() { n.ownStatus.set(resources.FetchAll(ctx, talos.COSI, resources.NodeStatuses)) },
 		func() {
 			reply, err := talos.ServiceList(ctx)
 			n.services.set(firstMessage(reply.GetMessages()).GetServices(), err)
 		},
 	)
-	if later, err := list(ctx, talos, resources.Waits); err == nil && n.change() == nil && slices.ContainsFunc(later, isChange) {
+	if later, err := resources.FetchAll(ctx, talos.COSI, resources.Waits); err == nil && n.change() == nil && slices.ContainsFunc(later, isChange) {
 		n.waits.set(later, nil)
 	}
 }
@@ -142,10 +118,10 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 // readIdentity reads the node's name and addresses. Errors are ignored, as it only
 // adds to what is already known.
 func (n *node) readIdentity(ctx context.Context, talos *client.Client) {
-	if name, err := get(ctx, talos, resources.Nodename); err == nil {
+	if name, err := resources.Fetch(ctx, talos.COSI, resources.Nodename); err == nil {
 		n.Name, n.unregistered = name.Nodename, name.SkipNodeRegistration
 	}
-	if own, err := get(ctx, talos, resources.NodeAddresses.ID(network.NodeAddressCurrentID)); err == nil {
+	if own, err := resources.Fetch(ctx, talos.COSI, resources.NodeAddresses.ID(network.NodeAddressCurrentID)); err == nil {
 		n.Addresses = union(n.Addresses, own.IPs()...)
 	}
 }
@@ -169,7 +145,7 @@ func (n *node) readControlPlane(ctx context.Context, talos *client.Client) {
 	}
 	inParallel(
 		func() { n.etcdMembers.set(etcdMembers(ctx, talos)) },
-		func() { n.staticPods.set(list(ctx, talos, resources.StaticPodStatuses)) },
+		func() { n.staticPods.set(resources.FetchAll(ctx, talos.COSI, resources.StaticPodStatuses)) },
 		func() { n.containers.set(containers(ctx, talos)) },
 		func() { n.readDisabled(ctx, talos) },
 	)
@@ -179,21 +155,21 @@ func (n *node) readControlPlane(ctx context.Context, talos *client.Client) {
 // config cannot be read counts as on, unless access was denied; see isDisabled.
 func (n *node) readDisabled(ctx context.Context, talos *client.Client) {
 	n.disabled, n.pending = map[string]bool{}, map[string]bool{}
-	if config, err := get(ctx, talos, resources.ControllerManagerConfig); err == nil {
+	if config, err := resources.Fetch(ctx, talos.COSI, resources.ControllerManagerConfig); err == nil {
 		n.disabled[k8s.ControllerManagerID] = !config.Enabled
 	} else {
 		n.configDenied = denied(err)
 	}
-	if config, err := get(ctx, talos, resources.SchedulerConfig); err == nil {
+	if config, err := resources.Fetch(ctx, talos.COSI, resources.SchedulerConfig); err == nil {
 		n.disabled[k8s.SchedulerID] = !config.Enabled
 	}
-	config, err := get(ctx, talos, resources.BootstrapManifestsConfig)
+	config, err := resources.Fetch(ctx, talos.COSI, resources.BootstrapManifestsConfig)
 	if err != nil {
 		return
 	}
 	n.disabled[proxyApp], n.disabled[dnsApp] = !config.ProxyEnabled, !config.CoreDNSEnabled
 	var applied string
-	if status, err := get(ctx, talos, resources.ManifestStatus); err == nil {
+	if status, err := resources.Fetch(ctx, talos.COSI, resources.ManifestStatus); err == nil {
 		applied = strings.Join(status.ManifestsApplied, " ")
 	}
 	n.pending[proxyApp], n.pending[dnsApp] = !strings.Contains(applied, "kube-proxy"), !strings.Contains(applied, "core-dns")

@@ -143,7 +143,7 @@ func (r *runner) members(ctx context.Context) ([]resources.Item[cluster.MemberSp
 	if _, err := r.talos.Version(ctx); err != nil {
 		return nil, err
 	}
-	members, _ := list(ctx, r.talos, resources.Members)
+	members, _ := resources.FetchAll(ctx, r.talos.COSI, resources.Members)
 	return members, nil
 }
 
@@ -176,7 +176,7 @@ func (r *runner) guessControlPlanes(ctx context.Context) []Node {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var nodes []Node
-	if own, err := get(ctx, r.talos, resources.NodeAddresses.ID(network.NodeAddressDefaultID)); err == nil && len(own.IPs()) > 0 {
+	if own, err := resources.Fetch(ctx, r.talos.COSI, resources.NodeAddresses.ID(network.NodeAddressDefaultID)); err == nil && len(own.IPs()) > 0 {
 		nodes = append(nodes, Node{ControlPlane: true, Addresses: own.IPs()})
 	}
 	members, err := etcdMembers(ctx, r.talos)

@@ -172,24 +172,11 @@ func (n Node) retry(ctx context.Context, progress Progress, calls func(context.C
 
 // optional returns a resource's spec, or nil if the node does not have it.
 func optional[S any](ctx context.Context, c *connection, handle resources.Single[S]) (*S, error) {
-	res, err := c.state.Get(ctx, handle.Pointer())
+	spec, err := resources.Fetch(ctx, c.state, handle)
 	if state.IsNotFoundError(err) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
-	return resources.SpecOf[S](res), nil
-}
-
-func list[S any](ctx context.Context, c *connection, kind resources.Kind[S]) ([]resources.Item[S], error) {
-	found, err := c.state.List(ctx, kind.Pointer())
-	var items []resources.Item[S]
-	for _, res := range found.Items {
-		if spec := resources.SpecOf[S](res); spec != nil {
-			items = append(items, resources.Item[S]{ID: res.Metadata().ID(), Spec: spec})
-		}
-	}
-	return items, err
+	return spec, err
 }
 
 // only returns the message in one node's reply, or nil, on which protobuf's getters are safe.

@@ -44,7 +44,7 @@ func (n Node) tryLock(ctx context.Context, reach Reach, holder string) (lost fun
 	}
 	c, err := n.dial(reach == Empty)
 	if err != nil {
-		return pause, nil //nolint:nilerr // Only another holder is an error.
+		return pause, nil // Only another holder is an error.
 	}
 	streamEnded, err := applylock.Hold(ctx, c, holder)
 	if err == nil {

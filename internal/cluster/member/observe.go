@@ -156,7 +156,7 @@ func readConfig(ctx context.Context, c *connection) ([]byte, error) {
 // readTrial reads the waits first: a node reports a rollback before it ends the wait of the change.
 func readTrial(ctx context.Context, c *connection) (Trial, error) {
 	var trial Trial
-	waits, err := list(ctx, c, resources.Waits)
+	waits, err := resources.FetchAll(ctx, c.state, resources.Waits)
 	if err != nil {
 		return trial, err
 	}
@@ -169,7 +169,7 @@ func readTrial(ctx context.Context, c *connection) (Trial, error) {
 			trial.Changing = reason
 		}
 	}
-	diagnostics, err := list(ctx, c, resources.Diagnostics)
+	diagnostics, err := resources.FetchAll(ctx, c.state, resources.Diagnostics)
 	for _, diagnostic := range diagnostics {
 		if strings.HasSuffix(diagnostic.ID, resources.ChangeRejectedSuffix) {
 			trial.Rejected = append(trial.Rejected, Printable(diagnostic.Spec.Message))
