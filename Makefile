@@ -12,9 +12,10 @@ BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Ver
 BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade apply faults harmful
+LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
+SEAWEEDFS_VERSION := 4.18
 # Sources that were unpacked inside another repository must not take its version.
 ifeq ($(origin VERSION),undefined)
 VERSION := $(shell test -e .git && git describe --tags --always --dirty 2>/dev/null)
@@ -77,6 +78,7 @@ dist-linux_%: bin/thole .cache/programs/licenses .cache/programs/nfpm
 	@tools/package.sh tar.gz '$(VERSION)' linux_$* $(call built,linux_$*)
 	@tools/package.sh deb '$(VERSION)' linux_$* $(call built,linux_$*)
 	@tools/package.sh rpm '$(VERSION)' linux_$* $(call built,linux_$*)
+	@tools/package.sh image.tar '$(VERSION)' linux_$* $(call built,linux_$*)
 
 dist-darwin_%: bin/thole .cache/programs/licenses .cache/cross/darwin_%/thole
 	@tools/package.sh tar.gz '$(VERSION)' darwin_$* .cache/cross/darwin_$*
@@ -88,7 +90,7 @@ deb: build .cache/programs/licenses .cache/programs/nfpm
 	deb=$$(tools/package.sh deb '$(VERSION)' $(NATIVE) bin) && ln -f "$$deb" bin/thole.deb
 
 vm-image: .cache/vm/bookworm .cache/vm/trixie .cache/vm/guest
-	@tools/install-packages.sh dpkg qemu-system-x86 e2fsprogs
+	@tools/install-packages.sh dpkg qemu-system-x86 e2fsprogs openssh-client
 
 setup:
 	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
@@ -101,14 +103,14 @@ down: bin/thole
 
 test: setup build bundle lint unit machinery e2e
 
-test-long: setup build bundle clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release
+test-long: setup build bundle clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
 	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/e2e/versions
 
-test-vm: setup deb bundle vm-image
-	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/vm
+test-vm: setup deb bundle vm-image bin/thole-next
+	go test -tags 'e2e vm' -count=1 -vet=off -v -timeout 2h -run '$(RUN)' ./test/vm
 
 test-dist: setup bundle dist
 	@tools/install-packages.sh dpkg git kmod qemu-user rpm unzip
@@ -147,6 +149,11 @@ e2e: setup build bundle .cache/docker-registry
 
 # Go knows best whether this is up to date.
 bin/thole: FORCE
+	$(BUILD_THOLE)
+
+# The same code under another version, which the tests upgrade to.
+bin/thole-next: override VERSION = v99.0.0
+bin/thole-next: FORCE
 	$(BUILD_THOLE)
 
 bin/thole-release: .cache/release-$(LAST_RELEASE)/go.mod
@@ -218,5 +225,5 @@ bin/talosctl-%: tools/talosctl-%/go.mod tools/talosctl-%/go.sum
 bin/kubectl: .cache/kubectl-$(KUBERNETES_VERSION) $(RELEASE)
 	install -D $</bin/kubectl $@
 
-.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubernetes-$(PREVIOUS_KUBERNETES) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) $(GOLANGCI_LINT):
+.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubernetes-$(PREVIOUS_KUBERNETES) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(GOLANGCI_LINT):
 	@tools/fetch.sh $@

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes a release file in dist/ of the programs that are built in FOLDER, and
 # prints its path. The same programs and commit give the same bytes.
-# Usage: package.sh tar.gz|zip|deb|rpm VERSION OS_ARCH FOLDER, from the top of the checkout.
+# Usage: package.sh tar.gz|zip|deb|rpm|image.tar VERSION OS_ARCH FOLDER, from the top of the checkout.
 set -eu
 umask 022
 
@@ -51,7 +51,15 @@ archive() (
 	esac
 )
 
-if [ "$kind" = deb ] || [ "$kind" = rpm ]; then
+image() {
+	tools/stage.sh "$from" "$work/usr"
+	bin/thole bundle release "$work/usr/bin/thole" --version "$version" --platform "$(echo "$platform" | tr _ /)" --output "$work/$file"
+}
+
+if [ "$kind" = image.tar ]; then
+	file=thole_${version}_$platform.$kind
+	image
+elif [ "$kind" = deb ] || [ "$kind" = rpm ]; then
 	file=thole_$(package_version)_${platform#*_}.$kind
 	package
 else

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tholepin/thole/internal/agent/api"
+	"github.com/tholepin/thole/internal/agent/controllers/change"
 	"github.com/tholepin/thole/internal/agent/controllers/checkup"
 	"github.com/tholepin/thole/internal/agent/controllers/controlplane"
 	"github.com/tholepin/thole/internal/agent/controllers/credentials"
@@ -29,6 +30,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
 	"github.com/tholepin/thole/internal/agent/controllers/manifests"
+	"github.com/tholepin/thole/internal/agent/controllers/selfupgrade"
 	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/config/settings"
@@ -56,7 +58,7 @@ type Options struct {
 // optionsEntry stores the running agent's options, so that an uninstall can use the same ones.
 const optionsEntry store.Entry[Options] = store.KeepOnResetPrefix + "options"
 
-// ErrRestart asks the caller of Run to run the agent again, in a new process.
+// ErrRestart asks the caller of Run to execute the program that Launch has returned.
 var ErrRestart = errors.New("the agent must start over")
 
 // Run runs the node until the context ends.
@@ -97,6 +99,7 @@ func (n *node) run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	n.lifecycle.Runtime, n.lifecycle.DropConfig, n.lifecycle.Restart = n.runtime, n.config.Drop, func() { cancel(ErrRestart) }
+	n.releases.Restart = n.lifecycle.Restart
 
 	if err := hostsetup.BeforeRuntime(n.ledger); err != nil {
 		return err
@@ -104,7 +107,7 @@ func (n *node) run(ctx context.Context) (err error) {
 	var controllers *runtime.Runtime
 	n.api, err = api.New(ctx, api.Node{
 		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.config.TalosTag,
-		Apply: n.config.Apply, Etcd: n.etcd, Begin: n.lifecycle.Begin,
+		Apply: n.config.Apply, Etcd: n.etcd, Releases: n.releases, Begin: n.lifecycle.Begin,
 		RefreshManifests: n.manifests.Refresh,
 		Dependencies:     func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
 	})
@@ -195,7 +198,9 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 		Store: n.store, SharedKernel: options.SharedKernel, Users: n.users, PublicAddress: options.PublicAddress,
 		LastName: func() string { return credentials.IssuedName(n.store) },
 	}
-	if err := errors.Join(n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state)); err != nil {
+	program, err := os.Executable()
+	n.releases = &selfupgrade.Upgrader{Dir: paths.Releases, Checks: change.NewChecks(resources.View{Source: n.state}, n.runtime), Unpack: selfupgrade.UnpackFromContainerd}
+	if err := errors.Join(err, n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state), n.releases.Seed(ctx, n.state, program)); err != nil {
 		return nil, err
 	}
 	if n.config, err = machineconfig.Open(ctx, n.state, n.store, n.etcd.Conflict, kubelet.Conflict); err != nil {

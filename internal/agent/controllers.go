@@ -24,6 +24,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/notify"
 	"github.com/tholepin/thole/internal/agent/controllers/openfirewall"
 	"github.com/tholepin/thole/internal/agent/controllers/runtime"
+	"github.com/tholepin/thole/internal/agent/controllers/selfupgrade"
 	"github.com/tholepin/thole/internal/agent/controllers/services"
 	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
 	"github.com/tholepin/thole/internal/agent/controllers/status"
@@ -57,6 +58,7 @@ type node struct {
 	facts     facts.Source
 	config    *machineconfig.Manager
 	lifecycle *lifecycle.Node
+	releases  *selfupgrade.Upgrader
 	etcd      *etcd.Membership
 	manifests *manifests.Applier
 	podServer staticpods.Endpoint
@@ -109,6 +111,7 @@ func (n *node) controllers() []reconcile.Controller {
 		n.networkControllers(),
 		n.availabilityControllers(),
 		[]reconcile.Controller{
+			n.releases.Controller(selfupgrade.DefaultTiming),
 			staticpods.Statuses(),
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			facts.Disks(),

@@ -84,7 +84,7 @@ func TestRuntimeAcceptsEveryController(t *testing.T) {
 func TestEveryInputHasAWriter(t *testing.T) {
 	// The controller loop, the config manager and the lifecycle write these directly.
 	writtenElsewhere := []resources.Ref{
-		resources.Waits, resources.Intent, resources.Boot,
+		resources.Waits, resources.Intent, resources.Boot, resources.Release,
 		resources.Model, resources.StoredConfigFaults, resources.OtherConfigsInUse, resources.ConfigInTryMode,
 	}
 	controllers := allControllers(t)

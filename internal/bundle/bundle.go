@@ -37,6 +37,8 @@ type Options struct {
 	Binaries string
 	// Extra images are always pulled, with the registry settings of the first of Needs.
 	Extra []string
+	// Include are other bundles, whose images are added as they are.
+	Include []string
 	// Platform is "linux/ARCH" or "linux/ARCH/VARIANT".
 	Platform string
 	// Transport, if set, carries the requests to registries.
@@ -47,7 +49,7 @@ type Options struct {
 
 // Build writes a bundle to the file output, replacing it atomically.
 func Build(ctx context.Context, output string, opts Options) error {
-	return build(ctx, output, opts, command.Query)
+	return build(ctx, output, opts, func(ctx context.Context, file, flag string) (string, error) { return command.Query(ctx, file, flag) })
 }
 
 func build(ctx context.Context, output string, opts Options, run runner) error {
@@ -86,6 +88,11 @@ func build(ctx context.Context, output string, opts Options, run runner) error {
 			}
 			if err := a.add(c.name, platform, img); err != nil {
 				return fmt.Errorf("add image %s: %w", c.name, err)
+			}
+		}
+		for _, file := range opts.Include {
+			if err := a.include(file, platform); err != nil {
+				return fmt.Errorf("include %s: %w", file, err)
 			}
 		}
 		return nil

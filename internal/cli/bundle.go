@@ -22,7 +22,7 @@ func newBundleCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBundleBuildCommand())
+	cmd.AddCommand(newBundleBuildCommand(), newBundleReleaseCommand())
 	return cmd
 }
 
@@ -73,8 +73,36 @@ in their manifests and static pods too, pulled by their mirrors and logins.`,
 		"the `VERSION` of the Kubernetes images (default: that of --from-binaries, or else "+release.DefaultKubernetes()+")")
 	flags.StringVar(&opts.Binaries, "from-binaries", "", "assemble the cluster's images from the programs in `DIR`")
 	flags.StringArrayVar(&opts.Extra, "image", nil, "also pull the image `NAME` (repeatable)")
+	flags.StringArrayVar(&opts.Include, "include", nil, "also add the images of the bundle `FILE`, such as a release of Thole (repeatable)")
 	flags.StringVar(&opts.Platform, "platform", "linux/"+runtime.GOARCH, "the `PLATFORM` of the nodes")
 	flags.StringArrayVar(&configs, "config", nil, "collect the images of the machine config `FILE` (repeatable)")
+	return cmd
+}
+
+func newBundleReleaseCommand() *cobra.Command {
+	var output, version, platform string
+	cmd := &cobra.Command{
+		Use:   "release PROGRAM",
+		Short: "Write the image of a build of Thole, to upgrade nodes to",
+		Long: `Write a bundle with the image of a build of Thole, for 'talosctl upgrade --image'.
+It has the thole PROGRAM, and the programs in libexec/thole that came with it.`,
+		Example: "  thole bundle release bin/thole --version v1.2.0 -o thole.tar",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if version == "" || output == "" || output == "-" {
+				return errors.New("give the program's version with --version, and a file name with --output")
+			}
+			name, err := bundle.BuildRelease(cmd.Context(), output, args[0], version, platform)
+			if err == nil {
+				cmd.PrintErrln("wrote", name, "to", output)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&output, "output", "o", "", "the `FILE` to write")
+	flags.StringVar(&version, "version", "", "the `VERSION` that the program reports")
+	flags.StringVar(&platform, "platform", "linux/"+runtime.GOARCH, "the `PLATFORM` of the program")
 	return cmd
 }
 

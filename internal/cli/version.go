@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/release"
 )
 
@@ -19,6 +20,8 @@ type versionInfo struct {
 	Platform   string `json:"platform"`
 	TalosAPI   string `json:"talosAPI"`
 	Kubernetes string `json:"defaultKubernetes"`
+	// StateFormat is the newest format of a node's stored state that this program reads.
+	StateFormat int `json:"stateFormat"`
 	// Programs and Problems are empty where no node can run.
 	Programs []programInfo `json:"programs,omitempty"`
 	Problems []string      `json:"problems,omitempty"`
@@ -42,7 +45,7 @@ func newVersionCommand() *cobra.Command {
 			}
 			info := versionInfo{
 				Version: release.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-				TalosAPI: release.TalosTag, Kubernetes: release.DefaultKubernetes(),
+				TalosAPI: release.TalosTag, Kubernetes: release.DefaultKubernetes(), StateFormat: store.Format,
 			}
 			info.Programs, info.Problems = runtimePrograms(cmd.Context())
 			if output == "text" {

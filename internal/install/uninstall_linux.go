@@ -237,7 +237,7 @@ func (r *Removal) keepConfig() (string, error) {
 // with other files on it.
 func removeOwnDirs() error {
 	errs := []error{files.UnmountBelow(paths.Run), files.UnmountBelow(paths.ContainerdRoot + "/tmpmounts")}
-	for _, dir := range []string{paths.Run, paths.ContainerdRoot, paths.RuntimeConfig, paths.Programs, paths.KubeletConfig, paths.ControlPlane, paths.EtcdSecrets} {
+	for _, dir := range []string{paths.Run, paths.ContainerdRoot, paths.RuntimeConfig, paths.Programs, paths.Releases, paths.KubeletConfig, paths.ControlPlane, paths.EtcdSecrets} {
 		errs = append(errs, files.RemoveTree(dir))
 	}
 	return errors.Join(errs...)

@@ -21,9 +21,11 @@ const (
 	// Boot has the state that lasts until the node, or its host, reboots.
 	Boot = Run + "/boot"
 
-	State          = Data + "/state"
-	Snapshots      = Data + "/snapshots"
-	Programs       = Data + "/programs"
+	State     = Data + "/state"
+	Snapshots = Data + "/snapshots"
+	Programs  = Data + "/programs"
+	// Releases has the releases of Thole that came through the API.
+	Releases       = Data + "/releases"
 	ControlPlane   = Data + "/controlplane"
 	EtcdSecrets    = Data + "/etcd"
 	KubeletConfig  = Data + "/kubelet"

@@ -5,7 +5,10 @@
 // no image, bundles and local clusters all agree because they read it.
 package release
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+	"strings"
+)
 
 // TalosTag is the oldest Talos version that the API reports, and so the one that every client knows.
 const TalosTag = "v1.12.6+thole"
@@ -35,6 +38,17 @@ func KubernetesImage(component, version string) string {
 	}
 	return "registry.k8s.io/" + component + ":v" + version
 }
+
+// ImagePrefix is where the image of a release of Thole has the folders bin and libexec.
+const ImagePrefix = "/usr/local"
+
+// Image returns the image of a release of Thole. A tag cannot have a plus sign.
+func Image(version string) string {
+	return "ghcr.io/tholepin/thole:" + strings.ReplaceAll(strings.TrimPrefix(version, "v"), "+", "_")
+}
+
+// Same reports whether two versions of Thole are the same, with or without a leading "v".
+func Same(a, b string) bool { return Image(a) == Image(b) }
 
 // version is set by the linker.
 var version string

@@ -34,6 +34,8 @@ const (
 	ConfigChangeSuffix = "-config-change"
 	// ChangeRejectedSuffix marks the Diagnostic of a change that was refused or rolled back.
 	ChangeRejectedSuffix = "-change-rejected"
+	// PanicSuffix marks the Diagnostic of a controller that panics.
+	PanicSuffix = "-panicked"
 	// DamagedStateSuffix marks the Diagnostic of a state file that was set aside. It does
 	// not fail the health checks, as it reports a past event.
 	DamagedStateSuffix = "-state-damaged"

@@ -22,6 +22,8 @@ func TestReleaseFiles(t *testing.T) {
 		untar = `tar -xf "$1" -C "$2"`
 		undeb = `dpkg-deb --extract "$1" "$2"`
 		unrpm = `rpm2archive - <"$1" | tar -xz -C "$2"`
+		// The layer is the largest blob.
+		unoci = `tar -xf "$1" -C "$2"; cd "$2"; layer=$(ls -S blobs/sha256/* | head -n 1); tar -xf "$layer" --strip-components 1; rm -r blobs index.json oci-layout`
 		unzip = `unzip -q "$1" -d "$2"`
 		bash  = "bash-completion/completions/thole"
 		// thole, containerd, its shim and four CNI plugins.
@@ -38,6 +40,8 @@ func TestReleaseFiles(t *testing.T) {
 		{"arm64.deb", undeb, "linux", "arm64", "zsh/vendor-completions/_thole", node},
 		{"amd64.rpm", unrpm, "linux", "amd64", "zsh/site-functions/_thole", node},
 		{"arm64.rpm", unrpm, "linux", "arm64", bash, node},
+		{"linux_amd64.image.tar", unoci, "linux", "amd64", "", node},
+		{"linux_arm64.image.tar", unoci, "linux", "arm64", "", node},
 		{"darwin_amd64.tar.gz", untar, "darwin", "amd64", bash, 1},
 		{"darwin_arm64.tar.gz", untar, "darwin", "arm64", "zsh/site-functions/_thole", 1},
 		{"windows_amd64.zip", unzip, "windows", "amd64", "powershell/thole.ps1", 1},
@@ -46,7 +50,9 @@ func TestReleaseFiles(t *testing.T) {
 			path, dir := releaseFile(t, file.ending), t.TempDir()
 			assert.Contains(t, sums, filepath.Base(path)+": OK")
 			prefix := shell(file.unpack+`; echo "$2"/*`, path, dir).Run(t)
-			assert.Contains(t, read(t, prefix+"/share/"+file.completion), "__complete")
+			if file.completion != "" {
+				assert.Contains(t, read(t, prefix+"/share/"+file.completion), "__complete")
+			}
 			assert.Contains(t, read(t, prefix+"/share/doc/thole/LICENSE"), "Mozilla Public License")
 			licenses := read(t, prefix+"/share/doc/thole/THIRD_PARTY_LICENSES")
 

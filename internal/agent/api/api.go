@@ -52,6 +52,7 @@ type Node struct {
 
 	Apply        func(context.Context, resources.ApplyRequest) (resources.ApplyResult, error)
 	Etcd         Etcd
+	Releases     Releases
 	Begin        func(context.Context, resources.Lifecycle) (actor string, err error)
 	Dependencies func() (*controller.DependencyGraph, error)
 	// RefreshManifests, if set, runs before a client lists the Manifest resources.
@@ -95,6 +96,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 		node: node, view: resources.View{Source: node.State}, events: newHistory(), peerPort: constants.ApidPort,
 		address: fmt.Sprintf(":%d", constants.ApidPort), trustdAddress: fmt.Sprintf(":%d", constants.TrustdPort),
 	}
+	s.events.recordFailedUpgrade(resources.Release.Get(s.view))
 	if err := s.events.follow(ctx, node.State); err != nil {
 		return nil, err
 	}
@@ -102,6 +104,7 @@ func New(ctx context.Context, node Node) (*Server, error) {
 	local := grpc.NewServer(append(recoverPanics(node.Log), grpc.MaxRecvMsgSize(constants.GRPCMaxMessageSize))...)
 	machine.RegisterMachineServiceServer(local, machineService{Server: s})
 	machine.RegisterImageServiceServer(local, imageService{Server: s})
+	machine.RegisterLifecycleServiceServer(local, lifecycleService{Server: s})
 	cluster.RegisterClusterServiceServer(local, clusterService{Server: s})
 	storage.RegisterStorageServiceServer(local, storageService{})
 	inspect.RegisterInspectServiceServer(local, inspectService{Server: s})

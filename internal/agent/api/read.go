@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/google/uuid"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -32,9 +33,13 @@ const (
 func (m machineService) Read(request *machine.ReadRequest, stream machine.MachineService_ReadServer) error {
 	path, out := filepath.Join("/", request.GetPath()), dataWriter(stream.Send)
 	// Clients detect a reboot by this file. "talosctl reboot" leaves the kernel running, so serve
-	// the node's own boot ID.
+	// an ID of the node's own boot. An upgrade ends for them only when that has changed too.
 	if boot := resources.Boot.Get(m.view); path == bootIDPath && boot != nil {
-		_, err := fmt.Fprintln(out, boot.ID)
+		id := boot.ID
+		if running := resources.Release.Get(m.view); running != nil {
+			id = uuid.NewSHA1(uuid.Nil, []byte(id+running.ID)).String()
+		}
+		_, err := fmt.Fprintln(out, id)
 		return err
 	}
 	if err := m.tree(stream.Context()).checkAccess(path); err != nil {

@@ -22,9 +22,10 @@ import (
 )
 
 const (
-	machinePrefix = "/machine.MachineService/"
-	imagePrefix   = "/machine.ImageService/"
-	statePrefix   = "/cosi.resource.State/"
+	machinePrefix   = "/machine.MachineService/"
+	imagePrefix     = "/machine.ImageService/"
+	lifecyclePrefix = "/machine.LifecycleService/"
+	statePrefix     = "/cosi.resource.State/"
 	// anonymousKey is the metadata key that marks a call made in maintenance mode. Only the gateway
 	// sets it.
 	anonymousKey = "thole-anonymous"

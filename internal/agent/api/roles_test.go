@@ -99,7 +99,7 @@ func TestEachRoleReachesWhatItDoesOnTalos(t *testing.T) {
 	}
 	assert.Len(t, reachable(t, n.connect(role.Admin), codes.OK), len(everyMethod(t)))
 	assert.ElementsMatch(t, append(reader, "EtcdSnapshot"), reachable(t, n.connect(role.Reader, role.EtcdBackup), codes.PermissionDenied))
-	assertCode(t, codes.Unimplemented, invoke(callContext(t), n.connect(role.Reader), "/machine.LifecycleService/Upgrade"))
+	assertCode(t, codes.Unimplemented, invoke(callContext(t), n.connect(role.Reader), "/machine.DebugService/ContainerRun"))
 }
 
 func TestOnlyAnImpersonatorChoosesItsRoles(t *testing.T) {

@@ -37,7 +37,7 @@ const (
 
 var routedServices = []string{
 	"machine.MachineService", "machine.ImageService", "cluster.ClusterService", "inspect.InspectService", "storage.StorageService", "time.TimeService",
-	"cosi.resource.State", applylock.Service,
+	"machine.LifecycleService", "cosi.resource.State", applylock.Service,
 }
 
 // methodDescriptor returns a method's protobuf descriptor, or nil if no routed service has the
@@ -86,7 +86,7 @@ func (s *Server) route(ctx context.Context, method string, who caller) (proxy.Mo
 	switch {
 	case who.anonymous || len(incoming.Get(forwardedKey)) > 0 || len(one)+len(many) == 0:
 		return proxy.One2One, []proxy.Backend{target{server: s, caller: who, local: true}}, nil
-	case len(many) > 0 && (strings.HasPrefix(method, statePrefix) || strings.HasPrefix(method, imagePrefix)):
+	case len(many) > 0 && slices.ContainsFunc([]string{statePrefix, imagePrefix, lifecyclePrefix}, func(prefix string) bool { return strings.HasPrefix(method, prefix) }):
 		// The replies of these services have no field for the name of the node that sent them.
 		return proxy.One2One, nil, status.Errorf(codes.InvalidArgument, "%s goes to one node at a time; use 'node', not 'nodes'", method)
 	case len(many) > 0:

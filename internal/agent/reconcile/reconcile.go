@@ -172,7 +172,7 @@ func (l *loop) Run(ctx context.Context, rt controller.Runtime, log *zap.Logger) 
 
 // diagnose keeps a Diagnostic for as long as the controller, or one of its tasks, panics.
 func (l *loop) diagnose(pass *Pass, panicked error) {
-	diagnostic := resources.Diagnostics.ID("controller-" + l.Name() + "-panicked")
+	diagnostic := resources.Diagnostics.ID("controller-" + l.Name() + resources.PanicSuffix)
 	if panicked != nil {
 		diagnostic.Put(pass, describePanic(l.Name(), panicked))
 	} else if diagnostic.Get(pass) != nil {

@@ -55,10 +55,10 @@ func RunContext(ctx context.Context, name string, args ...string) (string, error
 
 // Query returns the answer of the program at path to a flag such as --version. That is its
 // standard output or, if there is none, its standard error, where CNI plugins answer.
-func Query(ctx context.Context, path, flag string) (string, error) {
+func Query(ctx context.Context, path string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	stdout, stderr, err := invocation{name: path, path: path, args: []string{flag}}.run(ctx)
+	stdout, stderr, err := invocation{name: path, path: path, args: args}.run(ctx)
 	return cmp.Or(stdout, stderr), err
 }
 

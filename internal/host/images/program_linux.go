@@ -18,27 +18,52 @@ import (
 // executable by all and independent of the image. Symlinks are resolved inside the
 // image.
 func (s *Store) ExtractProgram(ctx context.Context, name, path, target string) error {
-	err := s.withRoot(ctx, name, func(root string, layers []string) error {
-		resolved, err := fs.RootPath(root, path)
-		if err != nil {
-			return err
-		}
-		file, err := os.Open(resolved)
-		if err != nil {
-			return errors.Unwrap(err)
-		}
-		defer file.Close()
-		// An unpacked layer never changes, so its file can be hard-linked if target is on the
-		// same file system.
-		if source := topmost(layers, strings.TrimPrefix(resolved, root)); isPlainProgram(source) && files.Link(source, target) == nil {
-			return nil
-		}
-		return files.WriteFrom(target, file, files.Access{Mode: 0o755})
-	})
+	err := s.withRoot(ctx, name, func(root string, layers []string) error { return extract(root, layers, path, target) })
 	if err != nil {
 		return fmt.Errorf("take %s out of image %s: %w", path, name, err)
 	}
 	return nil
+}
+
+// ExtractPrograms is ExtractProgram for each file of a folder. It makes the folder target.
+func (s *Store) ExtractPrograms(ctx context.Context, name, dir, target string) error {
+	err := s.withRoot(ctx, name, func(root string, layers []string) error {
+		resolved, err := fs.RootPath(root, dir)
+		if err != nil {
+			return err
+		}
+		entries, err := os.ReadDir(resolved)
+		if err != nil {
+			return errors.Unwrap(err)
+		}
+		errs := []error{files.MakeDir(target, files.Access{Mode: 0o755})}
+		for _, entry := range entries {
+			errs = append(errs, extract(root, layers, filepath.Join(dir, entry.Name()), filepath.Join(target, entry.Name())))
+		}
+		return errors.Join(errs...)
+	})
+	if err != nil {
+		return fmt.Errorf("take %s out of image %s: %w", dir, name, err)
+	}
+	return nil
+}
+
+func extract(root string, layers []string, path, target string) error {
+	resolved, err := fs.RootPath(root, path)
+	if err != nil {
+		return err
+	}
+	file, err := os.Open(resolved)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	defer file.Close()
+	// An unpacked layer never changes, so its file can be hard-linked if target is on the
+	// same file system.
+	if source := topmost(layers, strings.TrimPrefix(resolved, root)); isPlainProgram(source) && files.Link(source, target) == nil {
+		return nil
+	}
+	return files.WriteFrom(target, file, files.Access{Mode: 0o755})
 }
 
 // ExtractService is ExtractProgram for the program in /usr/local/bin that has target's base name.

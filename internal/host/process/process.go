@@ -133,6 +133,8 @@ func adopt(pid int, fingerprint string) (*Process, error) {
 		defer unix.Close(fd)
 		for {
 			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+				// An agent that has executed a new program is still the parent, and must reap it.
+				_ = unix.Waitid(unix.P_PIDFD, fd, nil, unix.WEXITED|unix.WNOHANG, nil)
 				return
 			}
 		}

@@ -23,7 +23,8 @@ import (
 )
 
 // Format is the version of the stored state. Raise it, with a migration, when
-// an older agent could misread what this one writes.
+// an older agent could misread what this one writes. A release must not migrate
+// while it is on trial, because the earlier one may return.
 const Format = 1
 
 const formatEntry = "format"

@@ -69,7 +69,8 @@ func (s suite) talosctl(t *testing.T) {
 	assert.Contains(t, s.Talosctl(s.worker, "logs", "-k", "default/client:web").Run(t), "serving")
 	assert.Contains(t, s.Containers(t, s.worker), "default/client:web")
 	assert.Contains(t, s.Talosctl(s.controlPlane, "inspect", "dependencies").Run(t), "APIServerConfigs")
-	assert.Contains(t, s.Talosctl(s.controlPlane, "rollback").Fail(t), "Unimplemented")
+	assert.Contains(t, s.Talosctl(s.controlPlane, "rollback").Fail(t), "there is no earlier release")
+	assert.Contains(t, s.Talosctl(s.controlPlane, "meta", "delete", "10").Fail(t), "Unimplemented")
 	assert.Contains(t, s.Talosctl(s.controlPlane, "bootstrap").Fail(t), "AlreadyExists")
 	expectLine(t, s.Talosctl(s.worker, "events", "--tail", "-1"), "MachineStatusEvent", nil)
 	expectLine(t, s.Talosctl(s.worker, "get", "nodestatus", "-w", "-o", "yaml"), "watched", func() {

@@ -24,7 +24,7 @@ func Controller() reconcile.Controller {
 	agent := resources.ServiceStatus{}.With(resources.Running, "Started", time.Now()).WithHealth(nil, time.Now())
 	return reconcile.Controller{
 		Name:    "machine-status",
-		Inputs:  resources.NodeAnd(resources.Intent, resources.Drain, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
+		Inputs:  resources.NodeAnd(resources.Intent, resources.Release, resources.Drain, resources.Services, resources.StaticPodStatuses, resources.NodeStatuses),
 		Outputs: resources.ServiceOutputs(resources.AgentService, resources.MachineStatus),
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			resources.PutService(p, resources.AgentService, agent)
@@ -43,6 +43,11 @@ var stages = map[resources.Action]runtime.MachineStage{
 func summarize(r resources.Reader) runtime.MachineStatusSpec {
 	if intent := resources.Intent.Get(r); intent != nil {
 		return runtime.MachineStatusSpec{Stage: stages[intent.Action], Status: runtime.MachineStatusStatus{UnmetConditions: drainProgress(r)}}
+	}
+	if release := resources.Release.Get(r); release.Upgrading() {
+		return runtime.MachineStatusSpec{Stage: runtime.MachineStageUpgrading, Status: runtime.MachineStatusStatus{
+			UnmetConditions: []runtime.UnmetCondition{{Name: "upgrade", Reason: "waiting for " + release.Waiting()}},
+		}}
 	}
 	node := resources.Node(r)
 	if node == nil {
