@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"github.com/tholepin/thole/internal/agent/controllers/backups"
 	"github.com/tholepin/thole/internal/agent/controllers/vip"
 	"github.com/tholepin/thole/internal/agent/reconcile"
 )
@@ -9,5 +10,6 @@ func (n *node) availabilityControllers() []reconcile.Controller {
 	return []reconcile.Controller{
 		vip.Controller(),
 		n.etcd.Snapshots(n.options.SnapshotEvery, n.options.SnapshotsKept),
+		backups.Controller(),
 	}
 }

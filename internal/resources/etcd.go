@@ -97,3 +97,13 @@ type DataImages struct {
 	Etcd      string `json:"etcd" yaml:"etcd"`
 	APIServer string `json:"apiServer" yaml:"apiServer"`
 }
+
+// Backup exists on a control plane that copies its snapshots to S3-compatible storage.
+var Backup = own[BackupStatus]("EtcdBackups", meta.NonSensitive, [2]string{"URL", "url"}, [2]string{"Snapshot", "snapshot"}, [2]string{"Stored", "stored"}).ID("newest")
+
+// BackupStatus says whether the newest snapshot has been uploaded.
+type BackupStatus struct {
+	URL      string `yaml:"url"`
+	Snapshot string `yaml:"snapshot"`
+	Stored   bool   `yaml:"stored"`
+}
