@@ -17,7 +17,7 @@ fi
 # Between them, the systems have each firewall and each OCI runtime.
 suite=$(basename "$1")
 case $suite in
-bookworm) runtime=runc extra="ufw, wireguard-tools" ;;
+bookworm) runtime=runc extra="ufw, wireguard-tools, openssh-server, sudo" ;;
 trixie) runtime=crun extra=firewalld ;;
 esac
 

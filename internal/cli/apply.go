@@ -43,22 +43,31 @@ The exit status is 0 only if the cluster then matches the file, and is healthy.`
 		Use: "status", Short: "Show each node of a cluster file: versions, health and drift", RunE: f.status,
 		Long: "Show each node of a cluster file: versions, health and drift.\n\nThe exit status is that of 'thole health'.",
 	}
-	for _, cmd := range []*cobra.Command{plan, run, status} {
+	rotate, kubeconfig := f.rotateCommand(), f.kubeconfigCommand()
+	for _, cmd := range []*cobra.Command{plan, run, status, rotate, kubeconfig} {
 		cmd.Args = cobra.NoArgs
 		cmd.Flags().StringVarP(&f.file, "file", "f", "cluster.yaml", "the cluster `FILE`")
+	}
+	for _, cmd := range []*cobra.Command{plan, run, status} {
 		cmd.Flags().StringVarP(&f.output, "output", "o", "text", "text or json")
 	}
 	for _, cmd := range []*cobra.Command{plan, run} {
 		cmd.Flags().BoolVar(&f.Prune, "prune", false, "drain, reset and remove the nodes that are not in the file")
-		cmd.Flags().StringVar(&f.RecoverFrom, "recover-from", "", "start a new cluster from this `SNAPSHOT` of etcd")
+		cmd.Flags().StringVar(&f.RecoverFrom, "recover-from", "", "start a new cluster from this `SNAPSHOT` of etcd: a file, or s3:latest or s3:NAME of the backups")
 	}
-	flags := run.Flags()
-	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask")
-	flags.IntVar(&f.Parallel, "parallel", 5, "how many workers to change at once, after the first")
-	flags.DurationVar(&f.Timeout, "timeout", 15*time.Minute, "how long one step may take on one node")
-	flags.DurationVar(&f.DrainTimeout, "drain-timeout", 2*time.Minute, "how long the pods of a node that is removed may take to leave")
-	flags.StringVar(&f.until, "until", "all", "how much must be healthy at the end: etcd, api, nodes or all")
-	return []*cobra.Command{plan, run, status, newImportCommand()}
+	for _, cmd := range []*cobra.Command{run, rotate} {
+		flags := cmd.Flags()
+		flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask")
+		flags.IntVar(&f.Parallel, "parallel", 5, "how many workers to change at once")
+		flags.DurationVar(&f.Timeout, "timeout", 15*time.Minute, "how long one step may take on one node")
+		flags.StringVar(&f.until, "until", "all", "how much must be healthy at the end: etcd, api, nodes or all")
+	}
+	run.Flags().DurationVar(&f.DrainTimeout, "drain-timeout", 2*time.Minute, "how long the pods of a node that is removed may take to leave")
+	return []*cobra.Command{plan, run, status, rotate, kubeconfig, newImportCommand()}
+}
+
+func terminalOf(cmd *cobra.Command) clusterfile.Terminal {
+	return clusterfile.Terminal{In: cmd.InOrStdin(), Err: cmd.ErrOrStderr()}
 }
 
 func (f *applyFlags) open(cmd *cobra.Command) (*apply.Cluster, error) {
@@ -73,23 +82,18 @@ func (f *applyFlags) open(cmd *cobra.Command) (*apply.Cluster, error) {
 	case f.DrainTimeout <= 0 || f.Timeout <= 0:
 		return nil, errors.New("--timeout and --drain-timeout must be more than 0")
 	}
-	if f.RecoverFrom != "" {
-		if _, err := os.Stat(f.RecoverFrom); err != nil {
-			return nil, fmt.Errorf("read the snapshot: %w", err)
-		}
-	}
 	// A drain that fails needs the rest of its step's time to undo its cordon.
 	f.DrainTimeout = min(f.DrainTimeout, f.Timeout*3/4)
 	file, err := clusterfile.Load(f.file)
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := file.Secrets(cmd.Context(), cmd.InOrStdin(), cmd.ErrOrStderr())
+	secrets, err := file.Secrets(cmd.Context(), terminalOf(cmd))
 	if err != nil {
 		return nil, err
 	}
-	if secrets == nil && f.RecoverFrom != "" {
-		return nil, fmt.Errorf("a snapshot can be read only with its cluster's secrets, and %s does not exist", file.SecretsPath())
+	if err := file.ReadBackupKeys(cmd.Context(), terminalOf(cmd)); err != nil {
+		return nil, err
 	}
 	return apply.Open(file, secrets)
 }
@@ -105,7 +109,10 @@ func (f *applyFlags) print(out io.Writer, result any, text string) error {
 	return encoder.Encode(result)
 }
 
-var errRefused = errors.New("the plan is refused, and no node was changed")
+var (
+	errRefused      = errors.New("the plan is refused, and no node was changed")
+	errNotConfirmed = errors.New("nothing was changed; answer yes, or add --yes")
+)
 
 func (f *applyFlags) plan(cmd *cobra.Command, _ []string) error {
 	cluster, err := f.open(cmd)
@@ -163,7 +170,7 @@ func (f *applyFlags) apply(cmd *cobra.Command, _ []string) error {
 	case plan.Refused():
 		err = errRefused
 	case plan.Changes && !f.yes && !confirm(ctx, cmd.InOrStdin(), cmd.ErrOrStderr()):
-		err = errors.New("nothing was changed; answer yes, or add --yes")
+		err = errNotConfirmed
 	default:
 		view := newStepsView(cmd.ErrOrStderr())
 		output.Result, err = cluster.Apply(ctx, plan, view)

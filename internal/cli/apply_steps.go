@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -56,6 +57,14 @@ func (v *stepsView) Begin(subject, name string) (waiting func(string), end func(
 		fmt.Fprintln(v.out, step.line(map[bool]string{true: "ok  ", false: "FAIL"}[err == nil], time.Now()))
 	}
 	return waiting, end
+}
+
+// Note implements apply.Reporter.
+func (v *stepsView) Note(subject, text string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.clear()
+	fmt.Fprint(v.out, prefixed("     "+subject+": ", strings.Split(text, "\n")))
 }
 
 func (s *runningStep) line(mark string, now time.Time) string {

@@ -13,14 +13,15 @@ import (
 )
 
 var actionTexts = map[apply.Action]string{
-	apply.None:        "matches the file",
-	apply.Bootstrap:   "would start a new cluster",
-	apply.Join:        "would join as a ROLE",
-	apply.Change:      "would change",
-	apply.ChangeRole:  "would be drained, leave the cluster, and join as a ROLE",
-	apply.Remove:      "would be drained, reset and removed",
-	apply.Unlisted:    "is not in the file, and stays; --prune would remove it",
-	apply.Unreachable: "does not answer",
+	apply.None:         "matches the file",
+	apply.Bootstrap:    "would start a new cluster",
+	apply.Join:         "would join as a ROLE",
+	apply.Change:       "would change",
+	apply.ChangeRole:   "would be drained, leave the cluster, and join as a ROLE",
+	apply.UpgradeThole: "would keep its config",
+	apply.Remove:       "would be drained, reset and removed",
+	apply.Unlisted:     "is not in the file, and stays; --prune would remove it",
+	apply.Unreachable:  "does not answer",
 }
 
 // planText shows each node under its name. Nodes with the same plan share one entry.
@@ -62,6 +63,12 @@ func nodePlanText(n apply.NodePlan) string {
 	}
 	if n.Reason != "" {
 		text += ": " + n.Reason
+	}
+	if n.Install {
+		text += "\nThole would first be installed, over SSH"
+	}
+	if n.Thole != nil {
+		text += fmt.Sprintf("\nThole would go from %s to %s, while pods keep running", n.Thole.From, n.Thole.To)
 	}
 	// The diff's first two lines name its sides, which says nothing here.
 	diff := diffHeader.ReplaceAllString(n.Diff, "")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/siderolabs/crypto/x509"
 	talos "github.com/siderolabs/talos/pkg/machinery/config"
@@ -21,12 +22,21 @@ import (
 var generatedForm = talos.TalosVersion1_12
 
 // Secrets are a cluster's CAs, keys and tokens, as "talosctl gen secrets" writes them.
-type Secrets struct{ bundle *secrets.Bundle }
+type Secrets struct {
+	bundle *secrets.Bundle
+	next   nextCAs
+}
+
+// secretsFile is the text of Secrets.
+type secretsFile struct {
+	secrets.Bundle `yaml:",inline"`
+	Next           nextCAs `yaml:"nextCerts,omitempty"`
+}
 
 // NewSecrets makes the secrets of a new cluster.
 func NewSecrets() (*Secrets, error) {
 	bundle, err := secrets.NewBundle(secrets.NewClock(), generatedForm)
-	return &Secrets{bundle}, err
+	return &Secrets{bundle: bundle}, err
 }
 
 // ParseSecrets reads what "talosctl gen secrets" writes. Its errors quote nothing of the text.
@@ -42,14 +52,14 @@ func ParseSecrets(data []byte) (*Secrets, error) {
 	case len(roots) == 1 && valueAt(roots[0], "sops") != nil:
 		return nil, errors.New("it is encrypted with SOPS; read it with 'secretsCommand: [sops, -d, FILE]'")
 	}
-	bundle := &secrets.Bundle{Clock: secrets.NewClock()}
-	if len(roots) != 1 || roots[0].Decode(bundle) != nil {
+	file := secretsFile{Bundle: secrets.Bundle{Clock: secrets.NewClock()}}
+	if len(roots) != 1 || roots[0].Decode(&file) != nil {
 		return nil, errors.New("it is not what 'talosctl gen secrets' writes")
 	}
-	if problems := flatten(bundle.Validate()); problems != nil {
+	if problems := flatten(file.Validate()); problems != nil {
 		return nil, fmt.Errorf("it is not what 'talosctl gen secrets' writes: %s", problems[0])
 	}
-	return &Secrets{bundle}, nil
+	return &Secrets{bundle: &file.Bundle, next: file.Next}, nil
 }
 
 // Secrets returns the secrets in a control plane's config.
@@ -66,7 +76,7 @@ func (c *Config) Secrets() (*Secrets, error) {
 			return nil, errors.New("the config has no key that encrypts Secrets, which a secrets file needs; set cluster.secretboxEncryptionSecret")
 		}
 	}
-	return &Secrets{bundle}, bundle.Validate()
+	return &Secrets{bundle: bundle}, bundle.Validate()
 }
 
 // firstSecret returns the first key of the first provider of an EncryptionConfiguration, or "".
@@ -89,10 +99,18 @@ func firstSecret(encryption Object) string {
 }
 
 // Bytes returns the text that ParseSecrets reads.
-func (s *Secrets) Bytes() ([]byte, error) { return yaml.Marshal(s.bundle) }
+func (s *Secrets) Bytes() ([]byte, error) { return yaml.Marshal(secretsFile{*s.bundle, s.next}) }
 
-// TalosCA returns the certificate of the Talos API's CA.
-func (s *Secrets) TalosCA() []byte { return s.bundle.Certs.OS.Crt }
+// TalosCA returns the certificate of the Talos API's CA, and during a rotation that of the new one after it.
+func (s *Secrets) TalosCA() []byte {
+	if s.RotatesTalos() {
+		return slices.Concat(bytes.TrimSpace(s.bundle.Certs.OS.Crt), []byte("\n"), s.next.Talos.Crt)
+	}
+	return s.bundle.Certs.OS.Crt
+}
+
+// KubernetesCA returns the CA of the Kubernetes API.
+func (s *Secrets) KubernetesCA() *x509.PEMEncodedCertificateAndKey { return s.bundle.Certs.K8s }
 
 // Admin issues an administrator's certificate for the Talos API.
 func (s *Secrets) Admin() (*x509.PEMEncodedCertificateAndKey, error) {
@@ -102,7 +120,7 @@ func (s *Secrets) Admin() (*x509.PEMEncodedCertificateAndKey, error) {
 // Owns reports whether a config's Talos API accepts the CA of these secrets.
 func (s *Secrets) Owns(model *Model) bool {
 	for _, ca := range model.Machine.AcceptedCAs {
-		if bytes.Equal(bytes.TrimSpace(ca.Crt), bytes.TrimSpace(s.TalosCA())) {
+		if samePEM(ca.Crt, s.bundle.Certs.OS.Crt) {
 			return true
 		}
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // patience allows for importing the images and starting a control plane under emulation.
-const patience = 8 * time.Minute
+const patience = 20 * time.Minute
 
 // fullDisk lets a local node take pods on a disk that is nearly full.
 const fullDisk = `machine: {kubelet: {extraConfig: {imageGCHighThresholdPercent: 100, evictionHard: {nodefs.available: 0%, imagefs.available: 0%}}}}`

@@ -21,6 +21,9 @@ func (r *run) configure(ctx context.Context, n NodePlan) error {
 	}
 	r.record(n, HasUnknown)
 	err := r.step(ctx, n.String(), "configure", func(ctx context.Context, progress member.Progress) error {
+		if n.Install {
+			return r.install(ctx, n, progress)
+		}
 		return r.node(n.Address).Configure(ctx, n.listed.target.Text, progress)
 	})
 	if err == nil {
@@ -35,7 +38,7 @@ func (r *run) bootstrap(ctx context.Context) error {
 			return err
 		}
 		err := r.step(ctx, n.String(), "start etcd", func(ctx context.Context, progress member.Progress) error {
-			if err := r.node(n.Address).Bootstrap(ctx, r.plan.options.RecoverFrom, progress); err != nil {
+			if err := r.node(n.Address).Bootstrap(ctx, r.plan.snapshot, progress); err != nil {
 				return err
 			}
 			return r.node(n.Address).AwaitVote(ctx, progress)

@@ -32,6 +32,8 @@ const (
 	// ChangeRole takes a node out of the cluster, and lets it join in its other role.
 	ChangeRole Action = "change-role"
 	Remove     Action = "remove"
+	// UpgradeThole is for a node that needs nothing else.
+	UpgradeThole Action = "upgrade-thole"
 	// Unlisted is a node of the cluster that is not in the file, and stays.
 	Unlisted    Action = "unlisted"
 	Unreachable Action = "unreachable"
@@ -50,9 +52,11 @@ type Plan struct {
 
 	survey  *survey
 	options Options
+	// snapshot is set for a recovery.
+	snapshot member.Snapshot
 }
 
-// Upgrade has two versions of Kubernetes.
+// Upgrade has two versions of Kubernetes, or of Thole.
 type Upgrade struct {
 	From string `json:"from"`
 	To   string `json:"to"`
@@ -64,6 +68,10 @@ type NodePlan struct {
 	Name    string     `json:"name,omitempty"`
 	Role    string     `json:"role"`
 	Action  Action     `json:"action"`
+	// Install is true if Thole is first installed, over SSH.
+	Install bool `json:"install,omitempty"`
+	// Thole is set if the node's version of it changes, whatever its action.
+	Thole *Upgrade `json:"thole,omitempty"`
 	// Reason explains an action that has no difference to show.
 	Reason string `json:"reason,omitempty"`
 	// Diff is the masked difference between the node's config and the file's.
@@ -101,7 +109,16 @@ func (p *Plan) With(actions ...Action) []NodePlan {
 }
 
 // Plan reads the cluster, and changes nothing.
-func (c *Cluster) Plan(ctx context.Context, options Options) (*Plan, error) {
+func (c *Cluster) Plan(ctx context.Context, options Options) (_ *Plan, err error) {
+	if c.Rotating() {
+		return nil, errRotating
+	}
+	var snapshot member.Snapshot
+	if options.RecoverFrom != "" {
+		if options.RecoverFrom, snapshot, err = c.findSnapshot(ctx, options.RecoverFrom); err != nil {
+			return nil, err
+		}
+	}
 	s, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
@@ -110,7 +127,7 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*Plan, error) {
 		switch {
 		case n.Reach != member.Foreign:
 		case c.newSecrets:
-			return nil, c.File.Mistake(cmp.Or(c.File.SecretsLine, n.Line), "%s already has a config, and %s does not exist; "+
+			return nil, c.File.Mistake(cmp.Or(c.File.SecretsLine(), n.Line), "%s already has a config, and %s does not exist; "+
 				"put the cluster's secrets there, or get them with 'thole import'", n.Address, c.File.SecretsPath())
 		default:
 			return nil, c.File.Mistake(n.Line, "%s is a node of another cluster than the secrets are of: it has another Talos CA; "+
@@ -118,6 +135,7 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (*Plan, error) {
 		}
 	}
 	plan := decide(s, options)
+	plan.snapshot = snapshot
 	if refusal := checkVersionStep(plan.Upgrade); refusal != "" {
 		return nil, c.File.Mistake(c.File.VersionLine, "%s", refusal)
 	}
@@ -129,7 +147,9 @@ func decide(s *survey, options Options) *Plan {
 	plan := &Plan{survey: s, options: options, Upgrade: upgradeOf(s)}
 	exists := slices.ContainsFunc(s.nodes, (*nodeState).inEtcd)
 	for _, n := range s.nodes {
-		plan.Nodes = append(plan.Nodes, decideNode(n, exists && s.kubernetesErr == nil))
+		node := decideNode(n, exists && s.kubernetesErr == nil)
+		node.decideThole(s.tholeVersion)
+		plan.Nodes = append(plan.Nodes, node)
 	}
 	for _, other := range s.others {
 		plan.Nodes = append(plan.Nodes, decideOther(other, options.Prune))
@@ -145,7 +165,7 @@ func decide(s *survey, options Options) *Plan {
 	}
 	plan.checkNames()
 	plan.checkQuorum()
-	plan.Changes = len(plan.With(Bootstrap, Join, Change, ChangeRole, Remove)) > 0
+	plan.Changes = len(plan.With(Bootstrap, Join, Change, ChangeRole, UpgradeThole, Remove)) > 0
 	return plan
 }
 
@@ -165,6 +185,9 @@ func decideNode(n *nodeState, nodesKnown bool) NodePlan {
 	}
 	if n.preview.Refusal != "" {
 		plan.Refusals = []string{lineNumber.ReplaceAllString(n.preview.Refusal, "")}
+	}
+	if plan.Install = n.bare != nil; plan.Install && n.bare.refusal != nil {
+		plan.Refusals = append(plan.Refusals, n.bare.refusal.Error())
 	}
 	plan.Summary, plan.Diff, _ = strings.Cut(n.preview.Text, "\nConfig diff:\n\n")
 	if match := restartsLine.FindStringSubmatch(plan.Summary); match != nil && match[1] != "nothing" {
@@ -286,10 +309,14 @@ func (p *Plan) checkQuorum() {
 		return
 	}
 	for i, n := range p.Nodes {
-		if slices.Contains(n.Restarts, render.EtcdService) {
-			p.Nodes[i].Refusals = append(n.Refusals, fmt.Sprintf("the change restarts etcd, which would lose its quorum while %s is down; "+
-				"bring that back, or take it out of the file and use --prune", strings.Join(down, " and ")))
+		cause := "the change restarts"
+		if n.Thole != nil && n.listed.inEtcd() {
+			cause = "another Thole may restart"
+		} else if !slices.Contains(n.Restarts, render.EtcdService) {
+			continue
 		}
+		p.Nodes[i].Refusals = append(n.Refusals, fmt.Sprintf("%s etcd, which would lose its quorum while %s is down; "+
+			"bring that back, or take it out of the file and use --prune", cause, strings.Join(down, " and ")))
 	}
 }
 

@@ -135,7 +135,7 @@ func TestBatches(t *testing.T) {
 	f.change("kubelet", 0, 1, 3, 4, 5, 6, 7, 8)
 	f.nodes[2].Changing = "its trial"
 	var order []string
-	for _, batch := range batches(f.plan(Options{}).With(Change), 3) {
+	for _, batch := range batches(f.plan(Options{}).With(Change), 3, (*nodeState).changeHasBegun) {
 		var names []string
 		for _, n := range batch {
 			names = append(names, n.Name)
@@ -156,4 +156,26 @@ func TestUpgradeGoesByTheOldestAPIServer(t *testing.T) {
 	assert.Empty(t, checkVersionStep(&Upgrade{From: "1.34.3", To: "1.34.2"}))
 	assert.Contains(t, checkVersionStep(&Upgrade{From: "1.33.4", To: "1.35.0"}), "go to 1.34 first")
 	assert.Contains(t, checkVersionStep(&Upgrade{From: "1.34.0", To: "1.33.4"}), "cannot go back")
+}
+
+func TestAnotherTholeIsAChangeThatNeedsTheQuorum(t *testing.T) {
+	f := newFixture(t, 3, 2)
+	for _, n := range f.nodes {
+		n.Version, n.Release = "v1.0.0", &resources.ReleaseStatus{}
+	}
+	f.tholeVersion = "1.0.0"
+	assert.False(t, f.plan(Options{}).Changes)
+	f.nodes[3].Release.OnTrial = true
+	assert.Len(t, f.plan(Options{}).With(UpgradeThole), 1, "an apply was cut off during this trial")
+
+	f.tholeVersion, f.nodes[4].Release = "v1.1.0", nil
+	plan := f.plan(Options{})
+	assert.Equal(t, &Upgrade{From: "v1.0.0", To: "v1.1.0"}, plan.Nodes[0].Thole)
+	assert.Empty(t, plan.Nodes[0].Refusals)
+	assert.Equal(t, []string{member.ErrCannotUpgrade.Error()}, plan.Nodes[4].Refusals)
+
+	f.silence(2)
+	plan = f.plan(Options{})
+	assert.Contains(t, fmt.Sprint(plan.Nodes[0].Refusals), "another Thole may restart etcd")
+	assert.Empty(t, plan.Nodes[3].Refusals)
 }

@@ -16,7 +16,7 @@ import (
 type Options struct {
 	// Prune removes the nodes that are not in the file.
 	Prune bool
-	// RecoverFrom is the path of a snapshot from which a new cluster starts.
+	// RecoverFrom is the snapshot from which a new cluster starts: a path, or "s3:" and a name or "latest".
 	RecoverFrom string
 	// Parallel is how many workers are changed, or join, at once.
 	Parallel int
@@ -30,6 +30,8 @@ type Options struct {
 type Reporter interface {
 	// Begin starts a step. The step calls waiting with what it waits for, and then end.
 	Begin(subject, step string) (waiting func(string), end func(error))
+	// Note shows what a step has found.
+	Note(subject, text string)
 }
 
 // Has says which config a node has after an apply. Scripts depend on the values.
@@ -97,7 +99,8 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan, reporter Reporter) (Res
 	// Dead members go first, as they may keep new ones from joining. Living nodes go last,
 	// so that their pods and their votes have somewhere to go.
 	for _, stage := range []func(context.Context) error{
-		r.writeCredentials, r.bootstrap, r.removeDead, r.upgradeAPIServers, r.change, r.join, r.changeRoles, r.removeLiving, r.finish,
+		r.prepareHosts, r.writeCredentials, r.bootstrap, r.removeDead, r.upgradeThole, r.upgradeAPIServers, r.change,
+		r.join, r.removeRestored, r.upgradeNewNodes, r.changeRoles, r.removeLiving, r.finish,
 	} {
 		if err := stage(ctx); err != nil {
 			return r.result, err
@@ -152,13 +155,11 @@ func byRole(nodes []NodePlan) (controlPlanes, workers []NodePlan) {
 }
 
 // batches returns the order of a change: each control plane alone, one worker, and then the rest
-// of the workers. A node that already has the config comes first of its role, so that a change
+// of the workers. A node on which it has begun comes first of its role, so that a change
 // whose trial an earlier apply did not see to its end goes no further before it has passed.
-func batches(nodes []NodePlan, parallel int) [][]NodePlan {
+func batches(nodes []NodePlan, parallel int, begun func(*nodeState) bool) [][]NodePlan {
 	nodes = slices.Clone(nodes)
-	rank := func(n NodePlan) int {
-		return map[bool]int{false: 0, true: 1}[n.listed.differs && n.listed.Changing == ""]
-	}
+	rank := func(n NodePlan) int { return map[bool]int{true: 0, false: 1}[begun(n.listed)] }
 	slices.SortStableFunc(nodes, func(a, b NodePlan) int { return rank(a) - rank(b) })
 	alone, workers := byRole(nodes)
 	if len(workers) > 0 {
@@ -183,8 +184,10 @@ func inBatches(all [][]NodePlan, work func(NodePlan) error) error {
 	return nil
 }
 
+func (n *nodeState) changeHasBegun() bool { return !n.differs || n.Changing != "" }
+
 func (r *run) change(ctx context.Context) error {
-	return inBatches(batches(r.plan.With(Change), r.plan.options.Parallel), func(n NodePlan) error {
+	return inBatches(batches(r.plan.With(Change), r.plan.options.Parallel, (*nodeState).changeHasBegun), func(n NodePlan) error {
 		return r.give(ctx, n, "change the config", n.listed.target.Text, HasNew)
 	})
 }

@@ -50,7 +50,7 @@ func Open(file *clusterfile.File, secrets *config.Secrets) (_ *Cluster, err erro
 		c.credentials, err = member.NewCredentials(c.secrets.TalosCA(), c.admin)
 	}
 	if err != nil {
-		return nil, file.Mistake(file.SecretsLine, "issue a client certificate from the secrets: %v", err)
+		return nil, file.Mistake(file.SecretsLine(), "issue a client certificate from the secrets: %v", err)
 	}
 	return c, nil
 }
@@ -61,7 +61,9 @@ func (c *Cluster) node(address netip.Addr) member.Node {
 
 // survey is all that is known of a cluster at one time.
 type survey struct {
-	nodes []*nodeState
+	// tholeVersion is the file's.
+	tholeVersion string
+	nodes        []*nodeState
 	// others are in the cluster, and not in the file.
 	others []*otherNode
 
@@ -77,6 +79,9 @@ type nodeState struct {
 
 	// readErr ends the survey, which a node that merely does not answer does not.
 	readErr error
+
+	// bare is set for a host that lacks Thole.
+	bare *bareHost
 
 	target *config.Config
 	// current is nil unless the node is configured.
@@ -123,7 +128,7 @@ func inParallel[T any](items []T, work func(T)) {
 }
 
 func (c *Cluster) survey(ctx context.Context) (*survey, error) {
-	s := &survey{}
+	s := &survey{tholeVersion: c.File.TholeVersion}
 	for _, node := range c.File.Nodes {
 		s.nodes = append(s.nodes, &nodeState{Node: node})
 	}
@@ -148,6 +153,16 @@ func (c *Cluster) survey(ctx context.Context) (*survey, error) {
 	return s, ctx.Err()
 }
 
+// controlPlanes returns those of the file, without asking which of them serve.
+func (c *Cluster) controlPlanes() (all member.Cluster) {
+	for _, node := range c.File.Nodes {
+		if node.Role == machine.TypeControlPlane {
+			all = append(all, c.node(node.Address))
+		}
+	}
+	return all
+}
+
 // servers returns the control planes that are members of etcd, but one.
 func (c *Cluster) servers(s *survey, except *nodeState) member.Cluster {
 	var servers member.Cluster
@@ -164,7 +179,11 @@ func (c *Cluster) read(ctx context.Context, n *nodeState) (err error) {
 	if n.target, err = c.File.Config(n.Node, c.secrets); err != nil {
 		return err
 	}
-	n.Observation = c.node(n.Address).Observe(ctx)
+	if n.Observation = c.node(n.Address).Observe(ctx); n.Reach == member.Silent && n.SSH != "" {
+		if err := c.examine(ctx, n); err != nil {
+			return err
+		}
+	}
 	if n.Problem != nil {
 		return nil
 	}
@@ -194,7 +213,10 @@ func checkLocally(n *nodeState) member.Preview {
 	cfg, plan, findings := render.Load(n.target.Text, n.Host)
 	if cfg != nil {
 		next := render.Node{Model: cfg.Model, Host: n.Host}
-		render.CheckAddresses(nil, next, plan, nil, &findings)
+		// The addresses of a bare host are checked when it is prepared.
+		if n.bare == nil {
+			render.CheckAddresses(nil, next, plan, nil, &findings)
+		}
 		if n.current != nil {
 			render.Transition{Current: render.Node{Model: n.current.Model, Host: n.Host}, Next: next}.Check(&findings)
 		}

@@ -1,70 +1,15 @@
 package clusterfile
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
+	"sigs.k8s.io/yaml"
 
+	"github.com/tholepin/thole/internal/backup"
 	"github.com/tholepin/thole/internal/config"
 )
-
-// SecretsPath returns the path of the secrets file, or "" if a command gives the secrets.
-func (f *File) SecretsPath() string {
-	if f.secretsCommand != nil {
-		return ""
-	}
-	return f.Beside(f.secretsPath)
-}
-
-// Secrets returns the cluster's secrets, or nil if there are none yet. A command for them runs
-// in the file's folder, and can ask for a passphrase on stdin and stderr.
-func (f *File) Secrets(ctx context.Context, stdin io.Reader, stderr io.Writer) (*config.Secrets, error) {
-	var (
-		text   []byte
-		err    error
-		source = f.SecretsPath()
-	)
-	if f.secretsCommand == nil {
-		if text, err = os.ReadFile(source); errors.Is(err, fs.ErrNotExist) {
-			return f.secretsOfWholeConfig()
-		}
-	} else {
-		command := exec.CommandContext(ctx, f.secretsCommand[0], f.secretsCommand[1:]...)
-		command.Dir, command.Stdin, command.Stderr = filepath.Dir(f.Path), stdin, stderr
-		source = "the output of " + f.secretsCommand[0]
-		text, err = command.Output()
-	}
-	var secrets *config.Secrets
-	if err == nil {
-		secrets, err = config.ParseSecrets(text)
-	}
-	if err != nil {
-		return nil, f.Mistake(f.SecretsLine, "read the secrets from %s: %v", source, err)
-	}
-	return secrets, nil
-}
-
-// secretsOfWholeConfig serves a file that has no secrets of its own, but a control plane's whole config.
-func (f *File) secretsOfWholeConfig() (*config.Secrets, error) {
-	for _, node := range f.Nodes {
-		if node.whole != nil && node.Role == machine.TypeControlPlane {
-			secrets, err := node.whole.Secrets()
-			if err != nil {
-				return nil, f.Mistake(node.Line, "take the cluster's secrets from this config: %v", err)
-			}
-			return secrets, nil
-		}
-	}
-	return nil, nil
-}
 
 // Mistake returns an error about one line of the file.
 func (f *File) Mistake(line int, format string, args ...any) error {
@@ -79,7 +24,7 @@ func (f *File) Config(node Node, secrets *config.Secrets) (*config.Config, error
 	if err != nil {
 		return nil, f.Mistake(node.Line, "make the config of %s: %v", node.Address, err)
 	}
-	for _, patch := range slices.Concat(f.patches, f.rolePatches[node.Role], node.patches) {
+	for _, patch := range slices.Concat(f.backupPatches(node.Role), f.patches, f.rolePatches[node.Role], node.patches) {
 		if text, err = config.Patch(text, patch.text); err != nil {
 			return nil, f.Mistake(patch.line, "apply this patch to %s: %v", node.Address, err)
 		}
@@ -94,6 +39,16 @@ func (f *File) Config(node Node, secrets *config.Secrets) (*config.Config, error
 	default:
 		return cfg, nil
 	}
+}
+
+// backupPatches gives a control plane the Secret that names the storage.
+func (f *File) backupPatches(role machine.Type) []patch {
+	if f.Backups == nil || role != machine.TypeControlPlane {
+		return nil
+	}
+	secret, _ := yaml.Marshal(f.Backups.Secret()) // These values always encode.
+	text, _ := yaml.Marshal(config.Object{"cluster": config.Object{"inlineManifests": []config.Object{{"name": backup.SecretName, "contents": string(secret)}}}})
+	return []patch{{text: text, line: f.backupKeys.line}}
 }
 
 func (f *File) unpatched(node Node, secrets *config.Secrets) ([]byte, error) {

@@ -2,7 +2,7 @@
 // machine config from it.
 //
 // Every mistake in the file is reported with its line, and all at once. It reads only files and
-// the output of the secrets command, and contacts no node. The same file and secrets always give
+// the output of the commands that the file names, and contacts no node. The same file and secrets always give
 // the same configs.
 package clusterfile
 
@@ -20,6 +20,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/tholepin/thole/internal/backup"
+	"github.com/tholepin/thole/internal/cluster/sshinstall"
 	"github.com/tholepin/thole/internal/config"
 )
 
@@ -28,13 +30,18 @@ type File struct {
 	Path, Name, Endpoint string
 	// KubernetesVersion has no leading "v". It is empty if every node has a whole config that says.
 	KubernetesVersion string
-	Nodes             []Node
+	// TholeVersion is empty if the nodes keep the Thole that they have.
+	TholeVersion string
+	Nodes        []Node
+	Install      Install
+	// Backups is nil if the snapshots stay on the control planes.
+	Backups *backup.Target
 
-	// VersionLine and SecretsLine are for messages.
-	VersionLine, SecretsLine int
+	// VersionLine and installLine are for messages.
+	VersionLine, installLine int
 
-	secretsPath    string
-	secretsCommand []string
+	secrets, backupKeys source
+	saveCommand         []string
 	// patches are those of all nodes, and rolePatches those of one role.
 	patches     []patch
 	rolePatches map[machine.Type][]patch
@@ -44,10 +51,13 @@ type File struct {
 type Node struct {
 	Address netip.Addr
 	Role    machine.Type
-	Line    int
+	// SSH is empty for a host that has Thole.
+	SSH  sshinstall.Host
+	Line int
 
-	whole   *config.Config
-	patches []patch
+	whole     *config.Config
+	wholePath string
+	patches   []patch
 }
 
 type patch struct {
@@ -129,11 +139,13 @@ func (r *reader) refuse(field string, at *yaml.Node, format string, args ...any)
 var (
 	namePattern    = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
 	versionPattern = regexp.MustCompile(`^1\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`)
+	releasePattern = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z.+-]{0,100}$`)
+	sshPattern     = regexp.MustCompile(`^[^\s-]\S*$`)
 )
 
 func (r *reader) readFile(root *yaml.Node) {
 	f := r.file
-	f.secretsPath = "secrets.yaml"
+	f.secrets.path = "secrets.yaml"
 	given := r.mapping("", root, keys{
 		"name": func(field string, value *yaml.Node) {
 			f.Name = r.matching(field, value, namePattern, "letters, digits, dots and dashes")
@@ -150,15 +162,17 @@ func (r *reader) readFile(root *yaml.Node) {
 				r.refuse(field, value, "must be a version with three numbers, such as 1.34.3")
 			}
 		},
-		"secrets": func(field string, value *yaml.Node) { f.secretsPath, f.SecretsLine = r.text(field, value), value.Line },
-		"secretsCommand": func(field string, value *yaml.Node) {
-			f.SecretsLine = value.Line
-			r.list(field, value, func(field string, word *yaml.Node) { f.secretsCommand = append(f.secretsCommand, r.text(field, word)) })
-			if value.Kind == yaml.SequenceNode && f.secretsCommand == nil {
-				r.refuse(field, value, "needs a program, as in [sops, -d, secrets.sops.yaml]")
-			}
+		"tholeVersion": func(field string, value *yaml.Node) {
+			f.TholeVersion = r.matching(field, value, releasePattern, "a version as 'thole version' prints it, such as v1.2.0")
 		},
-		"patches": func(field string, value *yaml.Node) { f.patches = r.patches(field, value) },
+		"secrets": func(field string, value *yaml.Node) { f.secrets = source{path: r.text(field, value), line: value.Line} },
+		"secretsCommand": func(field string, value *yaml.Node) {
+			f.secrets = source{command: r.command(field, value), line: value.Line}
+		},
+		"secretsSaveCommand": func(field string, value *yaml.Node) { f.saveCommand = r.command(field, value) },
+		"install":            func(field string, value *yaml.Node) { f.installLine = value.Line; r.readInstall(field, value) },
+		"backups":            r.readBackups,
+		"patches":            func(field string, value *yaml.Node) { f.patches = r.patches(field, value) },
 		"controlPlanePatches": func(field string, value *yaml.Node) {
 			f.rolePatches[machine.TypeControlPlane] = r.patches(field, value)
 		},
@@ -177,6 +191,9 @@ func (r *reader) readFile(root *yaml.Node) {
 	r.require("", root, given, required...)
 	if given["secrets"] != nil && given["secretsCommand"] != nil {
 		r.refuse("secretsCommand", given["secretsCommand"], "a cluster has one source of secrets; remove this or secrets, on line %d", given["secrets"].Line)
+	}
+	if given["secretsSaveCommand"] != nil && given["secretsCommand"] == nil {
+		r.refuse("secretsSaveCommand", given["secretsSaveCommand"], "needs secretsCommand, to read what it has saved")
 	}
 	// A node whose role could not be read has its own mistake.
 	if given["nodes"] != nil && !slices.ContainsFunc(f.Nodes, func(n Node) bool { return n.Role != machine.TypeWorker }) {
@@ -201,7 +218,12 @@ func (r *reader) readNode(path string, entry *yaml.Node) {
 				r.refuse(field, value, "must be controlplane or worker")
 			}
 		},
-		"config":  func(field string, value *yaml.Node) { node.whole = r.wholeConfig(field, value) },
+		"config": func(field string, value *yaml.Node) {
+			node.whole, node.wholePath = r.wholeConfig(field, value), r.file.Beside(value.Value)
+		},
+		"ssh": func(field string, value *yaml.Node) {
+			node.SSH = sshinstall.Host(r.matching(field, value, sshPattern, "a destination of ssh, such as admin@192.0.2.11 or ssh://admin@192.0.2.11:2222; options go in ~/.ssh/config"))
+		},
 		"patches": func(field string, value *yaml.Node) { node.patches = r.patches(field, value) },
 	})
 	if given == nil {

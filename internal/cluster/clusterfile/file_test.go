@@ -1,7 +1,9 @@
 package clusterfile_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"os"
@@ -19,6 +21,7 @@ import (
 	"github.com/tholepin/thole/internal/cluster/clusterfile"
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/render"
+	"github.com/tholepin/thole/internal/render/preview"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
 
@@ -47,8 +50,8 @@ func configs(t *testing.T, text string, others ...string) (all []*config.Config,
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := file.Secrets(t.Context(), nil, io.Discard)
-	if err != nil {
+	secrets, err := file.Secrets(t.Context(), clusterfile.Terminal{Err: io.Discard})
+	if err := errors.Join(err, file.ReadBackupKeys(t.Context(), clusterfile.Terminal{Err: io.Discard})); err != nil {
 		return nil, err
 	}
 	for _, node := range file.Nodes {
@@ -71,30 +74,41 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		"":                       "it is empty",
 		"- a":                    "line 1: must be a mapping",
 		head + one + "---\na: b": "line 7: a cluster file is one YAML document",
-		head + one + "patch: []": "patch (line 6): there is no such key; there are controlPlanePatches, ",
+		head + one + "patch: []": "patch (line 6): there is no such key; there are backups, controlPlanePatches, ",
 		head + one + "name: b":   "name (line 6): is already set on line 1",
 		head:                     "nodes (line 1): is required",
 		head + "nodes: []":       "nodes (line 4): has no control plane",
-		head + "nodes:\n  - {address: 192.0.2.1, role: worker}":                           "has no control plane",
-		head + one + "  - {address: '::ffff:192.0.2.1', role: worker}":                    "nodes[1].address (line 6): ::ffff:192.0.2.1 is already the node on line 5",
-		head + one + "  - {address: 192.0.2.2/24, role: worker}":                          `nodes[1].address (line 6): "192.0.2.2/24" is not a host's IP address`,
-		head + one + "  - {address: 192.0.2.2, role: master}":                             "nodes[1].role (line 6): must be controlplane or worker",
-		head + one + "  - {address: 192.0.2.2}":                                           "nodes[1].role (line 6): is required",
-		head + one + "  - 192.0.2.2":                                                      "nodes[1] (line 6): must be a mapping",
-		strings.Replace(head, "1.34.2", "1.30", 1) + one:                                  "kubernetesVersion (line 3): must be a version with three numbers",
-		strings.Replace(head, "https://", "", 1) + one:                                    "endpoint (line 2): must be the URL",
-		head + one + "patches: [missing.yaml]":                                            "patches[0] (line 6): open ",
-		head + one + "patches: [bad.yaml]":                                                "patches[0] (line 6): bad.yaml: config refused: machine.nodeLables (line 2): there is no such field",
-		head + one + "patches:\n  - machine: {nodeLables: {}}":                            "patches[0] (line 7): config refused: machine.nodeLables: there is no such field",
-		head + one + "patches: a.yaml":                                                    "patches (line 6): must be a list",
-		head + one + "patches: [{machine: {type: worker}}]":                               "line 5: ",
-		head + one + "patches: [{machine: {pods: [{a: b, $patch: delete}]}}]":             "line 6: apply this patch to 192.0.2.1",
-		head + one + "secrets: a\nsecretsCommand: [b]":                                    "secretsCommand (line 7): a cluster has one source of secrets",
-		head + one + "secretsCommand: [sh, -c, 'echo hunter2; exit 3']":                   "line 6: read the secrets from the output of sh: exit status 3",
-		head + one + "secretsCommand: [echo, 'certs: hunter2']":                           "line 6: read the secrets from the output of echo: it is not what 'talosctl gen secrets' writes",
-		head + one + "secrets: sops.yaml":                                                 "it is encrypted with SOPS",
-		head + one + "  - {address: 192.0.2.2, config: foreign.yaml}":                     "line 6: the config of 192.0.2.2 is of another cluster than the secrets",
-		head + one + "  - {address: 192.0.2.2, config: foreign.yaml, role: controlplane}": "nodes[1].role (line 6): is controlplane, and the config is that of a worker",
+		head + "nodes:\n  - {address: 192.0.2.1, role: worker}":                                             "has no control plane",
+		head + one + "  - {address: '::ffff:192.0.2.1', role: worker}":                                      "nodes[1].address (line 6): ::ffff:192.0.2.1 is already the node on line 5",
+		head + one + "  - {address: 192.0.2.2/24, role: worker}":                                            `nodes[1].address (line 6): "192.0.2.2/24" is not a host's IP address`,
+		head + one + "  - {address: 192.0.2.2, role: master}":                                               "nodes[1].role (line 6): must be controlplane or worker",
+		head + one + "  - {address: 192.0.2.2}":                                                             "nodes[1].role (line 6): is required",
+		head + one + "  - 192.0.2.2":                                                                        "nodes[1] (line 6): must be a mapping",
+		strings.Replace(head, "1.34.2", "1.30", 1) + one:                                                    "kubernetesVersion (line 3): must be a version with three numbers",
+		strings.Replace(head, "https://", "", 1) + one:                                                      "endpoint (line 2): must be the URL",
+		head + one + "patches: [missing.yaml]":                                                              "patches[0] (line 6): open ",
+		head + one + "patches: [bad.yaml]":                                                                  "patches[0] (line 6): bad.yaml: config refused: machine.nodeLables (line 2): there is no such field",
+		head + one + "patches:\n  - machine: {nodeLables: {}}":                                              "patches[0] (line 7): config refused: machine.nodeLables: there is no such field",
+		head + one + "patches: a.yaml":                                                                      "patches (line 6): must be a list",
+		head + one + "patches: [{machine: {type: worker}}]":                                                 "line 5: ",
+		head + one + "patches: [{machine: {pods: [{a: b, $patch: delete}]}}]":                               "line 6: apply this patch to 192.0.2.1",
+		head + one + "secrets: a\nsecretsCommand: [b]":                                                      "secretsCommand (line 7): a cluster has one source of secrets",
+		head + one + "secretsCommand: [sh, -c, 'echo hunter2; exit 3']":                                     "line 6: read the secrets from the output of sh: exit status 3",
+		head + one + "secretsCommand: [echo, 'certs: hunter2']":                                             "line 6: read the secrets from the output of echo: it is not what 'talosctl gen secrets' writes",
+		head + one + "secretsSaveCommand: [tee]":                                                            "secretsSaveCommand (line 6): needs secretsCommand",
+		head + one + "tholeVersion: a/b":                                                                    "tholeVersion (line 6): must be a version",
+		head + one + "  - {address: 192.0.2.2, role: worker, ssh: -oProxyCommand=a}":                        "nodes[1].ssh (line 6): must be a destination of ssh",
+		head + one + "install: {flags: [--open-firewal]}":                                                   "install.flags (line 6): unknown flag: --open-firewal",
+		head + one + "install: {flags: [--config=a]}":                                                       "install.flags (line 6): --config cannot be set",
+		head + one + "backups: {url: 'https://a:hunter2@b/bucket', keys: a}":                                "backups.url (line 6): must be the server",
+		head + one + "backups: {url: 'https://a/bucket'}":                                                   "backups (line 6): needs either keys",
+		head + one + backups:                                                                                "line 6: read the keys of the backups from ",
+		head + one + "backups: {url: 'https://a/bucket', keys: sops.yaml}":                                  "is encrypted with SOPS",
+		head + one + "backups: {url: 'https://a/bucket', keysCommand: [echo, 'key = hunter2']}":             "line 6: the output of echo must be YAML with",
+		head + one + "backups: {url: 'https://a/bucket', keysCommand: [echo, 'secretAccessKey: *hunter2']}": "line 6: read the keys of the backups from the output of echo",
+		head + one + "secrets: sops.yaml":                                                                   "it is encrypted with SOPS",
+		head + one + "  - {address: 192.0.2.2, config: foreign.yaml}":                                       "line 6: the config of 192.0.2.2 is of another cluster than the secrets",
+		head + one + "  - {address: 192.0.2.2, config: foreign.yaml, role: controlplane}":                   "nodes[1].role (line 6): is controlplane, and the config is that of a worker",
 	} {
 		_, err := configs(t, text, "secrets.yaml", secretsText(t), "bad.yaml", "machine:\n  nodeLables: {}", "sops.yaml", "sops: {}", "foreign.yaml", string(foreign))
 		require.ErrorContains(t, err, want, text)
@@ -174,5 +188,55 @@ func TestTheSchemaHasEveryKey(t *testing.T) {
 		_, err := load(t, text)
 		require.Error(t, err)
 		assert.Equal(t, "there are "+strings.Join(slices.Sorted(maps.Keys(want.Properties)), ", "), regexp.MustCompile(`there are .*`).FindString(err.Error()))
+	}
+}
+
+const backups = "backups: {url: 'https://s3.example.com/bucket/a', keys: keys.yaml}\n"
+
+func TestOnlyControlPlanesGetTheKeysOfTheBackupsAndNoDiffShowsThem(t *testing.T) {
+	files := []string{"secrets.yaml", secretsText(t), "keys.yaml", "\ufeffaccessKeyID: 0123\r\nsecretAccessKey: hunter2\r\n"}
+	nodes := head + one + "  - {address: 192.0.2.2, role: worker}\n"
+	without, err := configs(t, nodes, files...)
+	require.NoError(t, err)
+	with, err := configs(t, nodes+backups, files...)
+	require.NoError(t, err)
+	assert.Equal(t, string(without[1].Text), string(with[1].Text))
+
+	encoded := base64.StdEncoding.EncodeToString([]byte("hunter2"))
+	assert.Contains(t, string(with[0].Text), encoded)
+	assert.Contains(t, string(with[0].Text), base64.StdEncoding.EncodeToString([]byte("0123")))
+	diff, err := preview.ConfigDiff(without[0].Text, with[0].Text)
+	require.NoError(t, err)
+	assert.Contains(t, diff, "thole-backups")
+	assert.NotContains(t, diff, encoded)
+}
+
+func TestARotationReachesTheSecretsAndWholeConfigs(t *testing.T) {
+	terminal := clusterfile.Terminal{Err: io.Discard}
+	rotate := func(lines string) (*clusterfile.File, *config.Secrets, error) {
+		file, err := load(t, head+lines+"nodes: [{address: 192.0.2.1, config: whole.yaml}]", "keys", secretsText(t), "whole.yaml", string(testconfig.Documents(t, machine.TypeControlPlane)))
+		require.NoError(t, err)
+		secrets, err := file.Secrets(t.Context(), terminal)
+		require.NoError(t, err)
+		secrets, err = secrets.BeginRotation(true, true)
+		require.NoError(t, err)
+		require.NoError(t, file.RotateWholeConfigs(secrets))
+		return file, secrets.Rotated(), file.SaveSecrets(t.Context(), secrets.Rotated(), terminal)
+	}
+	_, _, err := rotate("secretsCommand: [cat, keys]\n")
+	assert.ErrorContains(t, err, "add secretsSaveCommand")
+	_, _, err = rotate("secretsCommand: [cat, keys]\nsecretsSaveCommand: [tee, other]\n")
+	assert.ErrorContains(t, err, "does not print what secretsSaveCommand was given")
+
+	for _, lines := range []string{"", "secrets: keys\n", "secretsCommand: [cat, keys]\nsecretsSaveCommand: [tee, keys]\n"} {
+		file, rotated, err := rotate(lines)
+		require.NoError(t, err)
+		file, err = clusterfile.Load(file.Path)
+		require.NoError(t, err)
+		secrets, err := file.Secrets(t.Context(), terminal)
+		require.NoError(t, err)
+		cfg, err := file.Config(file.Nodes[0], secrets)
+		require.NoError(t, err)
+		assert.Equal(t, rotated.KubernetesCA(), cfg.Model.Cluster.CA)
 	}
 }

@@ -72,3 +72,16 @@ func (r *reader) matching(field string, node *yaml.Node, pattern *regexp.Regexp,
 	}
 	return node.Value
 }
+
+func (r *reader) words(field string, node *yaml.Node) (words []string) {
+	r.list(field, node, func(field string, word *yaml.Node) { words = append(words, r.text(field, word)) })
+	return words
+}
+
+func (r *reader) command(field string, node *yaml.Node) []string {
+	words := r.words(field, node)
+	if node.Kind == yaml.SequenceNode && words == nil {
+		r.refuse(field, node, "needs a program, as in [sops, -d, secrets.sops.yaml]")
+	}
+	return words
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
@@ -44,9 +43,21 @@ func (n Node) Configure(ctx context.Context, config []byte, progress Progress) e
 	})
 }
 
-// Bootstrap makes a control plane the first member of etcd. With the path of a snapshot, etcd starts from that.
-func (n Node) Bootstrap(ctx context.Context, snapshot string, progress Progress) error {
-	if snapshot != "" {
+// AwaitConfig returns a node's config once its API accepts the credentials.
+func (n Node) AwaitConfig(ctx context.Context, progress Progress) (config []byte, err error) {
+	err = n.retry(ctx, progress, func(ctx context.Context, c *connection) (err error) {
+		config, err = readConfig(ctx, c)
+		return err
+	})
+	return config, err
+}
+
+// Snapshot opens a snapshot of etcd.
+type Snapshot func(context.Context) (io.ReadCloser, error)
+
+// Bootstrap makes a control plane the first member of etcd. With a snapshot, etcd starts from that.
+func (n Node) Bootstrap(ctx context.Context, snapshot Snapshot, progress Progress) error {
+	if snapshot != nil {
 		progress("the upload of the snapshot")
 		if err := n.call(ctx, transferTimeout, func(ctx context.Context, c *connection) error { return upload(ctx, c, snapshot) }); err != nil {
 			return fmt.Errorf("upload the snapshot: %w", err)
@@ -54,13 +65,13 @@ func (n Node) Bootstrap(ctx context.Context, snapshot string, progress Progress)
 	}
 	return await(ctx, progress, func() (string, error) {
 		err := n.call(ctx, transferTimeout, func(ctx context.Context, c *connection) error {
-			_, err := c.Bootstrap(ctx, &machine.BootstrapRequest{RecoverEtcd: snapshot != ""})
+			_, err := c.Bootstrap(ctx, &machine.BootstrapRequest{RecoverEtcd: snapshot != nil})
 			return err
 		})
 		switch code := status.Code(err); {
 		case transient(err), code == codes.FailedPrecondition:
 			return "the bootstrap: " + err.Error(), nil
-		case code == codes.AlreadyExists && snapshot == "":
+		case code == codes.AlreadyExists && snapshot == nil:
 			// An earlier attempt has worked, and its reply was lost.
 			return "", nil
 		default:
@@ -69,8 +80,8 @@ func (n Node) Bootstrap(ctx context.Context, snapshot string, progress Progress)
 	})
 }
 
-func upload(ctx context.Context, c *connection, path string) error {
-	file, err := os.Open(path)
+func upload(ctx context.Context, c *connection, open Snapshot) error {
+	file, err := open(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,7 +94,7 @@ func upload(ctx context.Context, c *connection, path string) error {
 		chunk := make([]byte, 64<<10)
 		size, err := file.Read(chunk)
 		// If sending fails, receiving returns the reason.
-		if errors.Is(err, io.EOF) || err == nil && stream.Send(&common.Data{Bytes: chunk[:size]}) != nil {
+		if size > 0 && stream.Send(&common.Data{Bytes: chunk[:size]}) != nil || errors.Is(err, io.EOF) {
 			_, err = stream.CloseAndRecv()
 			return err
 		} else if err != nil {

@@ -30,13 +30,15 @@ const (
 	Silent Reach = "silent"
 )
 
-// Observation is a node's state. A node that is Empty has only Version, Host and Trial.
+// Observation is a node's state. A node that is Empty has only Version, Release, Host and Trial.
 type Observation struct {
 	Reach Reach
 	// Problem is why a node is Foreign or Silent.
 	Problem error
 	// Version is Thole's.
 	Version string
+	// Release is nil if that is too old to be upgraded through the API.
+	Release *resources.ReleaseStatus
 	Host    render.Host
 	Trial
 
@@ -114,6 +116,9 @@ func (o *Observation) readHost(ctx context.Context, c *connection) error {
 		return errors.Join(errors.New("read the facts of its host"), err)
 	}
 	o.Host = *host
+	if o.Release, err = readRelease(ctx, c); err != nil {
+		return err
+	}
 	o.Trial, err = readTrial(ctx, c)
 	return err
 }

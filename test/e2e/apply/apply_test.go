@@ -34,6 +34,9 @@ type suite struct {
 	roles [5]string
 	// flags are the API server's, and kubelet the kubelet's.
 	flags, kubelet string
+	// tholeVersion and backups are the values of those keys.
+	tholeVersion, backups string
+	storage               storage
 }
 
 func TestAClusterFromOneFile(t *testing.T) {
@@ -41,13 +44,15 @@ func TestAClusterFromOneFile(t *testing.T) {
 		Cluster: harness.Create(t, localcluster.Options{Name: "apply", Workers: 4, NoConfig: true, Bundle: harness.Root("bin/bundle-" + previous + ".tar")}),
 		dir:     t.TempDir(), version: previous, roles: [5]string{"controlplane", "controlplane", "controlplane", "worker"},
 	}
+	s.storage = startStorage(t, s.Gateway())
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
 	}{
 		{"from nothing", s.create}, {"a second apply", s.again}, {"import", s.importFile}, {"a good change", s.goodChange}, {"a bad change", s.badChange},
-		{"killed", s.killed}, {"an upgrade", s.upgrade}, {"a worker joins and leaves", s.worker}, {"a control plane is replaced", s.replace},
-		{"other roles", s.otherRoles}, {"recovery", s.recovery},
+		{"killed", s.killed}, {"an upgrade", s.upgrade}, {"an upgrade of Thole", s.upgradeThole}, {"a kubeconfig for a colleague", s.scopedKubeconfig},
+		{"a rotation", s.rotate}, {"a worker joins and leaves", s.worker}, {"a control plane is replaced", s.replace},
+		{"other roles", s.otherRoles}, {"backups", s.backUp}, {"recovery", s.recovery},
 	} {
 		require.True(t, t.Run(step.name, step.run))
 	}
@@ -69,6 +74,7 @@ nodes:
 			text += fmt.Sprintf("  - {address: %s, role: %s}\n", s.IPs[i], role)
 		}
 	}
+	text += "tholeVersion: " + s.tholeVersion + "\nbackups: " + s.backups + "\n"
 	path := filepath.Join(s.dir, "cluster.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return harness.Program("thole", append(args, "--file", path)...)
@@ -91,9 +97,9 @@ func (s *suite) plan(t *testing.T, wantStatus int, flags ...string) string {
 	return stdout + stderr
 }
 
-// killAt starts an apply, and kills it when it has printed a text. meanwhile runs just before.
-func (s *suite) killAt(t *testing.T, text string, meanwhile func()) {
-	cmd := s.thole(t, "apply", "--yes").Cmd(t.Context())
+// killAt starts a command, and kills it when it has printed a text. meanwhile runs just before.
+func (s *suite) killAt(t *testing.T, text string, meanwhile func(), args ...string) {
+	cmd := s.thole(t, args...).Cmd(t.Context())
 	progress, err := cmd.StderrPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
@@ -106,7 +112,7 @@ func (s *suite) killAt(t *testing.T, text string, meanwhile func()) {
 			return
 		}
 	}
-	require.Fail(t, "the apply never printed "+text, strings.Join(seen, "\n"))
+	require.Fail(t, "it never printed "+text, strings.Join(seen, "\n"))
 }
 
 func (s *suite) name(host int) string { return s.Nodes()[host].Name }
@@ -124,8 +130,15 @@ func (s *suite) create(t *testing.T) {
 	assert.Contains(t, s.thole(t, "apply").With("no\n").Fail(t), "nothing was changed")
 	assert.NoFileExists(t, filepath.Join(s.dir, "secrets.yaml"))
 
-	s.killAt(t, s.IPs[1]+"): configure", func() {})
+	s.killAt(t, s.IPs[1]+"): configure", func() {}, "apply", "--yes")
 	s.apply(t)
+	s.useCredentials(t)
+	assert.Len(t, s.kubernetesNodes(t, ""), 4)
+	s.Kubectl("create", "secret", "generic", "kept", "--from-literal=a=b").Run(t)
+}
+
+// useCredentials gives the harness's clients those beside the cluster file.
+func (s *suite) useCredentials(t *testing.T) {
 	for name, path := range map[string]string{"talosconfig": s.Talosconfig(), "kubeconfig": s.Kubeconfig(), "secrets.yaml": filepath.Join(t.TempDir(), "copy")} {
 		info, err := os.Stat(filepath.Join(s.dir, name))
 		require.NoError(t, err)
@@ -134,8 +147,6 @@ func (s *suite) create(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, text, 0o600))
 	}
-	assert.Len(t, s.kubernetesNodes(t, ""), 4)
-	s.Kubectl("create", "secret", "generic", "kept", "--from-literal=a=b").Run(t)
 }
 
 func (s *suite) again(t *testing.T) {
@@ -195,7 +206,7 @@ func (s *suite) killed(t *testing.T) {
 	s.kubelet = "v: '1'"
 	s.killAt(t, s.IPs[1]+"): change the config", func() {
 		assert.Contains(t, s.thole(t, "apply", "--yes").Fail(t), "another apply is running")
-	})
+	}, "apply", "--yes")
 	assert.NotContains(t, s.apply(t), s.IPs[0]+"): change the config")
 }
 
@@ -204,7 +215,7 @@ func (s *suite) upgrade(t *testing.T) {
 	assert.Regexp(t, `line 3: .* would skip a minor version`, s.plan(t, 1))
 
 	s.version = release.KubernetesVersion
-	harness.Program("thole", "cluster", "load", s.Name(), harness.Root("bin/bundle.tar")).Run(t)
+	s.Load(t, harness.Root("bin/bundle.tar"))
 	progress := s.apply(t)
 	assert.Less(t, strings.Index(progress, "save a snapshot"), strings.Index(progress, "upgrade the API server"))
 	assert.Less(t, strings.LastIndex(progress, "upgrade the API server"), strings.Index(progress, "change the config"))
@@ -254,16 +265,4 @@ func (s *suite) otherRoles(t *testing.T) {
 	assert.Equal(t, []string{s.name(4)}, s.kubernetesNodes(t, "!node-role.kubernetes.io/control-plane"))
 	assert.NotContains(t, s.etcdMembers(t), s.IPs[4]+":")
 	assert.Contains(t, s.etcdMembers(t), s.IPs[3]+":")
-}
-
-func (s *suite) recovery(t *testing.T) {
-	snapshot := filepath.Join(t.TempDir(), "snapshot")
-	s.Talosctl(s.IPs[0], "etcd", "snapshot", snapshot).Run(t)
-	assert.Contains(t, s.plan(t, 1, "--recover-from", snapshot), "recovered only onto")
-	for _, host := range []int{4, 3, 1, 0} {
-		s.Talosctl(s.IPs[host], "--endpoints", s.IPs[0], "reset", "--graceful=false", "--wait=false").Run(t)
-		s.awaitEmpty(t, host)
-	}
-	s.apply(t, "--recover-from", snapshot)
-	assert.Equal(t, "Yg==", s.Kubectl("get", "secret", "kept", "-o", "jsonpath={.data.a}").Run(t))
 }
