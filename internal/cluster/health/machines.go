@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tholepin/thole/internal/cluster/replies"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -179,7 +180,7 @@ func checkEtcdMembers(s *snapshot, e *evaluation) {
 		return
 	}
 	for _, member := range controlPlanes[i].etcdMembers.value {
-		peers := peerAddresses(member)
+		peers := replies.PeerAddresses(member)
 		if len(peers) < len(member.GetPeerUrls()) || slices.ContainsFunc(peers, func(addr netip.Addr) bool { return !slices.Contains(addresses, addr) }) {
 			e.fail(nil, "list it among the control planes, or if it is gone for good: "+talosctl(controlPlanes[i], fmt.Sprintf("etcd remove-member %x", member.GetId())),
 				"etcd member %s at %v is not one of the control planes", member.GetHostname(), member.GetPeerUrls()).affectedBy = controlPlanes

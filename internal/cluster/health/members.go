@@ -3,10 +3,8 @@ package health
 import (
 	"cmp"
 	"net/netip"
-	"net/url"
 	"slices"
 
-	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/resources/cluster"
 	corev1 "k8s.io/api/core/v1"
@@ -69,17 +67,4 @@ func distinct(nodes []*node) []*node {
 		}
 	}
 	return kept
-}
-
-// peerAddresses returns the addresses in an etcd member's peer URLs.
-func peerAddresses(member *machine.EtcdMember) []netip.Addr {
-	var addresses []netip.Addr
-	for _, text := range member.GetPeerUrls() {
-		if peer, err := url.Parse(text); err == nil {
-			if addr, err := netip.ParseAddr(peer.Hostname()); err == nil {
-				addresses = union(addresses, addr)
-			}
-		}
-	}
-	return addresses
 }

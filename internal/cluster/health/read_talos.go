@@ -21,6 +21,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	"github.com/siderolabs/talos/pkg/machinery/resources/network"
 
+	"github.com/tholepin/thole/internal/cluster/replies"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -33,15 +34,6 @@ const (
 )
 
 var errEmptyReply = errors.New("the reply is empty")
-
-// firstMessage returns the message in one node's reply, or nil, on which protobuf
-// getters are safe.
-func firstMessage[M any](messages []*M) *M {
-	if len(messages) == 0 {
-		return nil
-	}
-	return messages[0]
-}
 
 func inParallel(work ...func()) {
 	var group sync.WaitGroup
@@ -61,7 +53,7 @@ func (n *node) reach(ctx context.Context, talos *client.Client) {
 		version *machine.Version
 		err     error
 	}
-	replies, attempts := make(chan answer, len(n.Addresses)), make([]string, len(n.Addresses))
+	answers, attempts := make(chan answer, len(n.Addresses)), make([]string, len(n.Addresses))
 	for started, failed := 0, 0; failed < len(n.Addresses); {
 		var next <-chan time.Time
 		if started < len(n.Addresses) {
@@ -69,13 +61,13 @@ func (n *node) reach(ctx context.Context, talos *client.Client) {
 				ctx, cancel := context.WithTimeout(client.WithNode(ctx, addr.String()), callTimeout)
 				defer cancel()
 				reply, err := talos.Version(ctx)
-				replies <- answer{index, firstMessage(reply.GetMessages()), err}
+				answers <- answer{index, replies.FirstMessage(reply.GetMessages()), err}
 			}(started, n.Addresses[started])
 			started, next = started+1, time.After(fallbackDelay)
 		}
 		select {
 		case <-next:
-		case a := <-replies:
+		case a := <-answers:
 			if a.err == nil {
 				n.target, n.inContainer = n.Addresses[a.index].String(), a.version.GetPlatform().GetMode() == "container"
 				return
@@ -107,7 +99,7 @@ func (n *node) read(ctx context.Context, talos *client.Client) {
 		func() { n.ownStatus.set(resources.FetchAll(ctx, talos.COSI, resources.NodeStatuses)) },
 		func() {
 			reply, err := talos.ServiceList(ctx)
-			n.services.set(firstMessage(reply.GetMessages()).GetServices(), err)
+			n.services.set(replies.FirstMessage(reply.GetMessages()).GetServices(), err)
 		},
 	)
 	if later, err := resources.FetchAll(ctx, talos.COSI, resources.Waits); err == nil && n.change() == nil && slices.ContainsFunc(later, isChange) {
@@ -131,7 +123,7 @@ func (n *node) readSizes(ctx context.Context, talos *client.Client) {
 		return
 	}
 	reply, err := talos.Memory(ctx)
-	n.memory.set(firstMessage(reply.GetMessages()).GetMeminfo().GetMemtotal()<<10, err)
+	n.memory.set(replies.FirstMessage(reply.GetMessages()).GetMeminfo().GetMemtotal()<<10, err)
 
 	volume, err := safe.StateGetByID[*block.VolumeStatus](ctx, talos.COSI, constants.EphemeralPartitionLabel)
 	if n.disk.err = err; err == nil {
@@ -177,7 +169,7 @@ func (n *node) readDisabled(ctx context.Context, talos *client.Client) {
 
 func etcdMembers(ctx context.Context, talos *client.Client) ([]*machine.EtcdMember, error) {
 	reply, err := talos.EtcdMemberList(ctx, &machine.EtcdMemberListRequest{QueryLocal: true})
-	members := firstMessage(reply.GetMessages()).GetMembers()
+	members := replies.FirstMessage(reply.GetMessages()).GetMembers()
 	if err == nil && len(members) == 0 {
 		err = errEmptyReply
 	}
@@ -186,7 +178,7 @@ func etcdMembers(ctx context.Context, talos *client.Client) ([]*machine.EtcdMemb
 
 func containers(ctx context.Context, talos *client.Client) ([]*machine.ContainerInfo, error) {
 	reply, err := talos.Containers(ctx, constants.K8sContainerdNamespace, common.ContainerDriver_CRI)
-	return firstMessage(reply.GetMessages()).GetContainers(), err
+	return replies.FirstMessage(reply.GetMessages()).GetContainers(), err
 }
 
 // logSource is the log of a service, or of a pod's container, on a node.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/tholepin/thole/internal/cluster/replies"
 	"github.com/tholepin/thole/internal/resources"
 )
 
@@ -184,7 +185,7 @@ func (r *runner) guessControlPlanes(ctx context.Context) []Node {
 		return nil
 	}
 	for _, member := range members {
-		if peers := peerAddresses(member); len(peers) > 0 {
+		if peers := replies.PeerAddresses(member); len(peers) > 0 {
 			nodes = append(nodes, Node{Name: member.GetHostname(), ControlPlane: true, Addresses: peers})
 		}
 	}

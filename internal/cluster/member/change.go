@@ -9,6 +9,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tholepin/thole/internal/cluster/replies"
 )
 
 // Preview is what a configured node says that it would do with a config.
@@ -24,7 +26,7 @@ type Preview struct {
 func (n Node) Preview(ctx context.Context, config []byte) (preview Preview, err error) {
 	err = n.call(ctx, callTimeout, func(ctx context.Context, c *connection) error {
 		reply, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: config, Mode: machine.ApplyConfigurationRequest_NO_REBOOT, DryRun: true})
-		message := only(reply.GetMessages())
+		message := replies.FirstMessage(reply.GetMessages())
 		// The first line says that this is a dry run.
 		_, preview.Text, _ = strings.Cut(Printable(message.GetModeDetails()), "\n")
 		for _, warning := range message.GetWarnings() {

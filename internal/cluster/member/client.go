@@ -178,11 +178,3 @@ func optional[S any](ctx context.Context, c *connection, handle resources.Single
 	}
 	return spec, err
 }
-
-// only returns the message in one node's reply, or nil, on which protobuf's getters are safe.
-func only[M any](messages []*M) *M {
-	if len(messages) == 0 {
-		return nil
-	}
-	return messages[0]
-}

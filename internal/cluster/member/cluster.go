@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"net/url"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/cluster/clientconfig"
+	"github.com/tholepin/thole/internal/cluster/replies"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -49,16 +49,8 @@ func (c Cluster) EtcdMembers(ctx context.Context) ([]EtcdMember, error) {
 	return firstServing(c, func(n Node) (members []EtcdMember, err error) {
 		err = n.call(ctx, probeTimeout, func(ctx context.Context, c *connection) error {
 			reply, err := c.EtcdMemberList(ctx, &machine.EtcdMemberListRequest{QueryLocal: true})
-			for _, listed := range only(reply.GetMessages()).GetMembers() {
-				member := EtcdMember{ID: listed.GetId(), Name: Printable(listed.GetHostname()), Learner: listed.GetIsLearner()}
-				for _, text := range listed.GetPeerUrls() {
-					if peer, err := url.Parse(text); err == nil {
-						if addr, err := netip.ParseAddr(peer.Hostname()); err == nil {
-							member.Addresses = append(member.Addresses, addr)
-						}
-					}
-				}
-				members = append(members, member)
+			for _, listed := range replies.FirstMessage(reply.GetMessages()).GetMembers() {
+				members = append(members, EtcdMember{ID: listed.GetId(), Name: Printable(listed.GetHostname()), Addresses: replies.PeerAddresses(listed), Learner: listed.GetIsLearner()})
 			}
 			return err
 		})

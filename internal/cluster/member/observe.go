@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/tholepin/thole/internal/cluster/replies"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
@@ -106,7 +107,7 @@ func (o *Observation) readHost(ctx context.Context, c *connection) error {
 	if err != nil {
 		return err
 	}
-	info := only(version.GetMessages()).GetVersion()
+	info := replies.FirstMessage(version.GetMessages()).GetVersion()
 	if !strings.HasSuffix(info.GetTag(), "+thole") {
 		return errors.New("it runs Talos " + info.GetTag() + ", and not Thole")
 	}
