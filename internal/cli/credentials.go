@@ -37,8 +37,8 @@ func (f *applyFlags) rotate(cmd *cobra.Command, talos, kubernetes bool) error {
 	if err != nil {
 		return err
 	}
-	holder, out := lockHolder(), cmd.ErrOrStderr()
-	ctx, unlock, err := cluster.Lock(cmd.Context(), holder)
+	out := cmd.ErrOrStderr()
+	ctx, unlock, err := cluster.Lock(cmd.Context(), lockHolder())
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (f *applyFlags) rotate(cmd *cobra.Command, talos, kubernetes bool) error {
 	if cluster.Rotating() {
 		fmt.Fprintln(out, "Going on with the rotation that was cut off.")
 	} else {
-		if err := cluster.CheckRotation(ctx); err != nil {
+		if err := cluster.CheckRotation(ctx, f.Options); err != nil {
 			return err
 		}
 		if fmt.Fprint(out, rotationText(talos, kubernetes)); !f.yes && !confirm(ctx, cmd.InOrStdin(), out) {
@@ -58,38 +58,8 @@ func (f *applyFlags) rotate(cmd *cobra.Command, talos, kubernetes bool) error {
 	}
 	view := newStepsView(out)
 	err = cluster.Rotate(ctx, f.Options, terminalOf(cmd), view)
-	if view.close(); err != nil {
-		return fmt.Errorf("%w; run 'thole rotate' again to go on", err)
-	}
-	if err := f.dropOldCAs(cmd, holder); err != nil {
-		return fmt.Errorf("%w; the secrets have the new CAs, and 'thole apply' makes the nodes drop the old ones", err)
-	}
-	return nil
-}
-
-// dropOldCAs applies the file, whose secrets and whole configs have changed.
-func (f *applyFlags) dropOldCAs(cmd *cobra.Command, holder string) error {
-	cluster, err := f.open(cmd)
-	if err != nil {
-		return err
-	}
-	ctx, unlock, err := cluster.Lock(cmd.Context(), holder)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	plan, err := cluster.Plan(ctx, f.Options)
-	if err != nil {
-		return err
-	}
-	if plan.Refused() {
-		fmt.Fprint(cmd.ErrOrStderr(), planText(plan))
-		return errRefused
-	}
-	view := newStepsView(cmd.ErrOrStderr())
-	result, err := cluster.Apply(ctx, plan, view)
 	if view.close(); err == nil {
-		fmt.Fprint(cmd.OutOrStdout(), resultText(cluster.File, applyOutput{Plan: plan, Result: result}))
+		fmt.Fprint(cmd.OutOrStdout(), resultText(cluster.File, applyOutput{}))
 	}
 	return err
 }

@@ -85,6 +85,9 @@ type Snapshot struct {
 	Reason string    `yaml:"reason"`
 	Size   int64     `yaml:"size"`
 	Path   string    `yaml:"path"`
+	// Earlier is set if the snapshot is not of the member's current data, but from before a reset
+	// or a recovery. It may then be another cluster's.
+	Earlier bool `yaml:"earlier,omitempty"`
 }
 
 // EtcdSaved names the etcd and API server images that may start, because the snapshot

@@ -34,6 +34,8 @@ const (
 	ConfigChangeSuffix = "-config-change"
 	// ChangeRejectedSuffix marks the Diagnostic of a change that was refused or rolled back.
 	ChangeRejectedSuffix = "-change-rejected"
+	// EtcdSnapshotsSuffix marks the Wait of the controller that takes the snapshots of etcd.
+	EtcdSnapshotsSuffix = "-etcd-snapshots"
 	// PanicSuffix marks the Diagnostic of a controller that panics.
 	PanicSuffix = "-panicked"
 	// DamagedStateSuffix marks the Diagnostic of a state file that was set aside. It does

@@ -33,6 +33,10 @@ func (m machineService) ApplyConfiguration(ctx context.Context, request *machine
 	if !known || timeout < 0 {
 		return nil, status.Error(codes.InvalidArgument, "the mode is unknown, or its timeout negative")
 	}
+	// Each trial could fail the other, and the release that returns may not be able to read the config.
+	if resources.Release.Get(m.view).Upgrading() && !request.GetDryRun() {
+		return nil, status.Error(codes.Unavailable, "a release of Thole is on trial; wait for it, or end it with 'talosctl rollback'")
+	}
 	senders, err := sendersOf(ctx)
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())

@@ -16,8 +16,6 @@ import (
 
 // This file has what an apply writes beside the cluster file. All of it is secret.
 
-var private = files.Access{Mode: 0o600}
-
 // writeCredentials comes before any node gets a config, which only these secrets could then change.
 func (r *run) writeCredentials(context.Context) error {
 	if r.newSecrets {
@@ -31,7 +29,7 @@ func (r *run) writeCredentials(context.Context) error {
 	}
 	text, err := r.talosconfig(r.plan, false).Bytes()
 	if err == nil {
-		err = files.Write(r.File.Beside("talosconfig"), text, private)
+		err = files.Write(r.File.Beside("talosconfig"), text, files.Private)
 	}
 	return err
 }
@@ -39,7 +37,7 @@ func (r *run) writeCredentials(context.Context) error {
 // writeNew writes a whole file or none, and never replaces one.
 func writeNew(path string, text []byte) error {
 	temporary := fmt.Sprintf("%s.%d", path, os.Getpid())
-	if err := files.Write(temporary, text, private); err != nil {
+	if err := files.Write(temporary, text, files.Private); err != nil {
 		return err
 	}
 	return errors.Join(files.Link(temporary, path), os.Remove(temporary))
@@ -61,13 +59,13 @@ func (r *run) writeKubeconfig(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("get a kubeconfig: %w", err)
 	}
-	return files.Write(r.File.Beside("kubeconfig"), text, private)
+	return files.Write(r.File.Beside("kubeconfig"), text, files.Private)
 }
 
 func (r *run) saveSnapshot(ctx context.Context, _ member.Progress) (err error) {
 	path := r.File.Beside(fmt.Sprintf("%s-%s-%s.snapshot", r.File.Name, r.plan.Upgrade.From, time.Now().UTC().Format("20060102T150405Z")))
 	for _, server := range r.servers(r.plan.survey, nil) {
-		if err = files.WriteWith(path, private, func(file io.Writer) error { return server.Snapshot(ctx, file) }); err == nil {
+		if err = files.WriteWith(path, files.Private, func(file io.Writer) error { return server.Snapshot(ctx, file) }); err == nil {
 			r.result.Snapshot = path
 			break
 		}

@@ -14,6 +14,8 @@ import (
 
 // This file puts Thole on hosts, and upgrades it there.
 
+const firewallRemedy = "If the host has a firewall, run 'sudo thole install --open-firewall' on it, and put that flag in install.flags for new hosts"
+
 // bareHost is a node of the file on which Thole is to be installed.
 type bareHost struct {
 	files sshinstall.Files
@@ -28,7 +30,7 @@ func (c *Cluster) examine(ctx context.Context, n *nodeState) error {
 	case err != nil:
 		n.Problem = fmt.Errorf("%w; and %s", n.Problem, member.Printable(err.Error()))
 	case facts.IsNode:
-		n.Problem = fmt.Errorf("%w; Thole is installed there, so see 'systemctl status thole' and the host's firewall", n.Problem)
+		n.Problem = fmt.Errorf("%w; Thole is installed there, so see 'systemctl status thole'. %s", n.Problem, firewallRemedy)
 	default:
 		n.bare = &bareHost{}
 		n.bare.files, n.bare.refusal = c.File.Install.FilesFor(facts)
@@ -59,8 +61,8 @@ func (r *run) install(ctx context.Context, n NodePlan, progress member.Progress)
 	if err := n.listed.SSH.Install(ctx, n.listed.bare.files, n.listed.target.Text, r.File.Install.Flags); err != nil {
 		return printable(err)
 	}
-	if _, err := r.node(n.Address).AwaitConfig(ctx, progress); err != nil {
-		return fmt.Errorf("%w; if the host has a firewall, put --open-firewall in install.flags", err)
+	if _, err := r.node(n.Address).AwaitConfigured(ctx, progress); err != nil {
+		return fmt.Errorf("%w. %s", err, firewallRemedy)
 	}
 	return nil
 }
@@ -94,7 +96,7 @@ func (r *run) upgradeThole(ctx context.Context) error {
 	return r.upgradeTholeOn(ctx, func(n NodePlan) bool { return n.Thole != nil && n.listed.Reach == member.Configured })
 }
 
-// upgradeNewNodes is for those that had no config, and so took no order but that.
+// upgradeNewNodes goes after the joins, as a node with no config cannot be upgraded.
 func (r *run) upgradeNewNodes(ctx context.Context) error {
 	return r.upgradeTholeOn(ctx, func(n NodePlan) bool {
 		return n.Thole != nil && n.listed.Reach == member.Empty || n.Install && r.File.TholeVersion != ""

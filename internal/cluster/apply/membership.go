@@ -56,9 +56,9 @@ func (r *run) join(ctx context.Context) error {
 	nodesKnown := r.plan.survey.kubernetesErr == nil
 	// A node whose config has changed may also have yet to join.
 	joining := slices.DeleteFunc(r.plan.With(Join, Change), func(n NodePlan) bool { return n.Action == Change && !n.listed.mustJoin(nodesKnown) })
-	controlPlanes, workers := byRole(joining)
+	controlPlanes, _ := byRole(joining)
 	servers := r.servers(r.plan.survey, nil)
-	err := inBatches(slices.AppendSeq(slices.Collect(slices.Chunk(controlPlanes, 1)), slices.Chunk(workers, r.plan.options.Parallel)), func(n NodePlan) error {
+	err := inBatches(byRoleInBatches(joining, r.plan.options.Parallel), func(n NodePlan) error {
 		if isLeaving(n.listed.object) {
 			// The host was reset by a removal that was then cut off.
 			if err := r.deleteNode(ctx, n, servers, n.listed.object.Name); err != nil {
@@ -95,6 +95,22 @@ func (r *run) awaitJoin(ctx context.Context, n NodePlan, servers member.Cluster,
 		}
 		return node.AwaitRegistration(ctx, servers, n.listed.targetName, progress)
 	})
+}
+
+// removeRenamed deletes the Nodes that the changes have left behind under earlier names.
+func (r *run) removeRenamed(ctx context.Context) error {
+	servers := r.servers(r.plan.survey, nil)
+	for _, n := range r.plan.With(Change) {
+		if earlier := n.listed.object; earlier != nil && earlier.Name != n.listed.targetName {
+			if err := runAll(
+				func() error { return r.awaitJoin(ctx, n, servers, false) },
+				func() error { return r.deleteNode(ctx, n, servers, earlier.Name) },
+			); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // changeRoles does not reset a node, which would then need maintenance mode to take its new config.

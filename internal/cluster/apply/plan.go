@@ -109,7 +109,7 @@ func (p *Plan) With(actions ...Action) []NodePlan {
 }
 
 // Plan reads the cluster, and changes nothing.
-func (c *Cluster) Plan(ctx context.Context, options Options) (_ *Plan, err error) {
+func (c *Cluster) Plan(ctx context.Context, options Options) (plan *Plan, err error) {
 	if c.Rotating() {
 		return nil, errRotating
 	}
@@ -119,6 +119,18 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (_ *Plan, err error
 			return nil, err
 		}
 	}
+	if plan, err = c.compare(ctx, options); err != nil {
+		return nil, err
+	}
+	if plan.snapshot = snapshot; snapshot == nil && c.File.Backups != nil && len(plan.With(Bootstrap)) > 0 {
+		_, stored, err := c.listBackups(ctx)
+		plan.checkEmptyCluster(len(stored), err, c.newSecrets)
+	}
+	return plan, nil
+}
+
+// compare is the part of a plan that concerns the nodes.
+func (c *Cluster) compare(ctx context.Context, options Options) (*Plan, error) {
 	s, err := c.survey(ctx)
 	if err != nil {
 		return nil, err
@@ -135,7 +147,6 @@ func (c *Cluster) Plan(ctx context.Context, options Options) (_ *Plan, err error
 		}
 	}
 	plan := decide(s, options)
-	plan.snapshot = snapshot
 	if refusal := checkVersionStep(plan.Upgrade); refusal != "" {
 		return nil, c.File.Mistake(c.File.VersionLine, "%s", refusal)
 	}
@@ -163,6 +174,7 @@ func decide(s *survey, options Options) *Plan {
 	case s.kubernetesErr != nil:
 		plan.Warnings = append(plan.Warnings, "Nodes that are not in the file cannot be seen, as the Kubernetes API does not answer: "+s.kubernetesErr.Error())
 	}
+	plan.checkRemovals()
 	plan.checkNames()
 	plan.checkQuorum()
 	plan.Changes = len(plan.With(Bootstrap, Join, Change, ChangeRole, UpgradeThole, Remove)) > 0
@@ -234,11 +246,13 @@ func decideOther(other *otherNode, prune bool) NodePlan {
 	if labelled || other.etcdMember != nil {
 		plan.Role = "controlplane"
 	}
-	if !prune {
+	if !prune && other.successor == "" {
 		return plan
 	}
 	switch plan.Action = Remove; {
 	case other.answers:
+	case other.successor != "":
+		plan.Reason = "its host is now the node " + other.successor + ", so only this Node is deleted"
 	case other.object != nil && other.object.Ready && !isLeaving(other.object):
 		plan.Refusals = []string{"its Node is Ready, but its Talos API does not answer, so it can be neither drained safely nor reset; " +
 			"start its agent, or stop the host, or take it out with kubectl"}
@@ -261,6 +275,16 @@ func (p *Plan) chooseFounder() {
 	p.Nodes[at].Action, p.Nodes[at].Reason = Bootstrap, ""
 	if p.options.RecoverFrom != "" {
 		p.Nodes[at].Reason = "from the snapshot " + p.options.RecoverFrom
+	}
+}
+
+// checkRemovals refuses to reset a node that may be in the file under another address, as behind NAT.
+func (p *Plan) checkRemovals() {
+	at := slices.IndexFunc(p.Nodes, func(n NodePlan) bool { return n.Action == Unreachable && n.listed.object == nil })
+	for i, n := range p.Nodes {
+		if at >= 0 && n.Action == Remove && n.other.answers {
+			p.Nodes[i].Refusals = append(n.Refusals, fmt.Sprintf("it may be the host that the file has as %s; make that answer, or take it out of the file", p.Nodes[at]))
+		}
 	}
 }
 

@@ -179,3 +179,23 @@ func TestAnotherTholeIsAChangeThatNeedsTheQuorum(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(plan.Nodes[0].Refusals), "another Thole may restart etcd")
 	assert.Empty(t, plan.Nodes[3].Refusals)
 }
+
+func TestAHostOfTheFileIsNeverResetForANodeThatIsNot(t *testing.T) {
+	prune := func(f *fixture, answering string) NodePlan {
+		f.match(f.objects)
+		require.Len(t, f.others, 1)
+		f.others[0].identify(member.Observation{Reach: member.Configured, Name: answering})
+		return decide(&f.survey, Options{Prune: true}).With(Remove)[0]
+	}
+	renamed := newFixture(t, 1, 0)
+	renamed.objects = append(renamed.objects, kube.Node{Name: "before", Addresses: renamed.objects[0].Addresses, Ready: true})
+	removal := prune(renamed, "n1")
+	assert.False(t, removal.other.answers)
+	assert.Contains(t, removal.Reason, "only this Node is deleted")
+	assert.Empty(t, removal.Refusals)
+
+	behindNAT := newFixture(t, 1, 1)
+	behindNAT.silence(1)
+	behindNAT.nodes[1].Address = netip.MustParseAddr("198.51.100.1")
+	assert.Contains(t, fmt.Sprint(prune(behindNAT, "n2").Refusals), "it may be the host that the file has as 198.51.100.1")
+}

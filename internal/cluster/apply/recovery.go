@@ -32,11 +32,7 @@ func (c *Cluster) findSnapshot(ctx context.Context, given string) (name string, 
 	if c.File.Backups == nil {
 		return "", nil, fmt.Errorf("%s has no section backups, which says where %s is", c.File.Path, given)
 	}
-	bucket, err := backup.Open(*c.File.Backups, download.Transport(nil, nil))
-	if err != nil {
-		return "", nil, err
-	}
-	all, err := bucket.List(ctx)
+	bucket, all, err := c.listBackups(ctx)
 	if err != nil {
 		return "", nil, err
 	}
@@ -45,6 +41,30 @@ func (c *Cluster) findSnapshot(ctx context.Context, given string) (name string, 
 		return "", nil, fmt.Errorf("find %s in %s: %w", given, c.File.Backups.URL, err)
 	}
 	return storedPrefix + snapshot.Name(), func(ctx context.Context) (io.ReadCloser, error) { return bucket.Read(ctx, snapshot) }, nil
+}
+
+func (c *Cluster) listBackups(ctx context.Context) (*backup.Bucket, []backup.Snapshot, error) {
+	bucket, err := backup.Open(*c.File.Backups, download.Transport(nil, nil))
+	if err != nil {
+		return nil, nil, err
+	}
+	all, err := bucket.List(ctx)
+	return bucket, all, err
+}
+
+// checkEmptyCluster refuses to start a cluster with nothing in it where an earlier one has left
+// snapshots. Its own would become the latest, and then replace them.
+func (p *Plan) checkEmptyCluster(snapshots int, listErr error, newSecrets bool) {
+	switch {
+	case snapshots > 0:
+		p.Refusals = append(p.Refusals, "this would start an empty cluster, whose snapshots would replace those in the backups; "+
+			"add --recover-from s3:latest, or give backups.url another folder")
+	case listErr != nil && newSecrets:
+		p.Warnings = append(p.Warnings, listErr.Error())
+	case listErr != nil:
+		p.Refusals = append(p.Refusals, fmt.Sprintf("this would start an empty cluster, and the backups may have snapshots of an earlier one: %v; "+
+			"if only the nodes reach them, add that section after the first apply", listErr))
+	}
 }
 
 func chooseSnapshot(all []backup.Snapshot, wanted string) (backup.Snapshot, error) {
@@ -66,8 +86,16 @@ func (r *run) removeRestored(ctx context.Context) error {
 	if r.plan.snapshot == nil {
 		return nil
 	}
-	s, err := r.survey(ctx)
-	if err != nil {
+	var s *survey
+	if err := r.step(ctx, r.File.Name, "read the snapshot's Nodes", func(ctx context.Context, progress member.Progress) (err error) {
+		if _, err := r.servers(r.plan.survey, nil).AwaitNodes(ctx, progress); err != nil {
+			return err
+		}
+		if s, err = r.survey(ctx); err != nil {
+			return err
+		}
+		return s.kubernetesErr
+	}); err != nil {
 		return err
 	}
 	for _, other := range s.others {
@@ -75,7 +103,7 @@ func (r *run) removeRestored(ctx context.Context) error {
 			continue
 		}
 		n := decideOther(other, false)
-		if !r.plan.options.Prune {
+		if !r.plan.options.Prune && other.successor == "" {
 			return fmt.Errorf("the cluster is recovered, and has the Node %s, which is not in the file and does not answer; "+
 				"run 'thole apply --prune' once that is not Ready", n)
 		}

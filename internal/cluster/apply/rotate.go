@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tholepin/thole/internal/cluster/clusterfile"
+	"github.com/tholepin/thole/internal/cluster/health"
 	"github.com/tholepin/thole/internal/cluster/member"
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/render/preview"
@@ -19,11 +20,11 @@ var errRotating = errors.New("a rotation of the CAs was cut off; finish it with 
 func (c *Cluster) Rotating() bool { return c.secrets.Rotating() }
 
 // CheckRotation says why a new rotation cannot begin. A node that missed it would be locked out for good.
-func (c *Cluster) CheckRotation(ctx context.Context) error {
+func (c *Cluster) CheckRotation(ctx context.Context, options Options) error {
 	if err := c.File.CheckCanSave(); err != nil {
 		return err
 	}
-	plan, err := c.Plan(ctx, Options{})
+	plan, err := c.Plan(ctx, options)
 	if err != nil {
 		return err
 	}
@@ -41,7 +42,11 @@ func (c *Cluster) CheckRotation(ctx context.Context) error {
 	if err := plan.survey.kubernetesErr; err != nil {
 		return fmt.Errorf("list the cluster's Nodes: %w", err)
 	}
-	return nil
+	report, err := c.health(ctx, plan, 0, nil)
+	if err == nil && report.Status != health.Healthy {
+		err = fmt.Errorf("the cluster is %s, and a rotation that has begun must be finished: %s", report.Status, report.Explain())
+	}
+	return err
 }
 
 // BeginRotation saves new CAs beside the secrets' own, before any node hears of them.
@@ -56,65 +61,89 @@ func (c *Cluster) BeginRotation(ctx context.Context, talos, kubernetes bool, ter
 	return Open(c.File, secrets)
 }
 
-// Rotate has every node accept the new CAs and then issue from them, and makes them the secrets'
-// own. The nodes then differ from the file only in accepting the old CAs, which an apply ends.
-// It works from the configs that the nodes have, so it can be run again after it was cut off.
+// Rotate has every node accept the new CAs and issue from them, makes them the secrets' own, and
+// has the nodes drop the old ones. It works from the configs that the nodes have, so it changes
+// nothing else, and can be run again after it was cut off.
 func (c *Cluster) Rotate(ctx context.Context, options Options, terminal clusterfile.Terminal, reporter Reporter) error {
-	r := &run{Cluster: c, plan: &Plan{survey: &survey{}, options: options}, reporter: reporter}
+	plan := &Plan{survey: &survey{}, options: options}
 	for _, node := range c.File.Nodes {
 		n := &nodeState{Node: node}
-		r.plan.survey.nodes = append(r.plan.survey.nodes, n)
-		r.plan.Nodes = append(r.plan.Nodes, NodePlan{Address: n.Address, listed: n})
+		plan.survey.nodes = append(plan.survey.nodes, n)
+		plan.Nodes = append(plan.Nodes, NodePlan{Address: n.Address, Role: n.Role.String(), listed: n})
 	}
 	rotated, err := Open(c.File, c.secrets.Rotated())
 	if err != nil {
 		return err
 	}
-	return runAll(
-		func() error { return r.writeCredentials(ctx) },
-		func() error { return r.rotateNodes(ctx, "accept the new CAs", config.AcceptNew) },
+	// These call the nodes with a certificate of the old CA, and of the new one.
+	before, after := &run{Cluster: c, plan: plan, reporter: reporter}, &run{Cluster: rotated, plan: plan, reporter: reporter}
+	if err := runAll(
+		func() error { return before.writeCredentials(ctx) },
+		func() error {
+			return before.step(ctx, c.File.Name, "check that the file has every node", before.checkAllListed)
+		},
+		func() error { return before.rotateNodes(ctx, "accept the new CAs", c.secrets, config.AcceptNew) },
 		when(c.secrets.RotatesKubernetes(), func() error {
-			return r.step(ctx, c.File.Name, "restart kube-proxy and CoreDNS", func(ctx context.Context, progress member.Progress) error {
+			return before.step(ctx, c.File.Name, "restart kube-proxy and CoreDNS", func(ctx context.Context, progress member.Progress) error {
 				return c.controlPlanes().RestartToTrust(ctx, rotated.secrets.KubernetesCA().Crt, progress)
 			})
 		}),
-		func() error { return r.rotateNodes(ctx, "issue from the new CAs", config.IssueFromNew) },
+		func() error { return before.rotateNodes(ctx, "issue from the new CAs", c.secrets, config.IssueFromNew) },
 		// The old keys are given up only when they are no longer needed for any node.
 		func() error {
-			return r.step(ctx, c.File.Name, "save the new secrets", func(ctx context.Context, progress member.Progress) error {
-				for _, n := range r.plan.Nodes {
-					if _, err := rotated.node(n.Address).AwaitConfig(ctx, progress); err != nil {
-						return fmt.Errorf("reach %s with the new CA: %w", n, err)
-					}
-				}
-				if err := c.File.RotateWholeConfigs(c.secrets); err != nil {
-					return err
-				}
-				return c.File.SaveSecrets(ctx, rotated.secrets, terminal)
-			})
+			return after.step(ctx, c.File.Name, "reach every node with the new CAs", after.checkAllListed)
 		},
-	)
+		func() error { return c.File.RotateWholeConfigs(c.secrets) },
+		func() error { return c.File.SaveSecrets(ctx, rotated.secrets, terminal) },
+	); err != nil {
+		return fmt.Errorf("%w; run 'thole rotate' again to go on", err)
+	}
+	if err := runAll(
+		func() error { return after.writeCredentials(ctx) },
+		func() error { return after.rotateNodes(ctx, "drop the old CAs", c.secrets, config.DropOld) },
+		func() error { return after.finish(ctx) },
+	); err != nil {
+		return fmt.Errorf("%w; the secrets have the new CAs, and 'thole apply' makes the nodes drop the old ones", err)
+	}
+	return nil
+}
+
+// checkAllListed waits until each node of the file answers, and fails if the cluster has any other.
+func (r *run) checkAllListed(ctx context.Context, progress member.Progress) error {
+	for i, n := range r.plan.Nodes {
+		observed, err := r.node(n.Address).AwaitConfigured(ctx, func(what string) { progress(n.String() + ": " + what) })
+		if err != nil {
+			return fmt.Errorf("reach %s: %w; if its host is gone, take it out of the file, and delete its Node with kubectl", n, err)
+		}
+		n.listed.Observation, r.plan.Nodes[i].Name = observed, observed.Name
+	}
+	objects, err := r.controlPlanes().AwaitNodes(ctx, progress)
+	for _, object := range objects {
+		if !slices.ContainsFunc(r.plan.Nodes, func(n NodePlan) bool { return n.Name == object.Name }) {
+			return fmt.Errorf("the Node %s is not in the file, and would be locked out; add it, or if its host is gone, delete it with kubectl", object.Name)
+		}
+	}
+	return err
 }
 
 // rotateNodes takes each control plane alone through a step, and then the workers.
-func (r *run) rotateNodes(ctx context.Context, name string, step config.RotationStep) error {
-	controlPlanes, workers := byRole(r.plan.Nodes)
-	return inBatches(slices.AppendSeq(slices.Collect(slices.Chunk(controlPlanes, 1)), slices.Chunk(workers, r.plan.options.Parallel)), func(n NodePlan) error {
+func (r *run) rotateNodes(ctx context.Context, name string, secrets *config.Secrets, step config.RotationStep) error {
+	return inBatches(byRoleInBatches(r.plan.Nodes, r.plan.options.Parallel), func(n NodePlan) error {
 		return r.step(ctx, n.String(), name, func(ctx context.Context, progress member.Progress) error {
 			node := r.node(n.Address)
-			stored, err := node.AwaitConfig(ctx, progress)
+			observed, err := node.AwaitConfigured(ctx, progress)
 			if err != nil {
 				return err
 			}
-			current, findings := config.LoadStored(stored)
+			current, findings := config.LoadStored(observed.Config)
 			if current == nil {
 				return fmt.Errorf("read its config: %w", findings.Err())
 			}
-			text, err := current.AtRotationStep(r.secrets, step)
+			text, err := current.AtRotationStep(secrets, step)
 			if err != nil {
 				return err
 			}
-			if difference, err := preview.ConfigDiff(stored, text); err == nil && difference == "" {
+			if difference, err := preview.ConfigDiff(observed.Config, text); err == nil && difference == "" {
 				return node.AwaitTrial(ctx, progress)
 			}
 			return node.Change(ctx, text, progress)

@@ -100,7 +100,7 @@ func (c *Cluster) Apply(ctx context.Context, plan *Plan, reporter Reporter) (Res
 	// so that their pods and their votes have somewhere to go.
 	for _, stage := range []func(context.Context) error{
 		r.prepareHosts, r.writeCredentials, r.bootstrap, r.removeDead, r.upgradeThole, r.upgradeAPIServers, r.change,
-		r.join, r.removeRestored, r.upgradeNewNodes, r.changeRoles, r.removeLiving, r.finish,
+		r.join, r.removeRenamed, r.removeRestored, r.upgradeNewNodes, r.changeRoles, r.removeLiving, r.finish,
 	} {
 		if err := stage(ctx); err != nil {
 			return r.result, err
@@ -152,6 +152,12 @@ func byRole(nodes []NodePlan) (controlPlanes, workers []NodePlan) {
 		}
 	}
 	return controlPlanes, workers
+}
+
+// byRoleInBatches has each control plane alone, and then the workers.
+func byRoleInBatches(nodes []NodePlan, parallel int) [][]NodePlan {
+	controlPlanes, workers := byRole(nodes)
+	return slices.AppendSeq(slices.Collect(slices.Chunk(controlPlanes, 1)), slices.Chunk(workers, parallel))
 }
 
 // batches returns the order of a change: each control plane alone, one worker, and then the rest

@@ -39,7 +39,7 @@ type NodeStatus struct {
 
 // Status reads the cluster once, and changes nothing.
 func (c *Cluster) Status(ctx context.Context) (Status, error) {
-	plan, err := c.Plan(ctx, Options{Until: health.UntilAll})
+	plan, err := c.compare(ctx, Options{Until: health.UntilAll})
 	if err != nil {
 		return Status{}, err
 	}

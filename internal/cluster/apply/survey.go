@@ -114,8 +114,21 @@ type otherNode struct {
 	address    netip.Addr
 	object     *kube.Node
 	etcdMember *member.EtcdMember
-	// answers is true if its Talos API accepts the credentials.
+	// answers is true if its Talos API accepts the credentials, and says that it is this node.
 	answers bool
+	// successor is the name of the node that answers at its address, if that is another.
+	successor string
+}
+
+// identify takes what answers at the node's address. A host that was renamed, or set up again,
+// leaves a Node with its address behind, and must not be reset for that.
+func (o *otherNode) identify(found member.Observation) {
+	if found.Reach != member.Configured {
+		return
+	}
+	if o.answers = o.object == nil || found.Name == o.name; !o.answers {
+		o.successor = found.Name
+	}
 }
 
 func inParallel[T any](items []T, work func(T)) {
@@ -147,8 +160,7 @@ func (c *Cluster) survey(ctx context.Context) (*survey, error) {
 	s.match(objects)
 	inParallel(s.others, func(other *otherNode) {
 		// Its address may be one that only the cluster reaches.
-		reach, _ := member.Node{Address: other.address, Via: servers[0].Address, Credentials: c.credentials}.Probe(ctx)
-		other.answers = reach == member.Configured
+		other.identify(member.Node{Address: other.address, Via: servers[0].Address, Credentials: c.credentials}.Observe(ctx))
 	})
 	return s, ctx.Err()
 }

@@ -24,7 +24,7 @@ func (f *File) Config(node Node, secrets *config.Secrets) (*config.Config, error
 	if err != nil {
 		return nil, f.Mistake(node.Line, "make the config of %s: %v", node.Address, err)
 	}
-	for _, patch := range slices.Concat(f.backupPatches(node.Role), f.patches, f.rolePatches[node.Role], node.patches) {
+	for _, patch := range slices.Concat(f.backupPatches(node), f.patches, f.rolePatches[node.Role], node.patches) {
 		if text, err = config.Patch(text, patch.text); err != nil {
 			return nil, f.Mistake(patch.line, "apply this patch to %s: %v", node.Address, err)
 		}
@@ -42,13 +42,21 @@ func (f *File) Config(node Node, secrets *config.Secrets) (*config.Config, error
 }
 
 // backupPatches gives a control plane the Secret that names the storage.
-func (f *File) backupPatches(role machine.Type) []patch {
-	if f.Backups == nil || role != machine.TypeControlPlane {
+func (f *File) backupPatches(node Node) (patches []patch) {
+	if f.Backups == nil || node.Role != machine.TypeControlPlane {
 		return nil
 	}
-	secret, _ := yaml.Marshal(f.Backups.Secret()) // These values always encode.
-	text, _ := yaml.Marshal(config.Object{"cluster": config.Object{"inlineManifests": []config.Object{{"name": backup.SecretName, "contents": string(secret)}}}})
-	return []patch{{text: text, line: f.backupKeys.line}}
+	add := func(key, value string) {
+		text, _ := yaml.Marshal(config.Object{"cluster": config.Object{"inlineManifests": []config.Object{{"name": backup.SecretName, key: value}}}}) // Texts always encode.
+		patches = append(patches, patch{text: text, line: f.backupKeys.line})
+	}
+	// A config that was imported from a cluster with backups has the manifest already.
+	if node.whole != nil && slices.ContainsFunc(node.whole.Model.ControlPlane.Manifests, func(m config.Manifest) bool { return m.Name == backup.SecretName }) {
+		add("$patch", "delete")
+	}
+	secret, _ := yaml.Marshal(f.Backups.Secret()) // A Secret always encodes.
+	add("contents", string(secret))
+	return patches
 }
 
 func (f *File) unpatched(node Node, secrets *config.Secrets) ([]byte, error) {

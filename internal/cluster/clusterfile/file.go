@@ -109,6 +109,8 @@ func Load(path string) (*File, error) {
 	return r.file, nil
 }
 
+var errEmpty = errors.New("it is empty; a cluster file has at least name, endpoint, kubernetesVersion and nodes")
+
 func parse(data []byte) (*yaml.Node, error) {
 	text, err := config.Normalize(data)
 	if err != nil {
@@ -119,9 +121,9 @@ func parse(data []byte) (*yaml.Node, error) {
 	case err != nil:
 		return nil, err
 	case len(roots) == 0:
-		return nil, config.SyntaxError{Message: "it is empty; a cluster file has at least name, endpoint, kubernetesVersion and nodes"}
+		return nil, errEmpty
 	case len(roots) > 1:
-		return nil, config.SyntaxError{Line: roots[1].Line, Message: "a cluster file is one YAML document, and a second starts here"}
+		return nil, config.SyntaxError{Line: roots[1].Line, Message: "it must be one YAML document, and a second starts here"}
 	}
 	return roots[0], config.CheckSpaces(text)
 }
@@ -223,6 +225,9 @@ func (r *reader) readNode(path string, entry *yaml.Node) {
 		},
 		"ssh": func(field string, value *yaml.Node) {
 			node.SSH = sshinstall.Host(r.matching(field, value, sshPattern, "a destination of ssh, such as admin@192.0.2.11 or ssh://admin@192.0.2.11:2222; options go in ~/.ssh/config"))
+			if at := slices.IndexFunc(r.file.Nodes, func(other Node) bool { return other.SSH == node.SSH }); at >= 0 {
+				r.refuse(field, value, "%s is already the host of the node on line %d", node.SSH, r.file.Nodes[at].Line)
+			}
 		},
 		"patches": func(field string, value *yaml.Node) { node.patches = r.patches(field, value) },
 	})

@@ -155,24 +155,23 @@ func (f *File) ReadBackupKeys(ctx context.Context, terminal Terminal) error {
 	if err != nil {
 		return f.Mistake(f.backupKeys.line, "read the keys of the backups from %s: %v", name, err)
 	}
-	// The cause is left out, as it could quote a key.
-	refusal := f.Mistake(f.backupKeys.line, "%s must be YAML with the two lines 'accessKeyID: ...' and 'secretAccessKey: ...'", name)
 	root, err := parse(text)
-	if syntax, ok := errors.AsType[config.SyntaxError](err); ok && len(bytes.TrimSpace(text)) > 0 {
-		return f.Mistake(f.backupKeys.line, "read the keys of the backups from %s: %v", name, syntax)
-	} else if err != nil {
-		return refusal
+	if err != nil && !errors.Is(err, errEmpty) {
+		return f.Mistake(f.backupKeys.line, "read the keys of the backups from %s: %v", name, err)
 	}
 	var found struct {
 		ID     string         `yaml:"accessKeyID"`
 		Secret string         `yaml:"secretAccessKey"`
 		SOPS   map[string]any `yaml:"sops"`
 	}
-	switch err := root.Decode(&found); {
+	if root != nil {
+		err = root.Decode(&found) // The error is not shown, as it could quote a key.
+	}
+	switch {
 	case found.SOPS != nil:
 		return f.Mistake(f.backupKeys.line, "%s is encrypted with SOPS; read it with 'keysCommand: [sops, -d, FILE]'", name)
 	case err != nil || found.ID == "" || found.Secret == "":
-		return refusal
+		return f.Mistake(f.backupKeys.line, "%s must be YAML with the two lines 'accessKeyID: ...' and 'secretAccessKey: ...'", name)
 	}
 	f.Backups.AccessKeyID, f.Backups.SecretAccessKey = found.ID, found.Secret
 	return nil

@@ -139,3 +139,14 @@ func (c Cluster) Nodes(ctx context.Context) ([]kube.Node, error) {
 	}
 	return nodes, nil
 }
+
+// AwaitNodes is Nodes, once an API server is ready.
+func (c Cluster) AwaitNodes(ctx context.Context, progress Progress) (nodes []kube.Node, err error) {
+	err = await(ctx, progress, func() (string, error) {
+		if nodes, err = c.Nodes(ctx); err != nil {
+			return "the Kubernetes API: " + err.Error(), nil
+		}
+		return "", nil
+	})
+	return nodes, err
+}

@@ -43,13 +43,15 @@ func (n Node) Configure(ctx context.Context, config []byte, progress Progress) e
 	})
 }
 
-// AwaitConfig returns a node's config once its API accepts the credentials.
-func (n Node) AwaitConfig(ctx context.Context, progress Progress) (config []byte, err error) {
-	err = n.retry(ctx, progress, func(ctx context.Context, c *connection) (err error) {
-		config, err = readConfig(ctx, c)
-		return err
+// AwaitConfigured observes a node once its API accepts the credentials.
+func (n Node) AwaitConfigured(ctx context.Context, progress Progress) (observed Observation, err error) {
+	err = await(ctx, progress, func() (string, error) {
+		if observed = n.Observe(ctx); observed.Reach != Configured {
+			return "its API: " + cmp.Or(observed.Problem, errors.New("it has no config")).Error(), nil
+		}
+		return "", nil
 	})
-	return config, err
+	return observed, err
 }
 
 // Snapshot opens a snapshot of etcd.
@@ -69,9 +71,12 @@ func (n Node) Bootstrap(ctx context.Context, snapshot Snapshot, progress Progres
 			return err
 		})
 		switch code := status.Code(err); {
+		case snapshot != nil:
+			// The node drops the upload if it fails, so a second attempt would only hide the cause.
+			return "", err
 		case transient(err), code == codes.FailedPrecondition:
 			return "the bootstrap: " + err.Error(), nil
-		case code == codes.AlreadyExists && snapshot == nil:
+		case code == codes.AlreadyExists:
 			// An earlier attempt has worked, and its reply was lost.
 			return "", nil
 		default:

@@ -14,7 +14,7 @@ examine() {
 	if has apt-get; then fact packages deb; elif has dnf; then fact packages rpm; fi
 	if has thole; then fact program yes; fi
 	# A config alone is what an installation leaves that was cut off.
-	if [ -e /var/lib/thole/state/config.yaml ] && { [ -e /etc/systemd/system/thole.service ] || [ -e /var/lib/etcd/member ]; }; then fact node yes; fi
+	if [ -e /var/lib/thole/state/config.yaml ] && { [ -e /etc/systemd/system/multi-user.target.wants/thole.service ] || [ -e /var/lib/etcd/member ]; }; then fact node yes; fi
 }
 
 # The first line of the input is the machine config. printf is part of the shell.

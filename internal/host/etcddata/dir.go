@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/tholepin/thole/internal/host/files"
 )
@@ -31,6 +32,15 @@ func (d Dir) staged() string { return d.Path + "/member.restored" }
 
 // Discarded is where SetAside keeps data.
 func (d Dir) Discarded() string { return d.Path + "/member.discarded" }
+
+// Created returns when the member's data was made or restored, or the zero time if there is none.
+// etcd adds to that folder itself only then.
+func (d Dir) Created() time.Time {
+	if info, _ := lstat(d.member()); info != nil {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
 
 // Contents says whose data is in a Dir.
 type Contents int

@@ -34,9 +34,9 @@ type suite struct {
 	roles [5]string
 	// flags are the API server's, and kubelet the kubelet's.
 	flags, kubelet string
-	// tholeVersion and backups are the values of those keys.
-	tholeVersion, backups string
-	storage               storage
+	// These are the values of the keys of their names.
+	tholeVersion, backups, workerPatches string
+	storage                              storage
 }
 
 func TestAClusterFromOneFile(t *testing.T) {
@@ -51,7 +51,7 @@ func TestAClusterFromOneFile(t *testing.T) {
 	}{
 		{"from nothing", s.create}, {"a second apply", s.again}, {"import", s.importFile}, {"a good change", s.goodChange}, {"a bad change", s.badChange},
 		{"killed", s.killed}, {"an upgrade", s.upgrade}, {"an upgrade of Thole", s.upgradeThole}, {"a kubeconfig for a colleague", s.scopedKubeconfig},
-		{"a rotation", s.rotate}, {"a worker joins and leaves", s.worker}, {"a control plane is replaced", s.replace},
+		{"a rotation", s.rotate}, {"a worker is renamed", s.rename}, {"a worker joins and leaves", s.worker}, {"a control plane is replaced", s.replace},
 		{"other roles", s.otherRoles}, {"backups", s.backUp}, {"recovery", s.recovery},
 	} {
 		require.True(t, t.Run(step.name, step.run))
@@ -74,7 +74,7 @@ nodes:
 			text += fmt.Sprintf("  - {address: %s, role: %s}\n", s.IPs[i], role)
 		}
 	}
-	text += "tholeVersion: " + s.tholeVersion + "\nbackups: " + s.backups + "\n"
+	text += "tholeVersion: " + s.tholeVersion + "\nbackups: " + s.backups + "\nworkerPatches: " + s.workerPatches + "\n"
 	path := filepath.Join(s.dir, "cluster.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return harness.Program("thole", append(args, "--file", path)...)
@@ -221,6 +221,20 @@ func (s *suite) upgrade(t *testing.T) {
 	assert.Less(t, strings.LastIndex(progress, "upgrade the API server"), strings.Index(progress, "change the config"))
 	versions := strings.Fields(s.Kubectl("get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion}").Run(t))
 	assert.Equal(t, []string{"v" + s.version}, slices.Compact(versions))
+}
+
+// rename leaves a Node with the worker's address behind: first by hand, and then through the file.
+func (s *suite) rename(t *testing.T) {
+	const patch = `{apiVersion: v1alpha1, kind: HostnameConfig, auto: "off", hostname: renamed}`
+	identity := s.Spec(t, s.IPs[3], "identity", "local", ".nodeId")
+	s.Patch(t, s.IPs[3], patch)
+	harness.Eventually(t, func(c *assert.CollectT) { s.Kubectl("get", "node", "renamed").Run(c) })
+	for _, step := range [][2]string{{"[" + patch + "]", "renamed"}, {"", s.name(3)}} {
+		s.workerPatches = step[0]
+		s.apply(t, "--prune")
+		assert.Equal(t, step[1:], s.kubernetesNodes(t, "!node-role.kubernetes.io/control-plane"))
+	}
+	assert.Equal(t, identity, s.Spec(t, s.IPs[3], "identity", "local", ".nodeId"), "a reset gives a node another")
 }
 
 func (s *suite) worker(t *testing.T) {

@@ -3,6 +3,7 @@
 package apply_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	talosconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -53,14 +55,21 @@ func (s *suite) scopedKubeconfig(t *testing.T) {
 }
 
 func (s *suite) rotate(t *testing.T) {
-	s.killAt(t, s.IPs[1]+": issue from the new CAs", func() {}, "rotate", "--yes")
+	s.killAt(t, s.IPs[1]+"): issue from the new CAs", func() {}, "rotate", "--yes")
 	assert.Contains(t, s.plan(t, 1), "finish it with 'thole rotate'")
 	_, progress, err := s.thole(t, "rotate").Outputs()
 	t.Log(progress)
 	require.NoError(t, err)
 	assert.Contains(t, s.thole(t, "plan").Run(t), "Nothing to do")
 
-	s.Talosctl(s.IPs[0], "version").Fail(t)
+	// The old clients are refused even when they accept the server.
+	old, err := talosconfig.Open(s.Talosconfig())
+	require.NoError(t, err)
+	current, err := talosconfig.Open(filepath.Join(s.dir, "talosconfig"))
+	require.NoError(t, err)
+	old.Contexts[old.Context].CA = current.Contexts[current.Context].CA
+	require.NoError(t, old.Save(s.Talosconfig()))
+	assert.NotContains(t, s.Talosctl(s.IPs[0], "version").Fail(t), "failed to verify certificate")
 	assert.Regexp(t, "Unauthorized|logged in", s.Kubectl("--insecure-skip-tls-verify", "get", "nodes").Fail(t))
 	s.useCredentials(t)
 	// Only a kube-proxy and a CoreDNS that trust the new CA hear of a new Service.
@@ -83,7 +92,7 @@ func (s *suite) backUp(t *testing.T) {
 	})
 
 	s.writeKeys(t, secretAccessKey)
-	assert.NotContains(t, s.plan(t, 2), secretAccessKey)
+	assert.NotContains(t, s.plan(t, 2), base64.StdEncoding.EncodeToString([]byte(secretAccessKey)))
 	s.apply(t)
 	for host, role := range s.roles {
 		if role == "controlplane" {
@@ -121,6 +130,7 @@ func (s *suite) recovery(t *testing.T) {
 	reset()
 	worker := slices.Index(s.roles[:], "worker")
 	s.roles[worker] = ""
+	assert.Contains(t, s.plan(t, 1), "add --recover-from s3:latest")
 	assert.Contains(t, s.plan(t, 1, "--recover-from", "s3:yesterday"), "_"+s.name(1)+".snapshot")
 	assert.Contains(t, s.plan(t, 2, "--recover-from", "s3:latest"), "_"+s.name(0)+".snapshot")
 	s.apply(t, "--recover-from", "s3:latest", "--prune")

@@ -6,8 +6,11 @@
 package backups
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
@@ -45,7 +48,7 @@ func Controller() reconcile.Controller {
 	changes := secrets.Subscribe(func(s setting) any { return s })
 	return reconcile.Controller{
 		Name:    "etcd-backups",
-		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus, resources.EtcdSnapshots),
+		Inputs:  resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus, resources.EtcdSnapshots, resources.Waits),
 		Outputs: []resources.Ref{resources.Backup, resources.Diagnostics},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			node := resources.ControlPlane(p)
@@ -66,9 +69,9 @@ func Controller() reconcile.Controller {
 				p.Unfinished(reconcile.Until(watching, err, "the Secret "+secretPath))
 			}
 			if current, exists := secrets.Get(secretPath); exists {
-				if problem := upload(p, node, current); problem != "" {
+				if problem := cmp.Or(upload(p, node, current), snapshotFailure(p)); problem != "" {
 					resources.Diagnostics.ID("etcd-backup").Put(p, runtime.DiagnosticSpec{Message: "etcd is not being backed up: " + problem, Details: []string{
-						"Check the storage, and its URL and keys in the Secret " + secretPath + ". The node keeps trying.",
+						"Check the node's disk, the storage, and its URL and keys in the Secret " + secretPath + ". The node keeps trying.",
 					}})
 				}
 			}
@@ -77,13 +80,22 @@ func Controller() reconcile.Controller {
 	}
 }
 
+// snapshotFailure returns why no new snapshot can be taken, or "".
+func snapshotFailure(r resources.Reader) string {
+	for _, wait := range resources.Waits.List(r) {
+		if wait.Spec.Failing && strings.HasSuffix(wait.ID, resources.EtcdSnapshotsSuffix) {
+			return wait.Spec.Reason
+		}
+	}
+	return ""
+}
+
 // upload keeps a task running until the newest snapshot is stored, and returns what is in its way.
 func upload(p *reconcile.Pass, node *render.Node, current setting) (problem string) {
-	local := resources.EtcdSnapshots.List(p)
-	// Their IDs begin with their times. One from the future was taken with a wrong clock.
-	for len(local) > 1 && local[len(local)-1].Spec.Taken.After(time.Now()) {
-		local = local[:len(local)-1]
-	}
+	// They are listed by their IDs, which begin with their times. One from the future was taken with a wrong clock.
+	local := slices.DeleteFunc(resources.EtcdSnapshots.List(p), func(s resources.Item[resources.Snapshot]) bool {
+		return s.Spec.Earlier || s.Spec.Taken.After(time.Now())
+	})
 	if current.problem != "" || len(local) == 0 {
 		return current.problem
 	}

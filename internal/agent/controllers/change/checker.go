@@ -51,8 +51,8 @@ type check struct {
 	core bool
 	// late is set for a check that a change can break long after it was made.
 	late bool
-	// uncordoned is set for a check that may fail while the node is drained.
-	uncordoned bool
+	// needsUncordoned is set for a check that may fail while the node is drained.
+	needsUncordoned bool
 	// serves is the part whose program has served clients if the check passes.
 	serves rollout.Part
 

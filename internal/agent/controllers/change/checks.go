@@ -110,7 +110,7 @@ func (c *checker) list(node render.Node) []check {
 		grace: 20 * time.Second, causes: causes{rollout.Proxy, rollout.Host},
 	})
 	add(dns, check{
-		name: "CoreDNS runs", subject: cni, needs: apiReached, run: c.dnsRuns, uncordoned: true,
+		name: "CoreDNS runs", subject: cni, needs: apiReached, run: c.dnsRuns, needsUncordoned: true,
 		grace: 2 * time.Minute, causes: causes{rollout.CoreDNS},
 	})
 
@@ -134,7 +134,7 @@ func (c *checker) list(node render.Node) []check {
 		grace: 30 * time.Second, causes: causes{rollout.Scheduler, rollout.APIServer, rollout.Etcd, rollout.Manifests},
 	})
 	add(scheduler && registered, check{
-		name: "a new pod runs", subject: cni, needs: schedulerWorks, run: c.canaryStage(node, running), slow: true, uncordoned: true,
+		name: "a new pod runs", subject: cni, needs: schedulerWorks, run: c.canaryStage(node, running), slow: true, needsUncordoned: true,
 		grace: 40 * time.Second, causes: append(causes{rollout.Kubelet}, rollout.Parts...),
 	})
 	return checks

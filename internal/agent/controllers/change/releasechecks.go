@@ -32,7 +32,7 @@ func (c *Checks) Passing(ctx context.Context, cordoned bool) []string {
 	}
 	ids, _ := c.checker.baseline(ctx, *node, false)
 	for _, one := range c.checker.list(*node) {
-		if cordoned && one.uncordoned {
+		if cordoned && one.needsUncordoned {
 			ids = slices.DeleteFunc(ids, func(id string) bool { return id == one.id() })
 		}
 	}

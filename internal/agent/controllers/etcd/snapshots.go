@@ -56,7 +56,7 @@ func (m *Membership) snapshot(ctx context.Context, ca *x509.PEMEncodedCertificat
 func (m *Membership) Snapshots(every time.Duration, kept int) reconcile.Controller {
 	m.snapshots.kept = max(kept, 1)
 	return reconcile.Controller{
-		Name:    "etcd-snapshots",
+		Name:    resources.EtcdSnapshotsSuffix[1:],
 		Inputs:  resources.NodeAnd(resources.EtcdMembership, serviceStatus),
 		Outputs: []resources.Ref{resources.EtcdSnapshots, resources.EtcdSaved},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
@@ -75,6 +75,7 @@ func (m *Membership) Snapshots(every time.Duration, kept int) reconcile.Controll
 
 			snapshots, err := m.snapshots.list()
 			p.Unfinished(err)
+			markEarlier(snapshots, m.data.Created(), time.Now())
 			for _, snapshot := range snapshots {
 				resources.EtcdSnapshots.ID(filepath.Base(snapshot.Path)).Put(p, snapshot)
 			}
@@ -86,13 +87,21 @@ func (m *Membership) Snapshots(every time.Duration, kept int) reconcile.Controll
 	}
 }
 
-// nextDue returns when the next scheduled snapshot is due. It counts from the newest snapshot, so
+// markEarlier marks the snapshots from before the member's data was created, if there is any. A
+// time in the future comes from a wrong clock, and says nothing.
+func markEarlier(snapshots []resources.Snapshot, created, now time.Time) {
+	for i, snapshot := range snapshots {
+		snapshots[i].Earlier = created.IsZero() || !created.After(now) && snapshot.Taken.Before(created.Truncate(time.Second))
+	}
+}
+
+// nextDue returns when the next scheduled snapshot is due. It counts from the newest of the current data, so
 // an agent restart neither delays nor repeats one. A snapshot dated in the future was taken with a
 // wrong clock, and is ignored.
 func nextDue(snapshots []resources.Snapshot, every time.Duration, now time.Time) time.Time {
 	var due time.Time
 	for _, snapshot := range snapshots {
-		if !snapshot.Taken.After(now) {
+		if !snapshot.Earlier && !snapshot.Taken.After(now) {
 			due = snapshot.Taken.Add(every)
 		}
 	}

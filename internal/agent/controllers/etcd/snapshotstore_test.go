@@ -68,5 +68,10 @@ func TestSnapshotStore(t *testing.T) {
 func TestNextDue(t *testing.T) {
 	at := func(hour int) time.Time { return noon.Add(time.Duration(hour) * time.Hour) }
 	assert.True(t, nextDue(nil, time.Hour, noon).Before(noon))
+	for created, due := range map[time.Time]bool{at(-3): false, at(-1): true, at(1000): false} {
+		snapshots := []resources.Snapshot{{Taken: at(-2)}}
+		markEarlier(snapshots, created, noon)
+		assert.Equal(t, due, nextDue(snapshots, 6*time.Hour, noon).Before(noon), "the data is from %s", created)
+	}
 	assert.Equal(t, at(4), nextDue([]resources.Snapshot{{Taken: at(-8)}, {Taken: at(-2)}, {Taken: at(1000)}}, 6*time.Hour, noon))
 }
