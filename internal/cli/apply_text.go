@@ -50,7 +50,11 @@ func planText(plan *apply.Plan) string {
 		text.WriteString("\n")
 	}
 	text.WriteString(prefixed("warning: ", plan.Warnings) + prefixed("refused: ", plan.Refusals))
-	if !plan.Changes && !plan.Refused() {
+	switch {
+	case plan.Changes || plan.Refused():
+	case len(plan.With(apply.Unreachable)) > 0:
+		text.WriteString("The nodes that answer match the file.\n")
+	default:
 		text.WriteString("Nothing to do.\n")
 	}
 	return text.String()

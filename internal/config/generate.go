@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/siderolabs/crypto/x509"
 	talos "github.com/siderolabs/talos/pkg/machinery/config"
@@ -21,6 +22,12 @@ import (
 // generatedForm is the form of generated configs: the oldest, which every talosctl can read.
 var generatedForm = talos.TalosVersion1_12
 
+// backdated is the clock by which certificates are issued. A node whose own clock is a little
+// behind would refuse one that begins now.
+type backdated struct{}
+
+func (backdated) Now() time.Time { return time.Now().Add(-time.Hour) }
+
 // Secrets are a cluster's CAs, keys and tokens, as "talosctl gen secrets" writes them.
 type Secrets struct {
 	bundle *secrets.Bundle
@@ -35,7 +42,7 @@ type secretsFile struct {
 
 // NewSecrets makes the secrets of a new cluster.
 func NewSecrets() (*Secrets, error) {
-	bundle, err := secrets.NewBundle(secrets.NewClock(), generatedForm)
+	bundle, err := secrets.NewBundle(backdated{}, generatedForm)
 	return &Secrets{bundle: bundle}, err
 }
 
@@ -52,7 +59,7 @@ func ParseSecrets(data []byte) (*Secrets, error) {
 	case len(roots) == 1 && valueAt(roots[0], "sops") != nil:
 		return nil, errors.New("it is encrypted with SOPS; read it with 'secretsCommand: [sops, -d, FILE]'")
 	}
-	file := secretsFile{Bundle: secrets.Bundle{Clock: secrets.NewClock()}}
+	file := secretsFile{Bundle: secrets.Bundle{Clock: backdated{}}}
 	if len(roots) != 1 || roots[0].Decode(&file) != nil {
 		return nil, errors.New("it is not what 'talosctl gen secrets' writes")
 	}
@@ -67,7 +74,7 @@ func (c *Config) Secrets() (*Secrets, error) {
 	if c.Model.ControlPlane == nil {
 		return nil, errors.New("only a control plane's config has the cluster's keys")
 	}
-	bundle := secrets.NewBundleFromConfig(secrets.NewClock(), c.Provider)
+	bundle := secrets.NewBundleFromConfig(backdated{}, c.Provider)
 	// The file has room for one key. Configs that are given whole keep their own.
 	if keys := bundle.Secrets; keys.SecretboxEncryptionSecret != "" {
 		keys.AESCBCEncryptionSecret = ""

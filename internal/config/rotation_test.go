@@ -2,12 +2,14 @@ package config_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/pki"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
 )
@@ -49,5 +51,17 @@ func TestANodeTakesEachStepOfARotation(t *testing.T) {
 			assert.Equal(t, rotated.KubernetesCA().Crt, current.Model.Cluster.AcceptedCAs[0].Crt)
 			assert.Equal(t, role == machine.TypeControlPlane, len(current.Model.Machine.CA.Key) > 0, "a worker gets no key")
 		}
+	}
+}
+
+func TestANodeWhoseClockIsBehindAcceptsNewCredentials(t *testing.T) {
+	secrets, err := config.NewSecrets()
+	require.NoError(t, err)
+	admin, err := secrets.Admin()
+	require.NoError(t, err)
+	for _, text := range [][]byte{admin.Crt, secrets.TalosCA(), secrets.KubernetesCA().Crt} {
+		certificate, err := pki.ParseCertificate(text)
+		require.NoError(t, err)
+		assert.Greater(t, time.Since(certificate.NotBefore), 10*time.Minute)
 	}
 }
