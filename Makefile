@@ -12,7 +12,7 @@ BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Ver
 BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
+LONG_SUITES := cluster clients config documents health discovery families policies compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
 SEAWEEDFS_VERSION := 4.18
@@ -120,6 +120,7 @@ bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
 	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
 	bin/bench $(ARGS)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
+	go test -tags e2e -run '^$$' -bench . ./internal/agent/controllers/netpolicy
 
 lint: $(GOLANGCI_LINT) cross
 	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long,vm ./...

@@ -6,6 +6,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/discovery"
 	"github.com/tholepin/thole/internal/agent/controllers/endpoints"
 	"github.com/tholepin/thole/internal/agent/controllers/mesh"
+	"github.com/tholepin/thole/internal/agent/controllers/netpolicy"
 	"github.com/tholepin/thole/internal/agent/controllers/podnet"
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/host/probe"
@@ -15,7 +16,8 @@ import (
 func (n *node) networkControllers() []reconcile.Controller {
 	meshIdentity, meshPeers := mesh.Controllers(n.store, n.ledger, n.nodes, n.now)
 	return slices.Concat(
-		[]reconcile.Controller{podnet.ClusterCNI(n.ledger, n.nodes), podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
+		[]reconcile.Controller{podnet.ClusterCNI(n.ledger, n.nodes), netpolicy.Publish(), netpolicy.Enforce(n.ledger, n.runtime)},
+		[]reconcile.Controller{podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
 		discovery.Controllers(n.store, n.nodes, probe.OperatingSystem(), n.now),
 		meshPeers,
 	)

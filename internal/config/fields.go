@@ -75,8 +75,6 @@ var treatments = func() map[string]treatment {
 		"VolumeConfig.encryption", "UserVolumeConfig.encryption", "RawVolumeConfig.encryption", "SwapVolumeConfig.encryption")
 	add(notInForce, "Thole does not filter the host's traffic; use the host's firewall", "NetworkDefaultActionConfig", "NetworkRuleConfig")
 	add(notInForce, "Thole does not verify image signatures", "ImageVerificationConfig")
-	add(notInForce, "the built-in pod network does not enforce network policies; use a CNI that does",
-		"cluster.network.cni.flannel.kubeNetworkPoliciesEnabled", "KubeFlannelCNIConfig.kubeNetworkPoliciesEnabled")
 	add(notInForce, "pods ask this name server without encryption", "ResolverConfig.nameservers.tlsServerName")
 
 	add(leftToHost, "addresses keep the host's order, those of the default route's link first", "machine.features.nodeAddressSortAlgorithm")
@@ -114,7 +112,7 @@ var treatments = func() map[string]treatment {
 		secretboxEncryptionSecret ca acceptedCAs aggregatorCA serviceAccount coreDNS.disabled coreDNS.image externalCloudProvider.enabled
 		externalCloudProvider.manifests extraManifests extraManifestHeaders inlineManifests adminKubeconfig.certLifetime
 		allowSchedulingOnMasters allowSchedulingOnControlPlanes scheduler.config`)
-	apply("cluster.network.", "cni.name cni.urls dnsDomain podSubnets serviceSubnets")
+	apply("cluster.network.", "cni.name cni.urls cni.flannel.kubeNetworkPoliciesEnabled dnsDomain podSubnets serviceSubnets")
 	apply("cluster.apiServer.", "certSANs admissionControl auditPolicy authorizationConfig")
 	for _, component := range []string{"apiServer", "controllerManager", "scheduler"} {
 		apply("cluster."+component+".", "image extraArgs extraVolumes env resources.requests resources.limits")

@@ -143,5 +143,11 @@ func (r reader) manifests() []Manifest {
 			Field:         fmt.Sprintf("cluster.inlineManifests[%d]", i),
 		})
 	}
+	if r.networkPolicies() && !slices.ContainsFunc(manifests, func(given Manifest) bool { return given.Name == NetworkPoliciesName }) {
+		manifests = append(manifests, Manifest{
+			ExtraManifest: k8s.ExtraManifest{Name: NetworkPoliciesName, Priority: "99", InlineManifest: NetworkPoliciesManifest},
+			Field:         "cluster.network.cni.flannel.kubeNetworkPoliciesEnabled",
+		})
+	}
 	return manifests
 }

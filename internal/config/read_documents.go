@@ -55,6 +55,20 @@ func (r reader) cni() string {
 	}
 }
 
+// NetworkPoliciesManifest is the ConfigMap that turns NetworkPolicies on by existing. Unlike the
+// config's field for that, which stands for it, talosctl 1.12 can read it in a config.
+const (
+	NetworkPoliciesName     = "thole-network-policies"
+	NetworkPoliciesManifest = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: " + NetworkPoliciesName + ", namespace: kube-system}\n"
+)
+
+func (r reader) networkPolicies() bool {
+	if document := first[*flannelDocument](r); document != nil {
+		return document.NetworkPolicies
+	}
+	return r.cni() == constants.FlannelCNI && r.Cluster().Network().CNI().Flannel().KubeNetworkPoliciesEnabled()
+}
+
 // criDropIns returns the CRICustomizationConfig documents. They sort among the files as
 // 20-customization.part does, and among each other by name.
 func (r reader) criDropIns() []File {

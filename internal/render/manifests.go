@@ -110,11 +110,15 @@ const (
 	CNIKey       = "name"
 )
 
+// PodBridge is the link to which the built-in pod network attaches pods.
+const PodBridge = "thole-pods"
+
 // cniAnnouncement tells the workers which CNI the cluster runs. A worker's config in the form
 // of Talos 1.14 does not say, and the agent must know whether to connect the pods itself.
+// It also lets them see whether NetworkPolicies are turned on.
 func cniAnnouncement(cni string, nodes rbacv1.Subject) Manifest {
 	rule := readRule("", "configmaps")
-	rule.ResourceNames = []string{CNIConfigMap}
+	rule.ResourceNames = []string{CNIConfigMap, config.NetworkPoliciesName}
 	return manifest("02-thole-cni",
 		&corev1.ConfigMap{ObjectMeta: systemObject(CNIConfigMap), Data: map[string]string{CNIKey: cni}},
 		&rbacv1.Role{ObjectMeta: systemObject(CNIConfigMap), Rules: []rbacv1.PolicyRule{rule}},

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
@@ -38,6 +39,10 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 	opts, err := opts.complete()
 	if err != nil {
 		return nil, err
+	}
+	if opts.NetworkPolicies {
+		patch := fmt.Sprintf("cluster: {inlineManifests: [{name: %s, contents: %q}]}", config.NetworkPoliciesName, config.NetworkPoliciesManifest)
+		opts.ControlPlanePatches = append(slices.Clone(opts.ControlPlanePatches), patch)
 	}
 	patches, err := bringup.LoadPatches(opts.Patches, opts.ControlPlanePatches, opts.WorkerPatches)
 	if err != nil {

@@ -36,7 +36,7 @@ func checkAPID(s *snapshot, e *evaluation) {
 }
 
 func checkDiagnostics(s *snapshot, e *evaluation) {
-	var damaged []string
+	var damaged, notes []string
 	for _, n := range s.nodes {
 		if denied(n.diagnostics.err) {
 			e.skip("a node does not report them")
@@ -50,6 +50,10 @@ func checkDiagnostics(s *snapshot, e *evaluation) {
 				damaged = append(damaged, oneLine(name)+" on "+n.String())
 				continue
 			}
+			if diagnostic.ID == resources.PoliciesOffDiagnostic {
+				notes = []string{oneLine(diagnostic.Spec.Message)}
+				continue
+			}
 			// Only two kinds of Diagnostic can be explained by an earlier finding: a crash, and a
 			// rejected change that a newer change supersedes.
 			f := e.diagnostic(n, diagnostic)
@@ -59,7 +63,10 @@ func checkDiagnostics(s *snapshot, e *evaluation) {
 		}
 	}
 	if len(damaged) > 0 {
-		e.note = "damaged state was set aside, see 'talosctl get diagnostics': " + strings.Join(damaged, ", ")
+		notes = append(notes, "damaged state was set aside, see 'talosctl get diagnostics': "+strings.Join(damaged, ", "))
+	}
+	if notes != nil {
+		e.note = strings.Join(notes, "; ")
 	}
 }
 

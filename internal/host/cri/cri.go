@@ -7,12 +7,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 	runtime "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -20,6 +24,10 @@ import (
 type Client struct {
 	conn    *grpc.ClientConn
 	service runtime.RuntimeServiceClient
+
+	mu sync.Mutex
+	// addresses are by sandbox, which keeps its own for life.
+	addresses map[string][]netip.Addr
 }
 
 // New returns a client for the runtime behind a socket.
@@ -122,6 +130,42 @@ func (c *Client) Container(ctx context.Context, id string) (*runtime.ContainerSt
 func (c *Client) Sandbox(ctx context.Context, id string) (Details, error) {
 	response, err := c.service.PodSandboxStatus(ctx, &runtime.PodSandboxStatusRequest{PodSandboxId: id, Verbose: true})
 	return details(response.GetInfo()), err
+}
+
+// PodID names one pod for its whole life.
+type PodID struct{ Namespace, Name, UID string }
+
+// PodAddresses returns the addresses of each running pod that is not on the host's network.
+func (c *Client) PodAddresses(ctx context.Context) (map[PodID][]netip.Addr, error) {
+	ready := &runtime.PodSandboxFilter{State: &runtime.PodSandboxStateValue{State: runtime.PodSandboxState_SANDBOX_READY}}
+	sandboxes, err := c.service.ListPodSandbox(ctx, &runtime.ListPodSandboxRequest{Filter: ready})
+	if err != nil {
+		return nil, fmt.Errorf("list pods: %w", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	byPod, bySandbox := map[PodID][]netip.Addr{}, map[string][]netip.Addr{}
+	for _, sandbox := range sandboxes.Items {
+		addresses, known := c.addresses[sandbox.Id]
+		if !known {
+			response, err := c.service.PodSandboxStatus(ctx, &runtime.PodSandboxStatusRequest{PodSandboxId: sandbox.Id})
+			if status.Code(err) == codes.NotFound {
+				continue
+			} else if err != nil {
+				return nil, fmt.Errorf("read the address of pod %s: %w", Pod{PodSandbox: sandbox}.Path(), err)
+			}
+			network := response.GetStatus().GetNetwork()
+			for _, ip := range append([]*runtime.PodIP{{Ip: network.GetIp()}}, network.GetAdditionalIps()...) {
+				if addr, err := netip.ParseAddr(ip.GetIp()); err == nil {
+					addresses = append(addresses, addr)
+				}
+			}
+		}
+		id := PodID{Namespace: sandbox.GetMetadata().GetNamespace(), Name: sandbox.GetMetadata().GetName(), UID: sandbox.GetMetadata().GetUid()}
+		bySandbox[sandbox.Id], byPod[id] = addresses, append(byPod[id], addresses...)
+	}
+	c.addresses = bySandbox
+	return byPod, nil
 }
 
 func details(info map[string]string) Details {

@@ -24,9 +24,9 @@ import (
 	"github.com/tholepin/thole/internal/host/links"
 )
 
-// maxTransaction is the size of the netlink send buffer: enough for the addresses of
-// the largest cluster.
-const maxTransaction = 8 << 20
+// maxTransaction is the size of the netlink buffers: enough for the addresses and policies of
+// the largest cluster, and for the kernel's answer to each of their messages.
+const maxTransaction = 64 << 20
 
 // Remove deletes a table, if it exists.
 func Remove(name string) error {
@@ -70,7 +70,9 @@ func (t table) rule(chain *nftables.Chain, parts ...[]expr.Any) {
 // begin starts a transaction in which the table does not exist.
 func begin(name string) table {
 	// New can fail only for a connection made with AsLasting.
-	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error { return socket.SetWriteBuffer(maxTransaction) }))
+	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		return errors.Join(socket.SetWriteBuffer(maxTransaction), socket.SetReadBuffer(maxTransaction))
+	}))
 	t := table{&nftables.Table{Name: name, Family: nftables.TableFamilyINet}, conn}
 	// Adding the table first makes the deletion succeed whether or not it existed.
 	conn.DelTable(conn.AddTable(t.Table))

@@ -908,6 +908,7 @@ rules:
   - ""
   resourceNames:
   - thole-cni
+  - thole-network-policies
   resources:
   - configmaps
   verbs:

@@ -927,6 +927,7 @@ rules:
   - ""
   resourceNames:
   - thole-cni
+  - thole-network-policies
   resources:
   - configmaps
   verbs:

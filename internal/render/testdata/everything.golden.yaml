@@ -902,6 +902,7 @@ rules:
   - ""
   resourceNames:
   - thole-cni
+  - thole-network-policies
   resources:
   - configmaps
   verbs:

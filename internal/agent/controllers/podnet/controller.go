@@ -47,7 +47,7 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controll
 	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
 	return reconcile.Controller{
-		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
+		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, resources.PolicyEnforcement), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
 	}
 }
 
@@ -76,6 +76,10 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 	}
 	if slices.Contains(n.flannel.All(), true) {
 		return n.hostLedger.Converge(owner)
+	}
+
+	if resources.PolicyEnforcement.Get(p) == nil {
+		return reconcile.Waiting("the cluster to say whether it enforces NetworkPolicies")
 	}
 
 	p.After(repairPeriod)

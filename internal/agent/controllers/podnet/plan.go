@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	bridgeName = "thole-pods"
+	bridgeName = render.PodBridge
 	tunnelName = "thole-vxlan"
 	tableName  = "thole-pods"
 	// filterName is a separate nftables table, so that the filter stays in force while tableName is
