@@ -16,7 +16,8 @@ import (
 func (n *node) networkControllers() []reconcile.Controller {
 	meshIdentity, meshPeers := mesh.Controllers(n.store, n.ledger, n.nodes, n.now)
 	return slices.Concat(
-		[]reconcile.Controller{podnet.ClusterCNI(n.ledger, n.nodes), netpolicy.Publish(), netpolicy.Enforce(n.ledger, n.runtime)},
+		[]reconcile.Controller{podnet.ClusterCNI(n.ledger, n.nodes), netpolicy.Publish()},
+		[]reconcile.Controller{netpolicy.Enforce(n.store, func() error { return podnet.ClaimPolicyTable(n.ledger) }, n.runtime)},
 		[]reconcile.Controller{podnet.Controller(n.ledger, n.nodes), endpoints.FromKubernetes(), meshIdentity},
 		discovery.Controllers(n.store, n.nodes, probe.OperatingSystem(), n.now),
 		meshPeers,

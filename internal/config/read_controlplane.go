@@ -143,9 +143,12 @@ func (r reader) manifests() []Manifest {
 			Field:         fmt.Sprintf("cluster.inlineManifests[%d]", i),
 		})
 	}
-	if r.networkPolicies() && !slices.ContainsFunc(manifests, func(given Manifest) bool { return given.Name == NetworkPoliciesName }) {
+	// It is applied first, so that no node starts a pod before it exists.
+	if at := slices.IndexFunc(manifests, func(given Manifest) bool { return given.Name == NetworkPoliciesName }); at >= 0 {
+		manifests[at].Priority = "00"
+	} else if r.networkPolicies() {
 		manifests = append(manifests, Manifest{
-			ExtraManifest: k8s.ExtraManifest{Name: NetworkPoliciesName, Priority: "99", InlineManifest: NetworkPoliciesManifest},
+			ExtraManifest: k8s.ExtraManifest{Name: NetworkPoliciesName, Priority: "00", InlineManifest: NetworkPoliciesManifest},
 			Field:         "cluster.network.cni.flannel.kubeNetworkPoliciesEnabled",
 		})
 	}

@@ -17,9 +17,11 @@ import (
 type Cache[T metav1.Object, V any] struct {
 	summarize func(T) V
 
-	mu            sync.Mutex
-	items         map[string]V
-	complete      bool
+	mu       sync.Mutex
+	items    map[string]V
+	complete bool
+	// expired is set from when a watch can no longer be continued until the next list.
+	expired       bool
 	subscriptions []*Subscription[V]
 }
 
@@ -74,7 +76,7 @@ func (c *Cache[T, V]) replace(summaries map[string]V) {
 	for key, summary := range summaries {
 		c.set(key, summary)
 	}
-	c.complete = true
+	c.complete, c.expired = true, false
 	for _, subscription := range c.subscriptions {
 		subscription.markChanged()
 	}
@@ -111,6 +113,19 @@ func (c *Cache[T, V]) Complete() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.complete
+}
+
+// Expired reports whether the cache has missed changes, and is about to be listed again.
+func (c *Cache[T, V]) Expired() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.expired
+}
+
+func (c *Cache[T, V]) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.expired = true
 }
 
 // All returns every summary, by key.

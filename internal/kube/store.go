@@ -11,6 +11,8 @@ import (
 type store interface {
 	cache.ReflectorStore
 	trim(runtime.Object) runtime.Object
+	// expire says that changes are being missed until the next Replace.
+	expire()
 }
 
 // cacheStore is a store that fills a Cache.
@@ -37,6 +39,7 @@ func (s cacheStore[T, V]) Replace(items []any, _ string) error {
 	return nil
 }
 
+func (s cacheStore[T, V]) expire()                 { s.cache.expire() }
 func (s cacheStore[T, V]) Add(object any) error    { s.cache.Set(object.(T)); return nil }
 func (s cacheStore[T, V]) Update(object any) error { return s.Add(object) }
 func (s cacheStore[T, V]) Delete(object any) error { s.cache.Delete(object.(T)); return nil }
@@ -50,4 +53,5 @@ func (notify notifyStore) Replace([]any, string) error { notify(); return nil }
 func (notify notifyStore) Add(any) error               { notify(); return nil }
 func (notify notifyStore) Update(any) error            { notify(); return nil }
 func (notify notifyStore) Delete(any) error            { notify(); return nil }
+func (notifyStore) expire()                            {}
 func (notifyStore) Resync() error                      { return nil }

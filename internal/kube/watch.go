@@ -73,6 +73,7 @@ func (*listWatch[L]) IsWatchListSemanticsUnSupported() bool { return true }
 // ListWithContext returns one page, already trimmed, because the Reflector keeps all pages until
 // the last. An informer trims only after that, which takes 40 MiB more for 5,000 Nodes.
 func (lw *listWatch[L]) ListWithContext(ctx context.Context, requested metav1.ListOptions) (runtime.Object, error) {
+	lw.store.expire()
 	// The Reflector's resource version is left out. It would allow a stale answer, in a single page.
 	options := lw.filter
 	options.Limit, options.Continue = pageSize, requested.Continue
@@ -107,6 +108,7 @@ func (lw *listWatch[L]) WatchWithContext(ctx context.Context, options metav1.Lis
 
 // stopUnlessExpired lets the Reflector handle an expired resource version, by listing again.
 func (lw *listWatch[L]) stopUnlessExpired(err error) {
+	lw.store.expire()
 	if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 		lw.stop(err)
 	}

@@ -1,6 +1,8 @@
 package render
 
 import (
+	"slices"
+
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -110,23 +112,25 @@ const (
 	CNIKey       = "name"
 )
 
-// PodBridge is the link to which the built-in pod network attaches pods.
-const PodBridge = "thole-pods"
+// PodBridge is the link to which the built-in pod network attaches pods, and PolicyTable the nftables table that filters them.
+const PodBridge, PolicyTable = "thole-pods", "thole-policies"
 
 // cniAnnouncement tells the workers which CNI the cluster runs. A worker's config in the form
 // of Talos 1.14 does not say, and the agent must know whether to connect the pods itself.
-// It also lets them see whether NetworkPolicies are turned on.
 func cniAnnouncement(cni string, nodes rbacv1.Subject) Manifest {
+	announcement := &corev1.ConfigMap{ObjectMeta: systemObject(CNIConfigMap), Data: map[string]string{CNIKey: cni}}
+	// The second ConfigMap says whether the built-in network enforces NetworkPolicies.
+	return manifest("02-thole-cni", slices.Concat([]runtime.Object{announcement}, grantConfigMap(CNIConfigMap, nodes), grantConfigMap(config.NetworkPoliciesName, nodes))...)
+}
+
+// grantConfigMap returns a role that reads one ConfigMap in kube-system and its binding, all of the same name.
+func grantConfigMap(name string, subject rbacv1.Subject) []runtime.Object {
 	rule := readRule("", "configmaps")
-	rule.ResourceNames = []string{CNIConfigMap, config.NetworkPoliciesName}
-	return manifest("02-thole-cni",
-		&corev1.ConfigMap{ObjectMeta: systemObject(CNIConfigMap), Data: map[string]string{CNIKey: cni}},
-		&rbacv1.Role{ObjectMeta: systemObject(CNIConfigMap), Rules: []rbacv1.PolicyRule{rule}},
-		&rbacv1.RoleBinding{
-			ObjectMeta: systemObject(CNIConfigMap),
-			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: CNIConfigMap},
-			Subjects:   []rbacv1.Subject{nodes},
-		})
+	rule.ResourceNames = []string{name}
+	return []runtime.Object{
+		&rbacv1.Role{ObjectMeta: systemObject(name), Rules: []rbacv1.PolicyRule{rule}},
+		&rbacv1.RoleBinding{ObjectMeta: systemObject(name), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name}, Subjects: []rbacv1.Subject{subject}},
+	}
 }
 
 func manifest(id string, objects ...runtime.Object) Manifest {

@@ -908,7 +908,6 @@ rules:
   - ""
   resourceNames:
   - thole-cni
-  - thole-network-policies
   resources:
   - configmaps
   verbs:
@@ -926,6 +925,39 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: thole-cni
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:nodes
+---
+# Role kube-system/thole-network-policies of manifest 02-thole-cni
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: thole-network-policies
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - thole-network-policies
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+---
+# RoleBinding kube-system/thole-network-policies of manifest 02-thole-cni
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: thole-network-policies
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: thole-network-policies
 subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group

@@ -190,7 +190,7 @@ func (s suite) withoutAgent(t *testing.T) {
 	s.expect(t, map[string]string{"late>far": both, "late>db": "", "near>db": both})
 }
 
-// powerCut gives the worker's pods each other's addresses.
+// powerCut loses the table, and the record of which pod has which address.
 func (s suite) powerCut(t *testing.T) {
 	s.setPolicy(t, "{podSelector: {matchLabels: {app: fenced}}, policyTypes: [Egress]}")
 	s.expect(t, map[string]string{"fenced>far": ""})
@@ -213,6 +213,13 @@ func (s suite) offAndOn(t *testing.T) {
 		assert.NotContains(t, s.Kubectl("get", "namespaces,clusterroles,clusterrolebindings", "-o", "name").Run(t), "network-polic")
 	})
 	assert.Contains(t, s.Command("thole", "health").Run(t), "NetworkPolicies are not enforced")
+
+	s.Kubectl("-n", "kube-system", "create", "configmap", "thole-network-policies", "--from-literal", "enforce=false").Run(t)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.Empty(t, s.Talosctl(s.IPs[0], "get", "diagnostics", "-o", "jsonpath={.spec}").Run(t))
+	})
+	s.expect(t, map[string]string{"far>db": both})
+	s.Kubectl("-n", "kube-system", "delete", "configmap", "thole-network-policies").Run(t)
 
 	s.Command("talosctl-1.13", "--nodes", s.IPs[0], "patch", "mc", "--patch", "cluster: {network: {cni: {name: flannel, flannel: {kubeNetworkPoliciesEnabled: true}}}}").Run(t)
 	s.expect(t, map[string]string{"near>db": both, "far>db": ""})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"net/netip"
 	"reflect"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,24 +14,26 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
-	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/cri"
-	"github.com/tholepin/thole/internal/host/ledger"
 	"github.com/tholepin/thole/internal/host/nft"
+	"github.com/tholepin/thole/internal/host/store"
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/render"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 const (
-	owner     = "network-policy"
-	tableName = "thole-policies"
+	tableName      = render.PolicyTable
+	runtimeTimeout = 10 * time.Second
 	// startingPoll is how often containerd is asked for the address of a pod that is starting.
 	// The kubelet would report it up to some seconds later, and the pod has no network until then.
 	startingPoll = 100 * time.Millisecond
 	// startingTime ends that for a pod that cannot start.
 	startingTime = 30 * time.Second
 )
+
+// enforcedEntry exists while the node enforces policies. It has the ID of the boot whose pods the table is for.
+const enforcedEntry store.Entry[string] = "network-policies"
 
 // Runtime knows the addresses that the node's pods have now. A pod's status can name one from
 // before a reboot, which may be another pod's by then.
@@ -41,17 +42,21 @@ type Runtime interface {
 }
 
 type enforcer struct {
-	hostLedger *ledger.Ledger
+	disk       *store.Store
+	claimTable func() error
 	runtime    Runtime
 
-	on         watched[*corev1.ConfigMap, struct{}]
-	own        watched[*corev1.Pod, ownPod]
-	lists      watched[*corev1.ConfigMap, list]
-	policies   watched[*networkingv1.NetworkPolicy, policy]
-	namespaces watched[*corev1.Namespace, namespace]
+	setting    setting
+	own        *watched[*corev1.Pod, ownPod]
+	lists      *watched[*corev1.ConfigMap, list]
+	policies   *watched[*networkingv1.NetworkPolicy, policy]
+	namespaces *watched[*corev1.Namespace, namespace]
 
 	// written is nil until this agent has written the table.
 	written *nft.PodFilter
+	// decided is the filter for the objects as they were last read, and for addresses.
+	decided   *nft.PodFilter
+	addresses map[cri.PodID][]netip.Addr
 	// awaited has when each pod was first seen to lack an address.
 	awaited map[cri.PodID]time.Time
 }
@@ -74,82 +79,97 @@ func summarizeOwn(object *corev1.Pod) ownPod {
 }
 
 // Enforce keeps this node's filter, if the cluster has turned policies on. The pod network waits
-// until it has found out whether that is so.
-func Enforce(hostLedger *ledger.Ledger, runtime Runtime) reconcile.Controller {
+// until it has found out whether that is so. claimTable records the table as a change to the host.
+func Enforce(disk *store.Store, claimTable func() error, runtime Runtime) reconcile.Controller {
 	e := &enforcer{
-		hostLedger: hostLedger, runtime: runtime,
-		on:    newWatched("the ConfigMap "+config.NetworkPoliciesName, func(*corev1.ConfigMap) struct{} { return struct{}{} }),
-		own:   newWatched("this node's pods", summarizeOwn),
-		lists: newWatched("the other nodes' pods", readList),
+		disk: disk, claimTable: claimTable, runtime: runtime,
+		setting: newSetting(),
+		own:     newWatched("this node's pods", summarizeOwn),
+		lists:   newWatched("the other nodes' pods", readList),
 		policies: newWatched("the NetworkPolicies", func(object *networkingv1.NetworkPolicy) policy {
 			return policy{namespace: object.Namespace, spec: object.Spec}
 		}),
 		namespaces: newWatched("the Namespaces", func(object *corev1.Namespace) namespace { return namespace{name: object.Name, labels: object.Labels} }),
 	}
 	return reconcile.Controller{
-		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, resources.ServiceStatuses.ID(render.ContainerdService)),
+		Name: "network-policy", Inputs: resources.NodeAnd(resources.KubeAccess, resources.Boot, resources.ServiceStatuses.ID(render.ContainerdService)),
 		Outputs: []resources.Ref{resources.PolicyEnforcement}, Reconcile: e.reconcile,
 	}
 }
 
 func (e *enforcer) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	node, access := resources.Node(p), resources.KubeAccess.Get(p)
-	if node == nil || !node.MayRunPodNetwork() || node.Kubelet.SkipRegistration {
-		e.on.Clear()
-		return e.turnOff()
+	lastBoot, err := enforcedEntry.Load(e.disk)
+	if err != nil {
+		return err
 	}
-	behind := reconcile.Waiting("the credentials for the Kubernetes API")
+	if node == nil || !node.MayRunPodNetwork() || node.Kubelet.SkipRegistration {
+		e.setting.Clear()
+		return e.turnOff(lastBoot != nil)
+	}
+	notCurrent := reconcile.Waiting("the credentials for the Kubernetes API")
 	if access != nil {
-		behind = follow(p, *access, e.on, onlyTheSwitch, configMapsIn(metav1.NamespaceSystem))
+		notCurrent = e.setting.follow(p, *access)
 	}
 	// Until the cluster says otherwise, the node does as it did before the agent, or the host, started.
-	enforced := slices.ContainsFunc(e.hostLedger.Records(), func(record ledger.Record) bool { return record.Owner == owner })
+	enforced := lastBoot != nil
 	switch {
-	case e.on.Complete() && len(e.on.All()) == 0,
+	case e.setting.Complete() && !e.setting.on(),
 		// Control planes that run Talos, or an older Thole, let no node read the ConfigMap.
-		!e.on.Complete() && !enforced && (apierrors.IsForbidden(behind) || resources.PolicyEnforcement.Get(p) != nil):
+		!e.setting.Complete() && !enforced && (apierrors.IsForbidden(notCurrent) || resources.PolicyEnforcement.Get(p) != nil):
 		resources.PolicyEnforcement.Put(p, resources.Enforcement{})
-		return e.turnOff()
-	case !e.on.Complete() && !enforced:
+		return e.turnOff(lastBoot != nil)
+	case !e.setting.Complete() && !enforced:
 		// The pod network reports the wait.
 		return nil
 	}
 
 	var filter *nft.PodFilter
 	if access != nil {
-		filter, behind = e.decide(ctx, p, *access, node.Name())
+		filter, notCurrent = e.decide(ctx, p, *access, node.Name())
 	}
-	// Turning policies on must not cut off every pod until they are known.
+	p.Unfinished(notCurrent)
+	// Turning policies on must not cut off every pod until they are known. A pod network that has not begun waits.
 	if filter == nil && !enforced {
-		return behind
+		return nil
 	}
-	p.Unfinished(behind)
 	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
-	if err := e.hostLedger.Converge(owner, ledger.Change{Kind: ledger.Table, Name: tableName}); err != nil {
+	boot := resources.Boot.Get(p).ID
+	sameBoot := enforced && *lastBoot == boot
+	if err := e.write(filter, sameBoot); err != nil {
 		return err
 	}
-	if err := e.write(filter); err != nil {
-		return err
+	if !sameBoot {
+		p.Unfinished(enforcedEntry.Save(e.disk, boot))
 	}
 	resources.PolicyEnforcement.Put(p, resources.Enforcement{On: true})
 	return nil
 }
 
-func (e *enforcer) turnOff() error {
-	e.written = nil
+func (e *enforcer) turnOff(recorded bool) error {
+	e.written, e.decided = nil, nil
 	e.own.Clear()
 	e.lists.Clear()
 	e.policies.Clear()
 	e.namespaces.Clear()
-	return e.hostLedger.Converge(owner)
+	if !recorded && !nft.Exists(tableName) {
+		return nil
+	}
+	if err := nft.Remove(tableName); err != nil {
+		return err
+	}
+	return enforcedEntry.Remove(e.disk)
 }
 
-// write takes nil if the filter is not known. The last one then stays, or else one that admits nothing.
-func (e *enforcer) write(filter *nft.PodFilter) error {
-	if nft.Exists(tableName) && (filter == nil || reflect.DeepEqual(filter, e.written)) {
+// write takes nil if the filter is not known. The last one of this boot then stays, or else one that admits nothing.
+func (e *enforcer) write(filter *nft.PodFilter, sameBoot bool) error {
+	if nft.Exists(tableName) && (filter == nil && sameBoot || filter != nil && reflect.DeepEqual(filter, e.written)) {
 		return nil
 	}
 	filter = cmp.Or(filter, e.written, &nft.PodFilter{Bridge: render.PodBridge})
+	if err := e.claimTable(); err != nil {
+		return err
+	}
 	if err := filter.Write(tableName); err != nil {
 		return err
 	}
@@ -169,19 +189,26 @@ func (e *enforcer) decide(ctx context.Context, p *reconcile.Pass, access resourc
 	); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
 	addresses, err := e.runtime.PodAddresses(ctx)
 	if err != nil {
 		return nil, err
 	}
-	state := cluster{local: e.localPods(p, addresses), policies: e.policies.All(), namespaces: e.namespaces.All()}
+	local := e.localPods(p, addresses)
+	if e.decided != nil && !cmp.Or(e.policies.changed, e.namespaces.changed, e.lists.changed, e.own.changed) && reflect.DeepEqual(addresses, e.addresses) {
+		return e.decided, nil
+	}
+	e.policies.changed, e.namespaces.changed, e.lists.changed, e.own.changed = false, false, false, false
+	state := cluster{local: local, policies: e.policies.All(), namespaces: e.namespaces.All()}
 	for _, other := range e.lists.All() {
 		if other.node != nodeName {
 			state.remote = append(state.remote, other.pods...)
 		}
 	}
-	filter := &nft.PodFilter{Bridge: render.PodBridge}
-	filter.Egress, filter.Ingress = compile(state)
-	return filter, nil
+	e.decided, e.addresses = &nft.PodFilter{Bridge: render.PodBridge}, addresses
+	e.decided.Egress, e.decided.Ingress = compile(state)
+	return e.decided, nil
 }
 
 // localPods gives the node's pods their addresses, and asks for another pass while one is starting.

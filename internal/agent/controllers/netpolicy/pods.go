@@ -19,16 +19,18 @@ import (
 // listsNamespace has one ConfigMap for each node, named as it is, with its pods under listKey.
 const listsNamespace, listKey = "thole-network-policies", "pods.json"
 
-// placedPod is a pod and the name of its Node.
+// placedPod is a pod with its name, and that of its Node.
 type placedPod struct {
 	pod
-	node string
+	name, node string
+	// tooLarge keeps it out of its list.
+	tooLarge bool
 }
 
 // summarize gives no addresses to a pod that policies do not apply to: one on its host's network,
 // or one that has ended, whose addresses may be another's by now.
 func summarize(object *corev1.Pod) placedPod {
-	summary := placedPod{pod: pod{Namespace: object.Namespace, Labels: object.Labels}, node: object.Spec.NodeName}
+	summary := placedPod{pod: pod{Namespace: object.Namespace, Labels: object.Labels}, name: object.Name, node: object.Spec.NodeName}
 	if object.Spec.HostNetwork || object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed {
 		return summary
 	}
@@ -44,6 +46,8 @@ func summarize(object *corev1.Pod) placedPod {
 			}
 		}
 	}
+	entry, _ := json.Marshal(summary.pod) // These types always encode.
+	summary.tooLarge = len(entry) > maxEntry
 	return summary
 }
 
@@ -67,18 +71,20 @@ type watched[T metav1.Object, V any] struct {
 	*kube.Cache[T, V]
 	changes *kube.Subscription[V]
 	what    string
+	// changed is set when an object has changed, until its reader clears it.
+	changed bool
 }
 
-func newWatched[T metav1.Object, V any](what string, summarize func(T) V) watched[T, V] {
+func newWatched[T metav1.Object, V any](what string, summarize func(T) V) *watched[T, V] {
 	cache := kube.NewCache(summarize)
-	return watched[T, V]{Cache: cache, changes: cache.Subscribe(func(summary V) any { return summary }), what: what}
+	return &watched[T, V]{Cache: cache, changes: cache.Subscribe(func(summary V) any { return summary }), what: what}
 }
 
 // follow returns nil while the cache is up to date, and otherwise why it is not.
 func follow[T metav1.Object, V any, L kube.List](
-	p *reconcile.Pass, access resources.Access, into watched[T, V], filter metav1.ListOptions, source func(kubernetes.Interface) kube.Source[L],
+	p *reconcile.Pass, access resources.Access, into *watched[T, V], filter metav1.ListOptions, source func(kubernetes.Interface) kube.Source[L],
 ) error {
-	into.changes.Take(p.Wake)
+	into.changed = len(into.changes.Take(p.Wake)) > 0 || into.changed
 	watching, err := p.Go(reconcile.Task{Name: into.what, Key: []any{access, filter}, Work: func(ctx context.Context, working func()) error {
 		client, err := kube.Client(access)
 		if err != nil {
@@ -86,7 +92,7 @@ func follow[T metav1.Object, V any, L kube.List](
 		}
 		return kube.Watch(ctx, source(client), filter, into.Cache, working)
 	}})
-	return reconcile.Until(watching, err, into.what)
+	return reconcile.Until(watching && !into.Expired(), err, into.what)
 }
 
 func allPods(client kubernetes.Interface) kube.Source[*corev1.PodList] {
@@ -99,4 +105,18 @@ func configMapsIn(namespace string) func(kubernetes.Interface) kube.Source[*core
 	}
 }
 
-var onlyTheSwitch = metav1.ListOptions{FieldSelector: "metadata.name=" + config.NetworkPoliciesName}
+// setting is the ConfigMap that says whether policies are enforced: they are if it exists, unless
+// it says otherwise.
+type setting struct {
+	*watched[*corev1.ConfigMap, bool]
+}
+
+func newSetting() setting {
+	return setting{newWatched("the ConfigMap "+config.NetworkPoliciesName, func(object *corev1.ConfigMap) bool { return object.Data["enforce"] != "false" })}
+}
+
+func (s setting) follow(p *reconcile.Pass, access resources.Access) error {
+	return follow(p, access, s.watched, metav1.ListOptions{FieldSelector: "metadata.name=" + config.NetworkPoliciesName}, configMapsIn(metav1.NamespaceSystem))
+}
+
+func (s setting) on() bool { return slices.Contains(s.All(), true) }

@@ -28,18 +28,20 @@ import (
 )
 
 const (
-	// listLabel tells the lists from the ConfigMaps that Kubernetes puts in every namespace.
-	listLabel   = "thole.dev/pod-list"
+	// listLabel tells the lists from the ConfigMaps that Kubernetes puts in every namespace. Their namespace has it too.
+	listLabel = "thole.dev/pod-list"
+	// maxEntry is the size of one pod in a list, at which a full node's list still fits in a ConfigMap.
+	maxEntry    = 4000
 	passTimeout = 30 * time.Second
 	// grantPeriod is how soon the nodes' rights return after someone has deleted them.
 	grantPeriod = time.Minute
 )
 
 type publisher struct {
-	pods     watched[*corev1.Pod, placedPod]
-	lists    watched[*corev1.ConfigMap, list]
-	policies watched[*networkingv1.NetworkPolicy, string]
-	on       watched[*corev1.ConfigMap, struct{}]
+	pods     *watched[*corev1.Pod, placedPod]
+	lists    *watched[*corev1.ConfigMap, list]
+	policies *watched[*networkingv1.NetworkPolicy, string]
+	setting  setting
 
 	granted time.Time
 	// withdrawn is set once this agent has seen to it that nothing is published.
@@ -51,24 +53,21 @@ type publisher struct {
 // While policies are off, it says if there are any.
 func Publish() reconcile.Controller {
 	b := &publisher{
-		on:       newWatched("the ConfigMap "+config.NetworkPoliciesName, func(*corev1.ConfigMap) struct{} { return struct{}{} }),
+		setting:  newSetting(),
 		pods:     newWatched("the pods", summarize),
 		lists:    newWatched("the lists of pods", readList),
 		policies: newWatched("the NetworkPolicies", func(object *networkingv1.NetworkPolicy) string { return object.Namespace + "/" + object.Name }),
 	}
 	return reconcile.Controller{
 		Name: "network-policy-lists", Inputs: resources.NodeAnd(resources.KubeAccess, resources.APIServerStatus),
-		Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: b.reconcile,
+		Outputs: []resources.Ref{resources.Diagnostics, resources.Notices}, Reconcile: b.reconcile,
 	}
 }
 
 func (b *publisher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	node, access := resources.ControlPlane(p), resources.ReadyKubeAccess(p)
-	if node == nil || access == nil || !node.BuiltinPodNetwork() {
+	if node == nil || access == nil {
 		return nil
-	}
-	if err := follow(p, *access, b.on, onlyTheSwitch, configMapsIn(metav1.NamespaceSystem)); err != nil {
-		return err
 	}
 	client, err := kube.Client(*access)
 	if err != nil {
@@ -76,8 +75,17 @@ func (b *publisher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	if len(b.on.All()) == 0 {
-		return b.whileOff(ctx, p, *access, client)
+	if !node.BuiltinPodNetwork() {
+		return b.withdraw(ctx, client)
+	}
+	if err := b.setting.follow(p, *access); err != nil {
+		return err
+	}
+	if !b.setting.on() {
+		if len(b.setting.All()) == 0 {
+			b.reportIgnored(p, *access)
+		}
+		return b.withdraw(ctx, client)
 	}
 
 	if b.withdrawn = false; time.Since(b.granted) >= grantPeriod {
@@ -93,8 +101,15 @@ func (b *publisher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	); err != nil {
 		return err
 	}
+	pods := slices.DeleteFunc(b.pods.All(), func(placed placedPod) bool {
+		if placed.tooLarge {
+			resources.Notices.ID("pod-list").Put(p, resources.Notice{Message: fmt.Sprintf(
+				"pod %s/%s has more than %d bytes of labels and port names, so no policy on another node selects it as a peer", placed.Namespace, placed.name, maxEntry)})
+		}
+		return placed.tooLarge
+	})
 	var errs []error
-	for _, next := range changedLists(b.pods.All(), b.lists.All()) {
+	for _, next := range changedLists(pods, b.lists.All()) {
 		// After a conflict, the watch brings the newer version and another pass.
 		if err := writeList(ctx, client, next); err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			errs = append(errs, fmt.Errorf("publish the pods of Node %s: %w", next.node, err))
@@ -103,23 +118,34 @@ func (b *publisher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	return errors.Join(errs...)
 }
 
-func (b *publisher) whileOff(ctx context.Context, p *reconcile.Pass, access resources.Access, client kubernetes.Interface) error {
+// withdraw deletes the namespace of the lists, if Thole has made it.
+func (b *publisher) withdraw(ctx context.Context, client kubernetes.Interface) error {
 	b.pods.Clear()
 	b.lists.Clear()
-	if b.granted = (time.Time{}); !b.withdrawn {
-		if err := client.CoreV1().Namespaces().Delete(ctx, listsNamespace, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-			return fmt.Errorf("delete the Namespace %s: %w", listsNamespace, err)
-		}
-		b.withdrawn = true
+	if b.granted = (time.Time{}); b.withdrawn {
+		return nil
 	}
+	namespaces := client.CoreV1().Namespaces()
+	found, err := namespaces.Get(ctx, listsNamespace, metav1.GetOptions{})
+	if err == nil && found.DeletionTimestamp == nil && metav1.HasLabel(found.ObjectMeta, listLabel) {
+		err = namespaces.Delete(ctx, listsNamespace, metav1.DeleteOptions{})
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("delete the Namespace %s: %w", listsNamespace, err)
+	}
+	b.withdrawn = true
+	return nil
+}
+
+func (b *publisher) reportIgnored(p *reconcile.Pass, access resources.Access) {
 	p.Unfinished(follow(p, access, b.policies, metav1.ListOptions{}, allPolicies))
 	if ignored := b.policies.All(); len(ignored) > 0 {
 		resources.Diagnostics.ID(resources.PoliciesOffDiagnostic).Put(p, runtime.DiagnosticSpec{
 			Message: fmt.Sprintf("NetworkPolicies are not enforced, and the cluster has %d, such as %s", len(ignored), ignored[0]),
-			Details: []string{"Set kubeNetworkPoliciesEnabled in the control planes' configs, or run 'kubectl -n kube-system create configmap " + config.NetworkPoliciesName + "'."},
+			Details: []string{"Set kubeNetworkPoliciesEnabled in the control planes' configs, or run 'kubectl -n kube-system create configmap " + config.NetworkPoliciesName + "'.",
+				"To leave them off, add '--from-literal enforce=false' to that command."},
 		})
 	}
-	return nil
 }
 
 // changedLists returns the lists to write, each with the version that it replaces. One with no pods is to be deleted.
@@ -173,7 +199,7 @@ func writeList(ctx context.Context, client kubernetes.Interface, next list) erro
 // grant makes the namespace of the lists, and the nodes' rights. Those belong to the namespace, and so go with it.
 func grant(ctx context.Context, client kubernetes.Interface) error {
 	options := metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true}
-	made, err := client.CoreV1().Namespaces().Apply(ctx, applycore.Namespace(listsNamespace), options)
+	made, err := client.CoreV1().Namespaces().Apply(ctx, applycore.Namespace(listsNamespace).WithLabels(map[string]string{listLabel: ""}), options)
 	if err != nil {
 		return err
 	}

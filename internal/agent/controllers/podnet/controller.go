@@ -29,6 +29,13 @@ const (
 	repairPeriod = 10 * time.Second
 )
 
+// policyTable is written by another controller. It is recorded as a part of the pod network so that
+// an earlier release, which would never update it, removes it.
+var policyTable = ledger.Change{Kind: ledger.Table, Name: render.PolicyTable}
+
+// ClaimPolicyTable records the table of the NetworkPolicies, which is written before the rest of the network.
+func ClaimPolicyTable(hostLedger *ledger.Ledger) error { return hostLedger.Apply(owner, policyTable) }
+
 type network struct {
 	hostLedger *ledger.Ledger
 	nodes      *kube.Nodes
@@ -107,6 +114,7 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 
 	current, _ := os.ReadFile(configFile) // An unreadable file is replaced.
 	claimed := n.hostLedger.Converge(owner,
+		policyTable,
 		ledger.Change{Kind: ledger.Table, Name: filterName},
 		ledger.Change{Kind: ledger.Link, Name: bridgeName},
 		ledger.Change{Kind: ledger.Link, Name: tunnelName},
