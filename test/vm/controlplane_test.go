@@ -33,7 +33,8 @@ type controlPlane struct {
 func TestControlPlane(t *testing.T) {
 	c := newControlPlane(t)
 	zones := c.Shell("firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zones")
-	c.Shell(makeVolume + "; firewall-cmd --permanent --add-port=8443/tcp; firewall-cmd --reload").Run(t)
+	// crun makes its folder in /run whenever it is run, even to print its version.
+	c.Shell(makeVolume + "; crun --version; firewall-cmd --permanent --add-port=8443/tcp; firewall-cmd --reload").Run(t)
 	before, zonesBefore := c.state(t), zones.Run(t)
 	c.Command("dpkg", "--install", vm.Share+"/thole.deb").Run(t)
 
@@ -44,6 +45,8 @@ func TestControlPlane(t *testing.T) {
 	c.step(t, "uninstall", c.uninstall)
 
 	assert.Equal(t, zonesBefore, zones.Run(t))
+	// firewalld keeps the empty chains of a zone that was once in use, until it reloads.
+	c.Command("firewall-cmd", "--reload").Run(t)
 	c.expectRestored(t, before)
 }
 
