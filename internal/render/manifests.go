@@ -112,8 +112,11 @@ const (
 	CNIKey       = "name"
 )
 
-// PodBridge is the link to which the built-in pod network attaches pods, and PolicyTable the nftables table that filters them.
-const PodBridge, PolicyTable = "thole-pods", "thole-policies"
+// The link to which the built-in pod network attaches pods, and the nftables table that filters them.
+const (
+	PodBridge   = "thole-pods"
+	PolicyTable = "thole-policies"
+)
 
 // cniAnnouncement tells the workers which CNI the cluster runs. A worker's config in the form
 // of Talos 1.14 does not say, and the agent must know whether to connect the pods itself.
