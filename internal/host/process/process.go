@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -53,6 +54,9 @@ type Process struct {
 	exit   string
 }
 
+// awaited has the IDs of the processes for whose end Start is waiting.
+var awaited sync.Map
+
 // Start runs a program in a session of its own, with its output in a file.
 func Start(spec Spec, output *os.File) (*Process, error) {
 	cmd := exec.Command(spec.Program, spec.Args...) // It must outlive every context of ours.
@@ -67,8 +71,10 @@ func Start(spec Spec, output *os.File) (*Process, error) {
 	}
 
 	p := &Process{PID: cmd.Process.Pid, Fingerprint: spec.Fingerprint(), handle: cmd.Process, done: make(chan struct{})}
+	awaited.Store(p.PID, true)
 	go func() {
 		defer close(p.done)
+		defer awaited.Delete(p.PID)
 		_ = cmd.Wait()
 		p.exit = cmd.ProcessState.String()
 	}()
@@ -133,8 +139,10 @@ func adopt(pid int, fingerprint string) (*Process, error) {
 		defer unix.Close(fd)
 		for {
 			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-				// An agent that has executed a new program is still the parent, and must reap it.
-				_ = unix.Waitid(unix.P_PIDFD, fd, nil, unix.WEXITED|unix.WNOHANG, nil)
+				// An agent that has executed a new program is still the parent, and nothing else reaps it.
+				if _, own := awaited.Load(pid); !own {
+					_ = unix.Waitid(unix.P_PIDFD, fd, nil, unix.WEXITED|unix.WNOHANG, nil)
+				}
 				return
 			}
 		}
