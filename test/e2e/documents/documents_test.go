@@ -64,6 +64,11 @@ func (s suite) start(t *testing.T) {
 	s.Settled(t, s.cp)
 	s.Settled(t, s.worker)
 	s.ExpectPodNetwork(t, s.Nodes()[0].Name, s.Nodes()[1].Name)
+	// The move must change no container, so all must have started. The calls above need no kube-proxy on the worker.
+	for _, workload := range []string{"daemonset/kube-proxy", "deployment/coredns"} {
+		s.Kubectl("-n", "kube-system", "rollout", "status", "--timeout", harness.Patience.String(), workload).Run(t)
+	}
+	t.Log(s.Kubectl("-n", "kube-system", "get", "pods").Run(t))
 	s.Kubectl("create", "secret", "generic", "kept", "--from-literal=a=b").Run(t)
 }
 
