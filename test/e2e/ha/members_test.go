@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -250,12 +251,18 @@ func (l *lab) maintain(t *testing.T, ip, member string) {
 func (l *lab) saveUnasked(t *testing.T, ip string) {
 	l.ctl(ip, "patch", "mc", "--patch", `{cluster: {etcd: {image: "`+nextEtcdImage+`"}}}`).Run(t)
 	for _, reason := range []string{"scheduled", "upgrade"} {
+		// The node has also saved one for each earlier membership.
+		var current []string
 		harness.Eventually(t, func(t *assert.CollectT) {
-			assert.Equal(t, 1, strings.Count(l.ctl(ip, "get", "etcdsnapshots", "-o", "yaml").Run(t), "reason: "+reason))
+			current = slices.DeleteFunc(strings.Split(l.ctl(ip, "get", "etcdsnapshots", "-o", "yaml").Run(t), "---"), func(listed string) bool {
+				return !strings.Contains(listed, "reason: "+reason) || strings.Contains(listed, "earlier: true")
+			})
+			assert.Len(t, current, 1)
 		})
 		saved, _ := filepath.Glob(l.ProcPath(ip, "root/var/lib/thole/snapshots/*-"+reason+".snapshot"))
-		require.Len(t, saved, 1)
-		assert.NoError(t, etcddata.Verify(saved[0], false))
+		require.NotEmpty(t, saved)
+		assert.Contains(t, current[0], filepath.Base(saved[len(saved)-1]))
+		assert.NoError(t, etcddata.Verify(saved[len(saved)-1], false))
 	}
 	harness.Eventually(t, func(t *assert.CollectT) {
 		assert.Contains(t, l.ctl(ip, "get", "configevents", "-o", "yaml").Run(t), "etcd (cluster.etcd.image) has passed")
