@@ -6,6 +6,9 @@ import "github.com/cosi-project/runtime/pkg/resource/meta"
 var Release = own[ReleaseStatus]("TholeReleases", meta.NonSensitive,
 	[2]string{"Running", "running"}, [2]string{"Previous", "previous"}, [2]string{"Next", "next"}, [2]string{"Failure", "failure"}).ID("agent")
 
+// InstalledRelease is the ID of the installed program.
+const InstalledRelease = "installed"
+
 // ReleaseStatus has versions of Thole, and how far an upgrade has come.
 type ReleaseStatus struct {
 	// ID differs after each upgrade, even to the same version.

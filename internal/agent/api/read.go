@@ -36,7 +36,7 @@ func (m machineService) Read(request *machine.ReadRequest, stream machine.Machin
 	// an ID of the node's own boot. An upgrade ends for them only when that has changed too.
 	if boot := resources.Boot.Get(m.view); path == bootIDPath && boot != nil {
 		id := boot.ID
-		if running := resources.Release.Get(m.view); running != nil {
+		if running := resources.Release.Get(m.view); running != nil && running.ID != resources.InstalledRelease {
 			id = uuid.NewSHA1(uuid.Nil, []byte(id+running.ID)).String()
 		}
 		_, err := fmt.Fprintln(out, id)

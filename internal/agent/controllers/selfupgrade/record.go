@@ -23,7 +23,7 @@ import (
 )
 
 // installedID names the installed program among the releases.
-const installedID = "installed"
+const installedID = resources.InstalledRelease
 
 // recordEntry is in a store of its own, because a newer release may raise the format of the node's store.
 const recordEntry store.Mirrored[record] = "releases"
