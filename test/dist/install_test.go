@@ -99,7 +99,7 @@ func (h host) goInstall(version string) (thole string) {
 	shell(`module=github.com/tholepin/thole
 		mkdir -p "$2/$module/@v"
 		cd "$2/$module/@v"
-		git -C "$1" archive --format=zip --prefix="$module@$3/" HEAD -- . ':!tools' >"$3.zip"
+		git -C "$1" archive --format=zip --prefix="$module@$3/" HEAD -- . ':!tools' ':!test/machinery' >"$3.zip"
 		git -C "$1" show HEAD:go.mod >"$3.mod"
 		echo "{\"Version\": \"$3\"}" >"$3.info"
 		echo "$3" >list
