@@ -9,11 +9,14 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/tholepin/thole/internal/host/firewall"
@@ -230,15 +233,25 @@ func (l *Ledger) recordFor(owner string, change Change, before *Before, satisfie
 	return record, isNew
 }
 
-// UndoAll undoes every change, newest first. It carries on past errors.
+// UndoAll undoes every change, newest first. Folders come last, innermost first, because one that
+// an owner has recorded again is newer than what another has put in it. It carries on past errors.
 func (l *Ledger) UndoAll() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var errs []error
-	for _, record := range slices.Backward(slices.Clone(l.records)) {
+	ordered := slices.SortedStableFunc(slices.Values(l.records), func(a, b Record) int { return cmp.Compare(a.folderDepth(), b.folderDepth()) })
+	for _, record := range slices.Backward(ordered) {
 		errs = append(errs, l.undo(record))
 	}
 	return errors.Join(errs...)
+}
+
+// folderDepth counts anything but a folder as deeper than every folder.
+func (r Record) folderDepth() int {
+	if r.Kind != Dir {
+		return math.MaxInt
+	}
+	return strings.Count(r.Name, "/")
 }
 
 func (l *Ledger) undo(record Record) error {

@@ -165,6 +165,18 @@ func TestOtherProgramsChangesAreUndone(t *testing.T) {
 	assert.Equal(t, original, h.snapshot())
 }
 
+func TestAFolderGoesAfterAllThatIsInIt(t *testing.T) {
+	h := newHost(t)
+	original, inner := h.snapshot(), Change{Kind: Dir, Name: h.dir + "/run/inner"}
+	// A reboot empties /run, and the owner then makes and records the folder anew.
+	require.NoError(t, os.Mkdir(h.dir+"/run", 0o755))
+	require.NoError(t, h.ledger().RecordExternal(inner))
+	require.NoError(t, os.Remove(h.dir+"/run"))
+	require.NoError(t, h.ledger().Converge("owner", h.file("/run/socket", "")))
+	require.NoError(t, errors.Join(os.Mkdir(inner.Name, 0o755), h.ledger().UndoAll()))
+	assert.Equal(t, original, h.snapshot())
+}
+
 func TestLedgersAreUndoneSeparately(t *testing.T) {
 	h := newHost(t)
 	installation, err := Installation.Open(h.store)
