@@ -10,9 +10,16 @@ PREVIOUS_KUBERNETES := 1.33.4
 PROFILE := internal/release/profile.go
 BUILT_KUBERNETES := $(filter-out $(PREVIOUS_KUBERNETES),$(shell sed -n 's/.*{Version: "\([^"]*\)".*/\1/p' $(PROFILE)))
 BUILT_ETCD := $(shell sed -n 's/.*etcd37Image = ".*:\(.*\)"/\1/p' $(PROFILE))
+# The version of one of the add-ons' programs.
+ADDON_TABLE := internal/cluster/addon/addon.go
+addon_version = $(shell sed -n 's/.*Tag: "v\([^"]*\)", Program: "$1".*/\1/p' $(ADDON_TABLE))
+BUILT_ADDONS := $(addprefix .cache/built/,local-path-provisioner-$(call addon_version,local-path-provisioner) \
+	metallb-$(call addon_version,metallb-speaker) metrics-server-$(call addon_version,metrics-server))
+TRAEFIK := .cache/traefik-$(call addon_version,traefik)
+KUBERNETES_TESTS := .cache/built/kubernetes-tests-$(KUBERNETES_VERSION)
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families policies compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
+LONG_SUITES := cluster clients config documents health discovery families policies workloads compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
 SEAWEEDFS_VERSION := 4.18
@@ -47,11 +54,12 @@ target = $(join GOOS= GOARCH=,$(subst _, ,$(word 3,$(subst /, ,$1))))
 
 # With micromamba the bundle is assembled from these; without it, it is pulled.
 ifneq ($(shell command -v micromamba),)
-BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause)
+BUNDLE_SOURCES := .cache/kubernetes-$(KUBERNETES_VERSION) $(addprefix .cache/programs/,etcd coredns pause busybox)
+ADDON_SOURCES := $(BUILT_ADDONS) $(TRAEFIK)
 endif
 
 .PHONY: build bundle clients install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
-.PHONY: test-versions
+.PHONY: test-versions addons conformance
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -60,6 +68,8 @@ MAKEFLAGS += --no-print-directory
 build: bin/thole $(addprefix bin/,$(RUNTIME))
 
 bundle: bin/talosctl bin/kubectl bin/bundle.tar
+
+addons: bundle bin/bundle-addons.tar
 
 clients: bin/talosctl-1.13 bin/talosctl-1.14
 
@@ -95,15 +105,15 @@ vm-image: .cache/vm/bookworm .cache/vm/trixie .cache/vm/guest
 setup:
 	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
 
-up: setup build bundle
-	bin/thole cluster create thole --controlplanes 1 --workers 1 --bundle bin/bundle.tar $(ARGS)
+up: setup build bundle $(if $(ADDONS),addons)
+	bin/thole cluster create thole --controlplanes 1 --workers 1 --bundle bin/bundle$(if $(ADDONS),-addons).tar $(ADDONS:%=--addon %) $(ARGS)
 
 down: bin/thole
 	bin/thole cluster destroy thole
 
 test: setup build bundle lint unit machinery e2e
 
-test-long: setup build bundle clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION)
+test-long: setup build addons clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
@@ -115,6 +125,9 @@ test-vm: setup deb bundle vm-image bin/thole-next
 test-dist: setup bundle dist
 	@tools/install-packages.sh dpkg git kmod qemu-user rpm unzip
 	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/dist
+
+conformance: setup build bundle $(KUBERNETES_TESTS) .cache/programs/etcd .cache/test-root.tar
+	go run -tags 'e2e long' ./test/conformance -tests $(KUBERNETES_TESTS) $(ARGS)
 
 bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
 	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
@@ -186,6 +199,12 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 .cache/programs/%: tools/%/main.go $(PROGRAM_INPUTS)
 	@tools/build-program.sh $@
 
+.cache/programs/busybox: tools/fetch-busybox.sh
+	@tools/fetch-busybox.sh $@
+
+.cache/test-root.tar: tools/build-test-root.sh
+	@tools/build-test-root.sh $@
+
 # nfpm is in no go.mod, where it would raise the dependencies of the programs that ship.
 .cache/programs/nfpm: Makefile
 	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
@@ -195,6 +214,10 @@ bin/bundle.tar: $(BUNDLE_INPUTS) $(BUNDLE_SOURCES)
 	@$(MAKE) bin/thole
 	@tools/build-bundle.sh $@ $(KUBERNETES_VERSION) $(BUNDLE_SOURCES)
 
+bin/bundle-addons.tar: $(BUNDLE_INPUTS) $(ADDON_TABLE) $(BUNDLE_SOURCES) $(ADDON_SOURCES)
+	@$(MAKE) bin/thole
+	@BUNDLE_ADDONS='storage loadbalancer metrics ingress' tools/build-bundle.sh $@ $(KUBERNETES_VERSION) $(BUNDLE_SOURCES) $(ADDON_SOURCES)
+
 PREVIOUS_SOURCES := $(subst $(KUBERNETES_VERSION),$(PREVIOUS_KUBERNETES),$(BUNDLE_SOURCES))
 bin/bundle-$(PREVIOUS_KUBERNETES).tar: $(BUNDLE_INPUTS) $(PREVIOUS_SOURCES)
 	@$(MAKE) bin/thole
@@ -203,11 +226,11 @@ bin/bundle-$(PREVIOUS_KUBERNETES).tar: $(BUNDLE_INPUTS) $(PREVIOUS_SOURCES)
 # The etcd program for a version of Kubernetes.
 etcd_for = $(if $(shell grep '"$1".*etcd37Image' $(PROFILE)),.cache/built/etcd-$(BUILT_ETCD)/bin/etcd,.cache/programs/etcd)
 $(foreach version,$(BUILT_KUBERNETES),$(eval bin/bundle-$(version).tar: $(call etcd_for,$(version))))
-$(BUILT_KUBERNETES:%=bin/bundle-%.tar): bin/bundle-%.tar: $(BUNDLE_INPUTS) .cache/built/kubernetes-% .cache/programs/coredns .cache/programs/pause
+$(BUILT_KUBERNETES:%=bin/bundle-%.tar): bin/bundle-%.tar: $(BUNDLE_INPUTS) .cache/built/kubernetes-% $(addprefix .cache/programs/,coredns pause busybox)
 	@$(MAKE) bin/thole
-	@tools/build-bundle.sh $@ $* .cache/built/kubernetes-$* $(call etcd_for,$*) .cache/programs/coredns .cache/programs/pause
+	@tools/build-bundle.sh $@ $* .cache/built/kubernetes-$* $(call etcd_for,$*) $(addprefix .cache/programs/,coredns pause busybox)
 
-$(BUILT_KUBERNETES:%=.cache/built/kubernetes-%):
+$(BUILT_KUBERNETES:%=.cache/built/kubernetes-%) $(BUILT_ADDONS) $(KUBERNETES_TESTS):
 	@tools/build-module.sh $@
 
 .cache/built/etcd-$(BUILT_ETCD)/bin/etcd:
@@ -226,5 +249,5 @@ bin/talosctl-%: tools/talosctl-%/go.mod tools/talosctl-%/go.sum
 bin/kubectl: .cache/kubectl-$(KUBERNETES_VERSION) $(RELEASE)
 	install -D $</bin/kubectl $@
 
-.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubernetes-$(PREVIOUS_KUBERNETES) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(GOLANGCI_LINT):
+.cache/kubernetes-$(KUBERNETES_VERSION) .cache/kubernetes-$(PREVIOUS_KUBERNETES) .cache/kubectl-$(KUBERNETES_VERSION) .cache/talosctl-$(TALOSCTL_VERSION) .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(TRAEFIK) $(GOLANGCI_LINT):
 	@tools/fetch.sh $@

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds a release of Kubernetes or etcd from its Go module into FOLDER/bin. FOLDER
+# Builds the programs of an upstream release from its Go module into FOLDER/bin. FOLDER
 # appears only once it is complete. Go checks every module against its checksum database.
 # Usage: build-module.sh FOLDER, whose last element is NAME-VERSION.
 set -eu
@@ -12,22 +12,39 @@ version=${release##*-}
 minor=$(echo "$version" | cut -d . -f 2)
 
 flags=
+for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
+	flags="$flags -X $package.gitVersion=v$version -X $package.gitMajor=${version%%.*} -X $package.gitMinor=$minor"
+done
+
+# Each argument is a package, whose program gets its last element as its name, or NAME=PACKAGE.
 case $name in
 kubernetes)
 	module=k8s.io/kubernetes
-	output=bin/
 	set -- $module/cmd/kube-apiserver $module/cmd/kube-controller-manager $module/cmd/kube-scheduler $module/cmd/kube-proxy $module/cmd/kubelet
-	for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
-		flags="$flags -X $package.gitVersion=v$version -X $package.gitMajor=1 -X $package.gitMinor=$minor"
-	done
+	;;
+kubernetes-tests)
+	module=k8s.io/kubernetes
+	images=$module/test/images
+	set -- e2e.test=$module/test/e2e github.com/onsi/ginkgo/v2/ginkgo $images/agnhost $images/nonewprivs $images/regression-issue-74839 k8s.io/sample-apiserver
 	;;
 etcd)
-	module=go.etcd.io/etcd/server/v3
-	output=bin/etcd
+	module=go.etcd.io/etcd/server/v3 flags=
+	set -- etcd=$module
+	;;
+local-path-provisioner)
+	module=github.com/rancher/local-path-provisioner flags=" -X main.VERSION=v$version"
 	set -- $module
 	;;
+metallb)
+	module=go.universe.tf/metallb flags=
+	set -- metallb-controller=$module/controller metallb-speaker=$module/speaker
+	;;
+metrics-server)
+	module=sigs.k8s.io/metrics-server
+	set -- $module/cmd/metrics-server
+	;;
 *)
-	echo "$release is neither kubernetes-VERSION nor etcd-VERSION." >&2
+	echo "$release is no release that $0 can build." >&2
 	exit 1
 	;;
 esac
@@ -50,7 +67,16 @@ upstream=$(go list -m -f '{{.GoMod}}' "$module@v$version")
 	sed -n "s|^[[:space:]]*\(k8s.io/[^ ]*\) => ./staging/.*|replace \1 => \1 v0.${version#1.}|p" "$upstream"
 } >>go.mod
 
-# The linker drops debug information, so the compiler need not spend time on it.
-go build -mod=mod -buildvcs=false -trimpath -gcflags all=-dwarf=false -ldflags "-s -w$flags" -o $output "$@"
+for program in "$@"; do
+	case $program in
+	*.test=*) build="test -c -vet=off" ;;
+	*) build=build ;;
+	esac
+	# The linker drops debug information, so the compiler need not spend time on it.
+	# shellcheck disable=SC2086 # build has several words
+	go $build -mod=mod -buildvcs=false -trimpath -gcflags all=-dwarf=false -ldflags "-s -w$flags" -o "bin/$(basename "${program%%=*}")" "${program#*=}"
+done
+# Where the release's other files are, such as CRDs and test data.
+ln -s "$(go list -m -f '{{.Dir}}' "$module")" source
 rm -rf "$folder"
 mv "$work" "$folder"

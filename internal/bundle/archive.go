@@ -70,6 +70,7 @@ func jsonBlob(mediaType types.MediaType, value any) (blob, error) {
 type archive struct {
 	tar       *tar.Writer
 	stored    map[v1.Hash]bool
+	charts    map[string][]byte
 	manifests []v1.Descriptor
 }
 
@@ -81,7 +82,7 @@ func writeArchive(ctx context.Context, output string, fill func(*archive) error)
 	}
 	return files.WriteWith(output, files.Access{Mode: 0o644}, func(file io.Writer) error {
 		buffer := bufio.NewWriterSize(cancellableWriter{file, ctx.Err}, 1<<20)
-		a := &archive{tar: tar.NewWriter(buffer), stored: map[v1.Hash]bool{}}
+		a := &archive{tar: tar.NewWriter(buffer), stored: map[v1.Hash]bool{}, charts: map[string][]byte{}}
 		if err := fill(a); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -95,6 +96,9 @@ func (a assembler) putToolbox(ctx context.Context, files rootfs, c component) er
 	if program.loader != "" {
 		return fmt.Errorf("%s is not static; install busybox-static, or put a static busybox in %s", program.file, a.folder)
 	}
+	if err := a.checkVersion(ctx, program.file, c); err != nil {
+		return err
+	}
 	applets, err := a.run(ctx, program.file, "--list")
 	if err != nil {
 		return err
@@ -110,15 +114,15 @@ func (a assembler) checkVersion(ctx context.Context, file string, c component) e
 	if c.version == "" {
 		return nil
 	}
-	reported, err := a.versionOf(ctx, file)
+	reported, err := a.versionOf(ctx, file, cmp.Or(c.query, "--version"))
 	if err == nil && reported != c.version {
 		return &VersionError{Program: c.program, File: file, Reported: reported, Want: c.version}
 	}
 	return err
 }
 
-func (a assembler) versionOf(ctx context.Context, file string) (string, error) {
-	out, err := a.run(ctx, file, "--version")
+func (a assembler) versionOf(ctx context.Context, file, query string) (string, error) {
+	out, err := a.run(ctx, file, query)
 	if err != nil {
 		return "", err
 	}
@@ -136,7 +140,7 @@ func (a assembler) kubernetesVersion(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return a.versionOf(ctx, server.file)
+	return a.versionOf(ctx, server.file, "--version")
 }
 
 func (a assembler) inFolder(name string) (elfObject, error) {

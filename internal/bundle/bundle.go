@@ -2,7 +2,8 @@
 //
 // A bundle is one uncompressed tar in the OCI image layout, for one platform, that
 // containerd imports as it is. Its images are pulled from registries, or assembled
-// from a folder of binaries where no registry can be reached.
+// from a folder of binaries where no registry can be reached. Helm charts are files
+// beside the images, which containerd passes over.
 //
 // The output file is either whole or untouched, and the same inputs give the same
 // bytes. An assembled image is labelled as such, and never carries a version other
@@ -23,6 +24,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/internal/host/command"
 )
 
@@ -35,6 +37,10 @@ type Options struct {
 	Needs []Needs
 	// Binaries, if set, is the folder from which the cluster's images are assembled.
 	Binaries string
+	// Addons are those whose images are added.
+	Addons addon.Choices
+	// Charts are the Helm charts that it carries besides its images.
+	Charts []Chart
 	// Extra images are always pulled, with the registry settings of the first of Needs.
 	Extra []string
 	// Include are other bundles, whose images are added as they are.
@@ -90,13 +96,23 @@ func build(ctx context.Context, output string, opts Options, run runner) error {
 				return fmt.Errorf("add image %s: %w", c.name, err)
 			}
 		}
-		for _, file := range opts.Include {
-			if err := a.include(file, platform); err != nil {
-				return fmt.Errorf("include %s: %w", file, err)
-			}
-		}
-		return nil
+		return a.addFiles(opts, platform)
 	})
+}
+
+// addFiles adds what is copied as it is: the charts, and other bundles.
+func (a *archive) addFiles(opts Options, platform v1.Platform) error {
+	for _, chart := range opts.Charts {
+		if err := a.addChart(chartFile(chart.Name, chart.Version), chart.Archive); err != nil {
+			return err
+		}
+	}
+	for _, file := range opts.Include {
+		if err := a.include(file, platform); err != nil {
+			return fmt.Errorf("include %s: %w", file, err)
+		}
+	}
+	return nil
 }
 
 func parsePlatform(text string) (v1.Platform, error) {

@@ -10,7 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/internal/render"
 )
 
 func TestBadOptionsAreRefusedBeforeAnyWork(t *testing.T) {
@@ -58,4 +60,15 @@ func TestDefaultBundleHasTheDefaultVersions(t *testing.T) {
 		contents = append(contents, c.name)
 	}
 	assert.Equal(t, release.Defaults{}.Complete(), contents.Defaults())
+}
+
+func TestAnAddonBringsAllItsImages(t *testing.T) {
+	storage, err := addon.Parse(addon.Storage)
+	require.NoError(t, err)
+	images := storage[0].Images
+	for _, opts := range []Options{{Addons: storage}, {Needs: []Needs{{Images: []render.Image{{Name: images[0].Name()}}}}}} {
+		components, err := plan(opts)
+		require.NoError(t, err)
+		assert.Equal(t, []component{addonComponent(images[0]), addonComponent(images[1])}, components[len(components)-2:])
+	}
 }

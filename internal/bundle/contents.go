@@ -2,6 +2,7 @@ package bundle
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -26,16 +27,11 @@ type Contents []string
 
 // ReadContents lists a bundle. It seeks past the images' data, so it is quick.
 func ReadContents(file string) (Contents, error) {
-	// Opening a pipe could block, and reading it would use up its data.
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("read the bundle %s: not a regular file", file)
-	}
-	opened, err := os.Open(file)
+	text, err := readEntry(file, indexFile, maxIndexSize)
 	if err != nil {
-		return nil, fmt.Errorf("read the bundle: %w", err)
+		return nil, err
 	}
-	defer opened.Close()
-	index, err := readIndex(tar.NewReader(opened))
+	index, err := v1.ParseIndexManifest(bytes.NewReader(text))
 	if err != nil {
 		return nil, fmt.Errorf("read the bundle %s: %w", file, err)
 	}
@@ -48,15 +44,28 @@ func ReadContents(file string) (Contents, error) {
 	return contents, nil
 }
 
-func readIndex(archive *tar.Reader) (*v1.IndexManifest, error) {
-	for {
-		switch header, err := archive.Next(); {
+// ErrAbsent means that a bundle lacks what was asked for.
+var ErrAbsent = errors.New("it has no")
+
+// readEntry returns one of a bundle's files.
+func readEntry(file, name string, limit int64) ([]byte, error) {
+	// Opening a pipe could block, and reading it would use up its data.
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("read the bundle %s: not a regular file", file)
+	}
+	opened, err := os.Open(file)
+	if err != nil {
+		return nil, fmt.Errorf("read the bundle: %w", err)
+	}
+	defer opened.Close()
+	for entries := tar.NewReader(opened); ; {
+		switch header, err := entries.Next(); {
 		case errors.Is(err, io.EOF):
-			return nil, errors.New("it has no " + indexFile)
+			return nil, fmt.Errorf("read the bundle %s: %w %s", file, ErrAbsent, name)
 		case err != nil:
-			return nil, err
-		case path.Clean(header.Name) == indexFile:
-			return v1.ParseIndexManifest(io.LimitReader(archive, maxIndexSize))
+			return nil, fmt.Errorf("read the bundle %s: %w", file, err)
+		case path.Clean(header.Name) == name:
+			return io.ReadAll(io.LimitReader(entries, limit))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -25,11 +26,26 @@ const (
 	answerTimeout = 30 * time.Second
 )
 
+// Access is what a machine config says about reaching registries and other servers.
+type Access struct {
+	Env          map[string]string
+	TrustedRoots []string
+	Registries   config.Registries
+	// DockerLogins adds the logins that this user has given to Docker.
+	DockerLogins bool
+}
+
+// AccessOf returns the settings of a config, which may be nil.
+func AccessOf(model *config.Model, dockerLogins bool) Access {
+	model = cmp.Or(model, &config.Model{})
+	return Access{Env: model.Env, TrustedRoots: model.TrustedRoots, Registries: model.Registries, DockerLogins: dockerLogins}
+}
+
 // registryAccess applies a machine config's mirrors, TLS settings and logins to a
 // pull. It must agree with the files that package render writes for a node's
 // containerd.
 type registryAccess struct {
-	*config.Model
+	Access
 	// transport, if set, replaces the config's proxy and TLS settings.
 	transport http.RoundTripper
 }
@@ -100,6 +116,9 @@ func (r registryAccess) login(server string) (user, secret string, err error) {
 		}
 	}
 
+	if !r.DockerLogins {
+		return "", "", nil
+	}
 	target, err := name.NewRegistry(registry)
 	if err != nil {
 		return "", "", err

@@ -17,12 +17,15 @@ const downloadTimeout = 2 * time.Minute
 type Needs struct {
 	Config *config.Model
 	Images []render.Image
+	// Charts are its HelmCharts. Their images are known only once they are fetched.
+	Charts []render.HelmChart
 }
 
 // NeedsOf lists the images of a config. It downloads the manifests that the config
 // gives by URL, to include their images too.
 func NeedsOf(ctx context.Context, model *config.Model, plan *render.Plan) (Needs, error) {
 	needs := Needs{Config: model, Images: plan.Images()}
+	manifests := slices.Clone(plan.Manifests)
 	for _, given := range plan.Downloads {
 		text, err := download.Request{
 			URL: given.URL, Headers: given.ExtraHeaders, Env: model.Env, Roots: model.TrustedRoots, MaxSize: render.MaxManifestSize, Timeout: downloadTimeout,
@@ -34,7 +37,14 @@ func NeedsOf(ctx context.Context, model *config.Model, plan *render.Plan) (Needs
 		if err != nil {
 			return Needs{}, fmt.Errorf("find the images of %s: %w", given.Field, err)
 		}
-		needs.Images = append(needs.Images, manifest.Images()...)
+		needs.Images, manifests = append(needs.Images, manifest.Images()...), append(manifests, manifest)
+	}
+	for _, manifest := range manifests {
+		charts, err := manifest.HelmCharts()
+		if err != nil {
+			return Needs{}, fmt.Errorf("manifest %s: %w", manifest.ID, err)
+		}
+		needs.Charts = append(needs.Charts, charts...)
 	}
 	return needs, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/distribution/reference"
 
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/release"
 )
@@ -32,6 +33,7 @@ type component struct {
 	program string // in the folder of binaries; empty for an image that can only be pulled
 	path    string // of the program in the image
 	version string // that the program must report; empty if the tag implies none
+	query   string // the argument that makes it report that, if not --version
 	user    string // empty for root
 	nft     bool   // the program runs nft
 	roots   bool   // the program may dial public TLS servers
@@ -64,8 +66,17 @@ func defaultComponents(kubernetesVersion string) ([]component, error) {
 	}, nil
 }
 
+// addonComponent returns the component of an add-on's image.
+func addonComponent(image addon.Image) component {
+	c := component{name: image.Name(), program: image.Program, path: image.Path, query: image.VersionArg, roots: true}
+	if c.query != "" {
+		c.version = versionPattern.FindString(image.Tag)
+	}
+	return c
+}
+
 // plan lists a bundle's images, each once: those of the configs or else the default
-// ones, then the extra ones.
+// ones, then those of the add-ons, then the extra ones.
 func plan(opts Options) (components []component, err error) {
 	var settings *config.Model
 	if len(opts.Needs) > 0 {
@@ -86,6 +97,15 @@ func plan(opts Options) (components []component, err error) {
 			add(image.Name, needs.Config, findComponent)
 		}
 	}
+	for _, known := range addon.All {
+		// An add-on's program may start pods of its other images, which no workload of the config names.
+		inConfig := slices.ContainsFunc(components, func(c component) bool { return c.name == known.Images[0].Name() })
+		for _, image := range known.Images {
+			if inConfig || opts.Addons.Find(known.Name) != nil {
+				add(image.Name(), settings, findComponent)
+			}
+		}
+	}
 	for _, text := range opts.Extra {
 		add(text, settings, pullOnlyComponent)
 	}
@@ -103,10 +123,15 @@ func pullOnlyComponent(text string) (component, error) {
 	return component{name: ref.String()}, nil
 }
 
-// findComponent returns the default component with the given image name, for any
+// findComponent returns the component with the given image name, of an add-on or of any
 // version of Kubernetes, or else one that can only be pulled.
 func findComponent(text string) (component, error) {
 	wanted, err := pullOnlyComponent(text)
+	for _, known := range addon.All {
+		if i := slices.IndexFunc(known.Images, func(image addon.Image) bool { return image.Name() == wanted.name }); i >= 0 {
+			return addonComponent(known.Images[i]), nil
+		}
+	}
 	versions := []string{config.ImageTag(text)}
 	for _, kubernetes := range release.KubernetesVersions {
 		versions = append(versions, kubernetes.Version)

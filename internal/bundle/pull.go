@@ -18,7 +18,6 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/sirupsen/logrus"
 
-	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/pullfault"
 )
 
@@ -30,15 +29,8 @@ type puller struct {
 }
 
 func (p puller) pull(ctx context.Context, c component) (image, error) {
-	// Silence the resolver, which logs each mirror that it skips.
-	ctx = log.WithLogger(ctx, logrus.NewEntry(&logrus.Logger{Level: logrus.PanicLevel, Out: io.Discard}))
-	from := repository{name: cmp.Or(c.source, c.name)}
-	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: registryAccess{cmp.Or(c.config, &config.Model{}), p.transport}.hosts})
-
-	_, root, err := resolver.Resolve(ctx, from.name)
-	if err == nil {
-		from.Fetcher, err = resolver.Fetcher(ctx, from.name)
-	}
+	ctx = silenced(ctx)
+	from, root, err := resolve(ctx, registryAccess{AccessOf(c.config, true), p.transport}, cmp.Or(c.source, c.name))
 	var img image
 	if err == nil {
 		img, err = from.image(ctx, root, oci.Platform{OS: p.platform.OS, Architecture: p.platform.Architecture, Variant: p.platform.Variant})
@@ -47,6 +39,21 @@ func (p puller) pull(ctx context.Context, c component) (image, error) {
 		return image{}, &pullfault.Error{Image: from.name, Err: err}
 	}
 	return img, nil
+}
+
+// silenced quiets the resolver, which logs each mirror that it skips.
+func silenced(ctx context.Context) context.Context {
+	return log.WithLogger(ctx, logrus.NewEntry(&logrus.Logger{Level: logrus.PanicLevel, Out: io.Discard}))
+}
+
+// resolve finds the manifest or index that a name stands for.
+func resolve(ctx context.Context, access registryAccess, name string) (repository, oci.Descriptor, error) {
+	from, resolver := repository{name: name}, docker.NewResolver(docker.ResolverOptions{Hosts: access.hosts})
+	_, root, err := resolver.Resolve(ctx, name)
+	if err == nil {
+		from.Fetcher, err = resolver.Fetcher(ctx, name)
+	}
+	return from, root, err
 }
 
 // repository fetches the blobs of one image from a registry.
@@ -118,6 +125,15 @@ func chooseManifest(index oci.Index, platform oci.Platform) (oci.Descriptor, err
 
 // read decodes a blob of JSON, and returns its bytes.
 func (r repository) read(ctx context.Context, what oci.Descriptor, into any) ([]byte, error) {
+	text, err := r.verified(ctx, what, docker.MaxManifestSize)
+	if err != nil {
+		return nil, err
+	}
+	return text, json.Unmarshal(text, into)
+}
+
+// verified returns a blob that matches its digest.
+func (r repository) verified(ctx context.Context, what oci.Descriptor, limit int64) ([]byte, error) {
 	if err := what.Digest.Validate(); err != nil {
 		return nil, fmt.Errorf("it is not a container image: %w", err)
 	}
@@ -126,14 +142,11 @@ func (r repository) read(ctx context.Context, what oci.Descriptor, into any) ([]
 		return nil, err
 	}
 	defer body.Close()
-	text, err := io.ReadAll(io.LimitReader(body, docker.MaxManifestSize))
-	if err != nil {
-		return nil, err
-	}
-	if what.Digest.Algorithm().FromBytes(text) != what.Digest {
+	data, err := io.ReadAll(io.LimitReader(body, limit))
+	if err == nil && what.Digest.Algorithm().FromBytes(data) != what.Digest {
 		return nil, fmt.Errorf("the registry's content does not match the digest %s", what.Digest)
 	}
-	return text, json.Unmarshal(text, into)
+	return data, err
 }
 
 // content streams a blob without verifying it; archive.store checks the digest.

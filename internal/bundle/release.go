@@ -64,7 +64,7 @@ func releaseFiles(program string) (rootfs, error) {
 	return contents, err
 }
 
-// include copies the images of another bundle.
+// include copies the images and charts of another bundle.
 func (a *archive) include(file string, platform v1.Platform) error {
 	opened, err := os.Open(file)
 	if err != nil {
@@ -85,6 +85,11 @@ func (a *archive) include(file string, platform v1.Platform) error {
 				_, err := io.Copy(w, entries)
 				return err
 			}})
+		} else if path.Dir(name) == chartFolder {
+			var chart []byte
+			if chart, err = io.ReadAll(io.LimitReader(entries, MaxChartSize)); err == nil {
+				err = a.addChart(name, chart)
+			}
 		} else if name == indexFile {
 			index, err = v1.ParseIndexManifest(io.LimitReader(entries, maxIndexSize))
 		}

@@ -14,7 +14,7 @@ import (
 )
 
 func nodeCommands() []*cobra.Command {
-	return []*cobra.Command{newAgentCommand(), newInstallCommand(), newUninstallCommand(), newDoctorCommand(), newKubePrismCommand(), newWatchdogCommand()}
+	return []*cobra.Command{newAgentCommand(), newInstallCommand(), newUninstallCommand(), newDoctorCommand(), newKubePrismCommand(), newHelmCommand(), newWatchdogCommand()}
 }
 
 func newAgentCommand() *cobra.Command {

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tholepin/thole/internal/bundle"
+	"github.com/tholepin/thole/internal/cluster/addon"
+	"github.com/tholepin/thole/internal/helm"
 	"github.com/tholepin/thole/internal/host/pullfault"
 	"github.com/tholepin/thole/internal/release"
 )
@@ -28,9 +30,9 @@ func newBundleCommand() *cobra.Command {
 
 func newBundleBuildCommand() *cobra.Command {
 	var (
-		output  string
-		configs []string
-		opts    bundle.Options
+		output                  string
+		configs, addons, charts []string
+		opts                    bundle.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "build",
@@ -43,7 +45,8 @@ kube-proxy, kubelet, etcd, coredns and pause. nft and a static busybox come from
 that folder too, or else from this machine.
 
 With --config the bundle has exactly the images that those machine configs name,
-in their manifests and static pods too, pulled by their mirrors and logins.`,
+in their manifests and static pods too, pulled by their mirrors and logins. It
+also has the chart of each HelmChart, and the images that the chart names.`,
 		Example: `  thole bundle build -o bundle.tar --image nginx:1.29
   thole bundle build -o bundle.tar --config controlplane.yaml --config worker.yaml
   thole bundle build -o bundle.tar --from-binaries ./binaries`,
@@ -53,7 +56,13 @@ in their manifests and static pods too, pulled by their mirrors and logins.`,
 				return errors.New("write bundle: --output needs a file name")
 			}
 			var err error
-			if opts.Needs, err = readNeeds(cmd, configs); err != nil {
+			if opts.Addons, err = addon.Parse(addons...); err != nil {
+				return err
+			}
+			if opts.Charts, err = helm.ReadCharts(charts); err != nil {
+				return err
+			}
+			if err = readNeeds(cmd, configs, &opts); err != nil {
 				return err
 			}
 			opts.Progress = func(name string) { cmd.PrintErrln("adding", name) }
@@ -73,6 +82,8 @@ in their manifests and static pods too, pulled by their mirrors and logins.`,
 		"the `VERSION` of the Kubernetes images (default: that of --from-binaries, or else "+release.DefaultKubernetes()+")")
 	flags.StringVar(&opts.Binaries, "from-binaries", "", "assemble the cluster's images from the programs in `DIR`")
 	flags.StringArrayVar(&opts.Extra, "image", nil, "also pull the image `NAME` (repeatable)")
+	flags.StringArrayVar(&addons, "addon", nil, "also add the images of the add-on `NAME` (repeatable)")
+	flags.StringArrayVar(&charts, "chart", nil, "also add the Helm chart `FILE`, as from 'helm package' (repeatable)")
 	flags.StringArrayVar(&opts.Include, "include", nil, "also add the images of the bundle `FILE`, such as a release of Thole (repeatable)")
 	flags.StringVar(&opts.Platform, "platform", "linux/"+runtime.GOARCH, "the `PLATFORM` of the nodes")
 	flags.StringArrayVar(&configs, "config", nil, "collect the images of the machine config `FILE` (repeatable)")
@@ -106,32 +117,35 @@ It has the thole PROGRAM, and the programs in libexec/thole that came with it.`,
 	return cmd
 }
 
-func readNeeds(cmd *cobra.Command, files []string) ([]bundle.Needs, error) {
+// readNeeds adds to opts what the machine configs need.
+func readNeeds(cmd *cobra.Command, files []string, opts *bundle.Options) error {
 	if len(files) == 0 {
-		return nil, nil
+		return nil
 	}
 	if cmd.Flags().Changed("kubernetes-version") {
-		return nil, errors.New("the machine config names the version of Kubernetes; leave out --kubernetes-version")
+		return errors.New("the machine config names the version of Kubernetes; leave out --kubernetes-version")
 	}
-	var all []bundle.Needs
 	for _, file := range files {
 		node, plan, err := (&previewFlags{hostname: "node"}).load(cmd, file, nil, false)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		needs, err := bundle.NeedsOf(cmd.Context(), node.Model, plan)
+		if err == nil {
+			opts.Charts, err = helm.AddCharts(cmd.Context(), &needs, opts.Charts)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file, err)
+			return fmt.Errorf("%s: %w", file, err)
 		}
 		for _, name := range needs.AlwaysPulled() {
 			cmd.PrintErrf("warning: %s: a pod will ask a registry for %s even so; give it imagePullPolicy: IfNotPresent\n", file, name)
 		}
-		all = append(all, needs)
+		opts.Needs = append(opts.Needs, needs)
 	}
-	if !slices.ContainsFunc(all, func(needs bundle.Needs) bool { return needs.Config.ControlPlane != nil }) {
+	if !slices.ContainsFunc(opts.Needs, func(needs bundle.Needs) bool { return needs.Config.ControlPlane != nil }) {
 		cmd.PrintErrln("warning: only a control plane's config names kube-proxy, CoreDNS and the manifests, which workers run too; add it with another --config")
 	}
-	return all, nil
+	return nil
 }
 
 func withBundleRemedy(err error, opts bundle.Options) error {

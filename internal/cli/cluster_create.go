@@ -41,6 +41,7 @@ func newClusterCreateCommand() *cobra.Command {
 	f.StringVar(&opts.Bundle, "bundle", "", "image bundle `file` that every node imports")
 	f.TextVar(&opts.CIDR, "cidr", netip.Prefix{}, "the nodes' `subnet` (default: the first free /24 from 10.5.0.0)")
 	f.BoolVar(&opts.Offline, "offline", false, "give the nodes no route off this machine")
+	f.StringArrayVar(&opts.Addons, "addon", nil, "install the add-on `NAME`; see 'thole addon list' (repeatable)")
 	f.BoolVar(&opts.NetworkPolicies, "network-policies", false, "enforce NetworkPolicies")
 	f.BoolVar(&opts.NoConfig, "no-config", false, "leave the nodes in maintenance mode")
 	f.DurationVar(&opts.Timeout, "timeout", localcluster.DefaultTimeout, "give up after this long")

@@ -131,6 +131,12 @@ func (t *translation) overrides(field, old string) {
 	t.stands(field, old)
 }
 
+// HasKubeletDocument reports whether the config has KubeletConfig, beside which machine.kubelet is refused.
+func (c *Config) HasKubeletDocument() bool {
+	_, found := c.origins["machine.kubelet"]
+	return found
+}
+
 // origin returns where a document gives an old field, or a part of one.
 func (c *Config) origin(old string) (found origin, ok bool) {
 	for prefix := range enclosing(old) {

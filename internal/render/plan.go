@@ -106,6 +106,9 @@ func (n Node) planControlPlane(plan *Plan, findings *config.Findings) {
 			continue
 		}
 		extra, err := ExtraManifest(given.ExtraManifest, []byte(given.InlineManifest))
+		if err == nil {
+			_, err = extra.HelmCharts()
+		}
 		if err != nil {
 			findings.Refuse(given.Field, "manifest %q: %v", given.Name, err)
 		} else if err := config.CheckSpaces([]byte(given.InlineManifest)); err != nil {

@@ -4,6 +4,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tholepin/thole/internal/config"
@@ -26,37 +27,17 @@ func talosService() Manifest {
 	})
 }
 
-// talosAccountCRD returns the definition of Talos's ServiceAccount resource. It is untyped,
-// as its Go type would add a dependency for one object.
+// talosAccountCRD returns the definition of Talos's ServiceAccount resource.
 func talosAccountCRD() Manifest {
 	type object = config.Object
-	text := object{"type": "string"}
-	having := func(properties object) object { return object{"type": "object", "properties": properties} }
-	return Manifest{ID: "13-talos-service-account-crd", Objects: []object{{
-		"apiVersion": "apiextensions.k8s.io/v1",
-		"kind":       "CustomResourceDefinition",
-		"metadata":   object{"name": constants.ServiceAccountResourcePlural + "." + constants.ServiceAccountResourceGroup},
-		"spec": object{
-			"group": constants.ServiceAccountResourceGroup,
-			"scope": "Namespaced",
-			"names": object{
-				"kind":       constants.ServiceAccountResourceKind,
-				"singular":   constants.ServiceAccountResourceSingular,
-				"plural":     constants.ServiceAccountResourcePlural,
-				"shortNames": []any{constants.ServiceAccountResourceShortName},
-			},
-			"versions": []any{object{
-				"name": constants.ServiceAccountResourceVersion, "served": true, "storage": true,
-				"subresources": object{"status": object{}},
-				"schema": object{"openAPIV3Schema": having(object{
-					"spec":   having(object{"roles": object{"type": "array", "items": text}}),
-					"status": having(object{"failureReason": text}),
-				})},
-				"additionalPrinterColumns": []any{
-					object{"name": "Roles", "type": "string", "jsonPath": ".spec.roles"},
-					object{"name": "Failure", "type": "string", "jsonPath": ".status.failureReason"},
-				},
-			}},
-		},
-	}}}
+	return Manifest{ID: "13-talos-service-account-crd", Objects: []object{customResourceDefinition(
+		schema.GroupVersionResource{Group: constants.ServiceAccountResourceGroup, Version: constants.ServiceAccountResourceVersion, Resource: constants.ServiceAccountResourcePlural},
+		"Namespaced",
+		object{"kind": constants.ServiceAccountResourceKind, "singular": constants.ServiceAccountResourceSingular, "shortNames": []any{constants.ServiceAccountResourceShortName}},
+		objectSchema(object{
+			"spec":   objectSchema(object{"roles": object{"type": "array", "items": textSchema}}),
+			"status": objectSchema(object{"failureReason": textSchema}),
+		}),
+		[2]string{"Roles", ".spec.roles"}, [2]string{"Failure", ".status.failureReason"},
+	)}}
 }

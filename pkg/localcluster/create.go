@@ -48,6 +48,9 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	if patches.Addons, err = chooseAddons(opts); err != nil {
+		return nil, err
+	}
 	ctx, cancel := withTimeout(ctx, opts.Timeout)
 	defer cancel()
 
@@ -111,6 +114,9 @@ func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Clust
 	}
 	rec.Network.IPv6 = patches.NeedIPv6()
 	rec.Nodes = inventory.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
+	if _, err := bringup.PlaceAddons(rec, patches.Addons); err != nil {
+		return nil, err
+	}
 	if err := store.Save(rec); err != nil {
 		return nil, errors.Join(err, store.Forget(rec.Name))
 	}
@@ -180,5 +186,5 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 	if err != nil {
 		return err
 	}
-	return w.kubernetes(ctx, kubeconfig)
+	return w.kubernetes(ctx, kubeconfig, patches.Addons...)
 }

@@ -52,6 +52,10 @@ type Options struct {
 	KubernetesVersion string
 	// NetworkPolicies has the built-in pod network enforce them.
 	NetworkPolicies bool
+	// Addons are any of "storage", "loadbalancer", "metrics" and "ingress", which brings the load
+	// balancer with it. That gives out addresses near the end of the nodes' subnet, or those of
+	// "loadbalancer=FIRST-LAST". [Create] waits until the add-ons' pods are ready.
+	Addons []string
 	// Patches apply to every node's config. ControlPlanePatches and WorkerPatches
 	// then apply to one role. Each is a Talos config patch, inline or as "@file".
 	Patches, ControlPlanePatches, WorkerPatches []string
@@ -79,7 +83,7 @@ func checkName(name string) error {
 
 // complete checks the options and fills in their defaults.
 func (o Options) complete() (Options, error) {
-	configured := o.KubernetesVersion != "" || o.NetworkPolicies || len(o.Patches)+len(o.ControlPlanePatches)+len(o.WorkerPatches) > 0
+	configured := o.KubernetesVersion != "" || o.NetworkPolicies || len(o.Addons)+len(o.Patches)+len(o.ControlPlanePatches)+len(o.WorkerPatches) > 0
 	o.ControlPlanes = cmp.Or(o.ControlPlanes, 1)
 	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, bundle.DefaultKubernetes(o.Bundle))
 
@@ -93,7 +97,7 @@ func (o Options) complete() (Options, error) {
 	case o.Timeout < 0:
 		return o, errors.New("the timeout is negative")
 	case o.NoConfig && configured:
-		return o, errors.New("patches, network policies and a Kubernetes version have no effect on nodes that get no config")
+		return o, errors.New("patches, add-ons, network policies and a Kubernetes version have no effect on nodes that get no config")
 	case !versionPattern.MatchString(o.KubernetesVersion):
 		return o, fmt.Errorf("version %q of Kubernetes: write it like %s", o.KubernetesVersion, release.DefaultKubernetes())
 	}

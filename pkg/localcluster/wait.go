@@ -13,6 +13,7 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
@@ -81,7 +82,7 @@ func (w *waiter) bootstrap(ctx context.Context) (kubeconfig []byte, err error) {
 	return kubeconfig, err
 }
 
-func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte) error {
+func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte, addons ...addon.Choice) error {
 	k, err := bringup.Connect(w.cluster, kubeconfig)
 	if err != nil {
 		return err
@@ -92,10 +93,14 @@ func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte) error {
 	if err := w.await(ctx, "wait for Nodes", k.Nodes); err != nil {
 		return err
 	}
-	if expect := w.cluster.Expect; !expect.PodNetwork || !expect.KubeProxy && !expect.CoreDNS {
-		return nil
+	expect := w.cluster.Expect
+	if expect.PodNetwork && (expect.KubeProxy || expect.CoreDNS) {
+		err = w.await(ctx, "wait for system pods", k.SystemPods)
 	}
-	return w.await(ctx, "wait for system pods", k.Addons)
+	if err != nil || !expect.PodNetwork || len(addons) == 0 {
+		return err
+	}
+	return w.await(ctx, "wait for add-ons", func(ctx context.Context) error { return k.Addons(ctx, addons) })
 }
 
 // onEachNode returns an attempt that calls f for each node until it has worked once.

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/backup"
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/internal/config"
 )
 
@@ -24,7 +25,7 @@ func (f *File) Config(node Node, secrets *config.Secrets) (*config.Config, error
 	if err != nil {
 		return nil, f.Mistake(node.Line, "make the config of %s: %v", node.Address, err)
 	}
-	for _, patch := range slices.Concat(f.backupPatches(node), f.patches, f.rolePatches[node.Role], node.patches) {
+	for _, patch := range slices.Concat(f.backupPatches(node), f.addonPatches(node), f.patches, f.rolePatches[node.Role], node.patches) {
 		if text, err = config.Patch(text, patch.text); err != nil {
 			return nil, f.Mistake(patch.line, "apply this patch to %s: %v", node.Address, err)
 		}
@@ -50,13 +51,25 @@ func (f *File) backupPatches(node Node) (patches []patch) {
 		text, _ := yaml.Marshal(config.Object{"cluster": config.Object{"inlineManifests": []config.Object{{"name": backup.SecretName, key: value}}}}) // Texts always encode.
 		patches = append(patches, patch{text: text, line: f.backupKeys.line})
 	}
-	// A config that was imported from a cluster with backups has the manifest already.
-	if node.whole != nil && slices.ContainsFunc(node.whole.Model.ControlPlane.Manifests, func(m config.Manifest) bool { return m.Name == backup.SecretName }) {
+	if node.hasManifest(backup.SecretName) {
 		add("$patch", "delete")
 	}
 	secret, _ := yaml.Marshal(f.Backups.Secret()) // A Secret always encodes.
 	add("contents", string(secret))
 	return patches
+}
+
+func (f *File) addonPatches(node Node) []patch {
+	present := slices.DeleteFunc(slices.Clone(f.addons), func(choice addon.Choice) bool { return !node.hasManifest(choice.ManifestName()) })
+	target := addon.Target{Worker: node.Role != machine.TypeControlPlane, KubeletDocument: node.whole != nil && node.whole.HasKubeletDocument()}
+	return []patch{{text: present.RemovalPatch(), line: f.addonsLine}, {text: f.addons.Patch(target), line: f.addonsLine}}
+}
+
+// hasManifest reports whether a node's whole config has an inline manifest, as one that was
+// imported from a running cluster has those of this file.
+func (n Node) hasManifest(name string) bool {
+	return n.whole != nil && n.whole.Model.ControlPlane != nil &&
+		slices.ContainsFunc(n.whole.Model.ControlPlane.Manifests, func(m config.Manifest) bool { return m.Name == name })
 }
 
 func (f *File) unpatched(node Node, secrets *config.Secrets) ([]byte, error) {

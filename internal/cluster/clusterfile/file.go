@@ -21,6 +21,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tholepin/thole/internal/backup"
+	"github.com/tholepin/thole/internal/cluster/addon"
 	"github.com/tholepin/thole/internal/cluster/sshinstall"
 	"github.com/tholepin/thole/internal/config"
 )
@@ -37,8 +38,10 @@ type File struct {
 	// Backups is nil if the snapshots stay on the control planes.
 	Backups *backup.Target
 
-	// VersionLine and installLine are for messages.
-	VersionLine, installLine int
+	addons addon.Choices
+
+	// VersionLine and the other lines are for messages.
+	VersionLine, installLine, addonsLine int
 
 	secrets, backupKeys source
 	saveCommand         []string
@@ -174,6 +177,7 @@ func (r *reader) readFile(root *yaml.Node) {
 		"secretsSaveCommand": func(field string, value *yaml.Node) { f.saveCommand = r.command(field, value) },
 		"install":            func(field string, value *yaml.Node) { f.installLine = value.Line; r.readInstall(field, value) },
 		"backups":            r.readBackups,
+		"addons":             r.readAddons,
 		"patches":            func(field string, value *yaml.Node) { f.patches = r.patches(field, value) },
 		"controlPlanePatches": func(field string, value *yaml.Node) {
 			f.rolePatches[machine.TypeControlPlane] = r.patches(field, value)
@@ -196,6 +200,9 @@ func (r *reader) readFile(root *yaml.Node) {
 	}
 	if given["secretsSaveCommand"] != nil && given["secretsCommand"] == nil {
 		r.refuse("secretsSaveCommand", given["secretsSaveCommand"], "needs secretsCommand, to read what it has saved")
+	}
+	if err := f.addons.Check(f.addresses()...); err != nil {
+		r.refuse("addons", given["addons"], "%v", err)
 	}
 	// A node whose role could not be read has its own mistake.
 	if given["nodes"] != nil && !slices.ContainsFunc(f.Nodes, func(n Node) bool { return n.Role != machine.TypeWorker }) {

@@ -74,7 +74,7 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		"":                       "it is empty",
 		"- a":                    "line 1: must be a mapping",
 		head + one + "---\na: b": "line 7: it must be one YAML document",
-		head + one + "patch: []": "patch (line 6): there is no such key; there are backups, controlPlanePatches, ",
+		head + one + "patch: []": "patch (line 6): there is no such key; there are addons, backups, controlPlanePatches, ",
 		head + one + "name: b":   "name (line 6): is already set on line 1",
 		head:                     "nodes (line 1): is required",
 		head + "nodes: []":       "nodes (line 4): has no control plane",
@@ -97,6 +97,10 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		head + one + "secretsCommand: [echo, 'certs: hunter2']":                                                       "line 6: read the secrets from the output of echo: it is not what 'talosctl gen secrets' writes",
 		head + one + "secretsSaveCommand: [tee]":                                                                      "secretsSaveCommand (line 6): needs secretsCommand",
 		head + one + "  - {address: 192.0.2.2, role: worker, ssh: a}\n  - {address: 192.0.2.3, role: worker, ssh: a}": "nodes[2].ssh (line 7): a is already the host of the node on line 6",
+		head + one + "addons: [storage, dns]":                                                                         `addons[1] (line 6): there is no add-on "dns"`,
+		head + one + "addons: [{loadbalancer: a}]":                                                                    "addons[0] (line 6): must be a name",
+		head + one + "addons: [loadbalancer]":                                                                         "addons (line 6): the add-on loadbalancer needs free addresses",
+		head + one + "addons: [loadbalancer=192.0.2.0/30]":                                                            "includes 192.0.2.1",
 		head + one + "tholeVersion: a/b":                                                                              "tholeVersion (line 6): must be a version",
 		head + one + "  - {address: 192.0.2.2, role: worker, ssh: -oProxyCommand=a}":                                  "nodes[1].ssh (line 6): must be a destination of ssh",
 		head + one + "install: {flags: [--open-firewal]}":                                                             "install.flags (line 6): unknown flag: --open-firewal",
@@ -154,6 +158,24 @@ func TestAWholeConfigGetsTheFilesVersion(t *testing.T) {
 			assert.Equal(t, "v1.34.2", config.ImageTag(image))
 		}
 		assert.Equal(t, all[0].Model.Cluster.Token, all[1].Model.Cluster.Token)
+	}
+}
+
+func TestAddonsReachEachRoleOnceInEitherForm(t *testing.T) {
+	const text = head + "addons: [storage, metrics]\nnodes: [{address: 192.0.2.1, config: whole.yaml}, {address: 192.0.2.2, role: worker}]"
+	for _, whole := range [][]byte{testconfig.Text(t, machine.TypeControlPlane), testconfig.Documents(t, machine.TypeControlPlane)} {
+		// The second round is that of a config which was imported from the cluster.
+		for range 2 {
+			all, err := configs(t, text, "whole.yaml", string(whole))
+			require.NoError(t, err)
+			whole = all[0].Text
+			_, _, findings := render.Load(whole, testconfig.Host())
+			require.NoError(t, findings.Err())
+			assert.Len(t, all[0].Model.ControlPlane.Manifests, 2)
+			assert.Equal(t, true, all[0].Model.Kubelet.ExtraConfig["serverTLSBootstrap"])
+			assert.Equal(t, true, all[1].Model.Kubelet.ExtraConfig["serverTLSBootstrap"])
+			assert.NotContains(t, string(all[1].Text), "thole-addon")
+		}
 	}
 }
 

@@ -2,6 +2,8 @@ package clusterfile
 
 import (
 	"io"
+	"net/netip"
+	"net/url"
 	"os"
 	"strconv"
 
@@ -12,7 +14,7 @@ import (
 	"github.com/tholepin/thole/internal/config/settings"
 )
 
-// This file reads the sections install and backups.
+// This file reads the sections install, backups and addons.
 
 // Install says how Thole is installed on a node that has ssh.
 type Install struct {
@@ -89,4 +91,29 @@ func (r *reader) readBackups(path string, section *yaml.Node) {
 	if (given["keys"] == nil) == (given["keysCommand"] == nil) {
 		r.refuse(path, section, "needs either keys, a file with accessKeyID and secretAccessKey, or keysCommand, a program that prints them")
 	}
+}
+
+func (r *reader) readAddons(path string, list *yaml.Node) {
+	r.file.addonsLine = list.Line
+	r.list(path, list, func(field string, item *yaml.Node) {
+		var err error
+		if item.Kind != yaml.ScalarNode {
+			r.refuse(field, item, "must be a name, such as storage or loadbalancer=192.0.2.240-192.0.2.250")
+		} else if r.file.addons, err = r.file.addons.With(item.Value); err != nil {
+			r.refuse(field, item, "%v", err)
+		}
+	})
+}
+
+// addresses returns those of the nodes, and that of the endpoint if it is one.
+func (f *File) addresses() (all []netip.Addr) {
+	for _, node := range f.Nodes {
+		all = append(all, node.Address)
+	}
+	if endpoint, err := url.Parse(f.Endpoint); err == nil {
+		if address, err := netip.ParseAddr(endpoint.Hostname()); err == nil {
+			all = append(all, address)
+		}
+	}
+	return all
 }

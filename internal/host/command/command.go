@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -53,6 +54,15 @@ func RunContext(ctx context.Context, name string, args ...string) (string, error
 	return stdout, err
 }
 
+// RunSelf runs this very program once more, even if its file has been replaced, and with the same
+// environment. Like RunContext's, it is killed when ctx or this process ends.
+func RunSelf(ctx context.Context, input string, args ...string) (string, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	stdout, _, err := invocation{name: "thole", path: "/proc/self/exe", args: args, input: input, env: os.Environ(), attributes: dieWithParent()}.run(ctx)
+	return stdout, err
+}
+
 // Query returns the answer of the program at path to a flag such as --version. That is its
 // standard output or, if there is none, its standard error, where CNI plugins answer.
 func Query(ctx context.Context, path string, args ...string) (string, error) {
@@ -65,7 +75,7 @@ func Query(ctx context.Context, path string, args ...string) (string, error) {
 // invocation is one run of the program at path. Errors call the program by name.
 type invocation struct {
 	name, path string
-	args       []string
+	args, env  []string
 	input      string
 	attributes *syscall.SysProcAttr
 }
@@ -73,7 +83,7 @@ type invocation struct {
 func (i invocation) run(ctx context.Context) (stdout, stderr string, err error) {
 	var outBuffer, errBuffer strings.Builder
 	cmd := exec.CommandContext(ctx, i.path, i.args...)
-	cmd.Env, cmd.SysProcAttr = []string{"PATH=" + SystemPath, "LC_ALL=C"}, i.attributes
+	cmd.Env, cmd.SysProcAttr = append(i.env, "PATH="+SystemPath, "LC_ALL=C"), i.attributes
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(i.input), &outBuffer, &errBuffer
 	err = cmd.Run()
 

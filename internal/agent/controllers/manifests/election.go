@@ -2,23 +2,15 @@ package manifests
 
 import (
 	"context"
-	"fmt"
 	"sync"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/resources"
 )
 
-const (
-	leaseName = "thole-manifests"
-	// leaseRequestTimeout also bounds how long releasing the Lease can delay the agent's stop.
-	leaseRequestTimeout = 5 * time.Second
-)
+const leaseName = "thole-manifests"
 
 // leadership is what this node knows of the Lease. The zero value means that it knows no holder.
 type leadership struct {
@@ -44,45 +36,21 @@ type election struct {
 	cancel context.CancelFunc
 }
 
-// run competes for the Lease until the context ends, and then releases it. The holder's
-// identity is the node's name, so an agent that was killed resumes without waiting.
+// run competes for the Lease until the context ends, and then releases it.
 func (e *election) run(ctx context.Context, access resources.Access, node string, timing Timing) error {
-	settings := kube.Config(access)
-	settings.Timeout = leaseRequestTimeout
-	client, err := kube.ClientFor(settings)
-	if err != nil {
-		return err
-	}
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: leaseName},
-			Client:     client.CoordinationV1(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: node},
+	lease := kube.Election{Lease: leaseName, Node: node, Duration: timing.LeaseDuration, Retry: timing.LeaseRetry}
+	// The first two callbacks run in goroutines of their own, possibly after the third.
+	return lease.Run(ctx, access, leaderelection.LeaderCallbacks{
+		OnStartedLeading: func(term context.Context) {
+			e.update(func(l *leadership) { l.leading = l.leading || term.Err() == nil })
 		},
-		LeaseDuration:   timing.LeaseDuration,
-		RenewDeadline:   timing.LeaseDuration * 2 / 3,
-		RetryPeriod:     timing.LeaseRetry,
-		ReleaseOnCancel: true,
-		// The first two callbacks run in goroutines of their own, possibly after the third.
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(term context.Context) {
-				e.update(func(l *leadership) { l.leading = l.leading || term.Err() == nil })
-			},
-			OnNewLeader: func(holder string) {
-				if holder != node {
-					e.update(func(l *leadership) { l.peer = holder })
-				}
-			},
-			OnStoppedLeading: func() { e.update(func(l *leadership) { *l = leadership{} }) },
+		OnNewLeader: func(holder string) {
+			if holder != node {
+				e.update(func(l *leadership) { l.peer = holder })
+			}
 		},
+		OnStoppedLeading: func() { e.update(func(l *leadership) { *l = leadership{} }) },
 	})
-	if err != nil {
-		return fmt.Errorf("set up the election for Lease kube-system/%s: %w", leaseName, err)
-	}
-	for ctx.Err() == nil {
-		elector.Run(ctx)
-	}
-	return nil
 }
 
 func (e *election) update(change func(*leadership)) {

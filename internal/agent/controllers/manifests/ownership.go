@@ -43,31 +43,14 @@ const (
 	helmReleaseNamespace = "meta.helm.sh/release-namespace"
 )
 
-// trackingKeys are the labels and annotations by which tools recognise their objects.
-var trackingKeys = []struct{ key, tool string }{
-	{"kustomize.toolkit.fluxcd.io/name", "Flux"},
-	{"helm.toolkit.fluxcd.io/name", "Flux"},
-	{"argocd.argoproj.io/tracking-id", "Argo CD"},
-	{"argocd.argoproj.io/instance", "Argo CD"},
-	{helmRelease, helm},
-}
-
-// toolManagers are the tools' field managers. Flux's are left out: they always set a
-// tracking key, and they also write to the objects that merely configure them.
-var toolManagers = map[string]string{"helm": helm, "argocd-controller": "Argo CD"}
-
-// managedBy names the tool that manages an object, if one does. A tracking key that came
+// managedBy names the tool that manages an object, if one does. A label or annotation that came
 // from the manifest does not count: many manifests are the output of "helm template".
 func managedBy(live metav1.Object) string {
-	for _, tracking := range trackingKeys {
-		if (live.GetLabels()[tracking.key] != "" || live.GetAnnotations()[tracking.key] != "") && !setByConfig(live, tracking.key) {
-			return tracking.tool
-		}
+	if tool := kube.GitOpsTool(live, func(key string) bool { return setByConfig(live, key) }); tool != "" {
+		return tool
 	}
-	for _, fields := range live.GetManagedFields() {
-		if tool := toolManagers[fields.Manager]; tool != "" && fields.Subresource == "" {
-			return tool
-		}
+	if live.GetAnnotations()[helmRelease] != "" && !setByConfig(live, helmRelease) || kube.WrittenBy(live, kube.HelmFieldManager) {
+		return helm
 	}
 	return ""
 }

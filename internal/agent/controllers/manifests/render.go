@@ -43,6 +43,10 @@ func Render(disk *store.Store, timing Timing) reconcile.Controller {
 				all = append(all, manifest{id: builtin.ID, builtin: true, objects: withDigests(builtin.Objects, key)})
 			}
 			all = append(all, own.load(p, node.Model, key)...)
+			if slices.ContainsFunc(all, manifest.hasHelmChart) {
+				definition := render.HelmChartCRD()
+				all = append(all, manifest{id: definition.ID, builtin: true, objects: withDigests(definition.Objects, key)})
+			}
 			set := merge(node.Name(), all)
 			if tryMode {
 				set.NoPruneReason = "the config is in try mode"
@@ -70,6 +74,11 @@ type manifest struct {
 	builtin bool
 	objects []resources.WantedObject
 	err     error
+}
+
+// hasHelmChart decides whether the cluster gets that CRD. One with no chart is spared its cost.
+func (m manifest) hasHelmChart() bool {
+	return slices.ContainsFunc(m.objects, func(wanted resources.WantedObject) bool { return render.IsHelmChart(wanted.Object) })
 }
 
 // merge joins the manifests in the order of their IDs. If two define one object, the

@@ -24,19 +24,25 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/tholepin/thole/internal/cluster/addon"
 	tholeconfig "github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 // Patches are the user's changes to the config of each role.
-type Patches struct{ controlPlane, worker []configpatcher.Patch }
+type Patches struct {
+	// Addons are applied first, so that a patch can change them.
+	Addons addon.Choices
+
+	controlPlane, worker []configpatcher.Patch
+}
 
 // LoadPatches parses patches, each inline or as @file.
 func LoadPatches(all, controlPlane, worker []string) (Patches, error) {
 	common, commonErr := loadPatches("config patch", all)
 	forControlPlane, controlPlaneErr := loadPatches("control-plane config patch", controlPlane)
 	forWorker, workerErr := loadPatches("worker config patch", worker)
-	return Patches{slices.Concat(common, forControlPlane), slices.Concat(common, forWorker)},
+	return Patches{controlPlane: slices.Concat(common, forControlPlane), worker: slices.Concat(common, forWorker)},
 		errors.Join(commonErr, controlPlaneErr, workerErr)
 }
 
@@ -126,6 +132,9 @@ func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (
 		return Configs{}, fmt.Errorf("generate secrets: %w", err)
 	}
 
+	if patches, err = patches.withAddons(c); err != nil {
+		return Configs{}, err
+	}
 	var out Configs
 	controlPlane, err := roleConfig(input, machine.TypeControlPlane, patches.controlPlane, &out.ControlPlane)
 	if err != nil {

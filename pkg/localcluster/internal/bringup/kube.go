@@ -65,8 +65,8 @@ func (k *Kubernetes) Nodes(ctx context.Context) error {
 	return nodesReady(k.cluster, nodes.Items)
 }
 
-// Addons checks kube-proxy and CoreDNS.
-func (k *Kubernetes) Addons(ctx context.Context) error {
+// SystemPods checks kube-proxy and CoreDNS.
+func (k *Kubernetes) SystemPods(ctx context.Context) error {
 	nodes, err := k.core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return NotYet("list Nodes: " + err.Error())
@@ -76,5 +76,5 @@ func (k *Kubernetes) Addons(ctx context.Context) error {
 	if err != nil {
 		return NotYet("list pods: " + err.Error())
 	}
-	return addonsReady(k.cluster, nodes.Items, pods.Items)
+	return systemPodsReady(k.cluster, nodes.Items, pods.Items)
 }

@@ -62,7 +62,7 @@ func nodesReady(c *inventory.Cluster, objects []corev1.Node) error {
 	return nil
 }
 
-func addonsReady(c *inventory.Cluster, objects []corev1.Node, pods []corev1.Pod) error {
+func systemPodsReady(c *inventory.Cluster, objects []corev1.Node, pods []corev1.Pod) error {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool {
 		return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
 	})

@@ -59,7 +59,9 @@ func TestNodesReady(t *testing.T) {
 
 func TestAddonsReady(t *testing.T) {
 	c := booted()
-	check := func(pods ...corev1.Pod) error { return addonsReady(c, renamedNode(corev1.ConditionTrue, fresh), pods) }
+	check := func(pods ...corev1.Pod) error {
+		return systemPodsReady(c, renamedNode(corev1.ConditionTrue, fresh), pods)
+	}
 	proxy, dns := readyPod(kubeProxyApp, fresh), readyPod(coreDNSApp, fresh)
 	pulling := readyPod(kubeProxyApp, fresh)
 	pulling.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}
