@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/backup"
@@ -59,13 +60,9 @@ func Controller() reconcile.Controller {
 			// While the API server is away, the last Secret that was seen still holds.
 			changes.Take(p.Wake)
 			if access := resources.ReadyKubeAccess(p); access != nil {
-				watching, err := p.Go(reconcile.Task{Name: "secret", Key: *access, Work: func(ctx context.Context, working func()) error {
-					client, err := kube.Client(*access)
-					if err != nil {
-						return err
-					}
-					return kube.Watch(ctx, client.CoreV1().Secrets(metav1.NamespaceSystem), metav1.ListOptions{FieldSelector: "metadata.name=" + backup.SecretName}, secrets, working)
-				}})
+				watching, err := reconcile.Watch(p, "secret", *access, func(client kubernetes.Interface) kube.Source[*corev1.SecretList] {
+					return client.CoreV1().Secrets(metav1.NamespaceSystem)
+				}, kube.Named(backup.SecretName), secrets)
 				p.Unfinished(reconcile.Until(watching, err, "the Secret "+secretPath))
 			}
 			if current, exists := secrets.Get(secretPath); exists {

@@ -225,7 +225,9 @@ func failedInstall(f *fixture) {
 	f.set("1.0.0", "values: {account: Not_A_Name}")
 	f.expect(render.ReleaseFailed, 0, "the install failed")
 	f.set("1.0.0", "")
-	f.Eventually(func(t *assert.CollectT) { assert.Equal(t, render.ReleaseDeployed, resources.HelmCharts.ID(f.name).Get(f).State) })
+	f.Eventually(func(t *assert.CollectT) {
+		assert.Equal(t, render.ReleaseDeployed, resources.HelmCharts.ID(f.name).Get(f).State)
+	})
 	assert.Equal(f.t, "true", f.get(f.t, "configmaps", ".data.install"))
 }
 

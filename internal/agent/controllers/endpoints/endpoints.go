@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/resources/k8s"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
 	"github.com/tholepin/thole/internal/kube"
@@ -75,14 +76,9 @@ func FromKubernetes() reconcile.Controller {
 				return nil
 			}
 			changes.Take(p.Wake)
-			watching, err := p.Go(reconcile.Task{Name: "watch", Key: *access, Work: func(ctx context.Context, working func()) error {
-				client, err := kube.Client(*access)
-				if err != nil {
-					return err
-				}
-				return kube.Watch(ctx, client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault),
-					metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}, servers, working)
-			}})
+			watching, err := reconcile.Watch(p, "watch", *access, func(client kubernetes.Interface) kube.Source[*discoveryv1.EndpointSliceList] {
+				return client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault)
+			}, kube.Named("kubernetes"), servers)
 			if resources.AwaitsAPIServer(p) {
 				err = nil
 			}

@@ -184,8 +184,8 @@ func (e *enforcer) decide(ctx context.Context, p *reconcile.Pass, access resourc
 		follow(p, access, e.namespaces, metav1.ListOptions{}, func(client kubernetes.Interface) kube.Source[*corev1.NamespaceList] {
 			return client.CoreV1().Namespaces()
 		}),
-		follow(p, access, e.lists, metav1.ListOptions{LabelSelector: listLabel}, configMapsIn(listsNamespace)),
-		follow(p, access, e.own, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName}, allPods),
+		follow(p, access, e.lists, metav1.ListOptions{LabelSelector: listLabel}, kube.ConfigMapsIn(listsNamespace)),
+		follow(p, access, e.own, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName}, kube.AllPods),
 	); err != nil {
 		return nil, err
 	}

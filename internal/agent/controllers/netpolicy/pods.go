@@ -1,7 +1,6 @@
 package netpolicy
 
 import (
-	"context"
 	"encoding/json"
 	"net/netip"
 	"slices"
@@ -85,24 +84,8 @@ func follow[T metav1.Object, V any, L kube.List](
 	p *reconcile.Pass, access resources.Access, into *watched[T, V], filter metav1.ListOptions, source func(kubernetes.Interface) kube.Source[L],
 ) error {
 	into.changed = len(into.changes.Take(p.Wake)) > 0 || into.changed
-	watching, err := p.Go(reconcile.Task{Name: into.what, Key: []any{access, filter}, Work: func(ctx context.Context, working func()) error {
-		client, err := kube.Client(access)
-		if err != nil {
-			return err
-		}
-		return kube.Watch(ctx, source(client), filter, into.Cache, working)
-	}})
+	watching, err := reconcile.Watch(p, into.what, access, source, filter, into.Cache)
 	return reconcile.Until(watching && !into.Expired(), err, into.what)
-}
-
-func allPods(client kubernetes.Interface) kube.Source[*corev1.PodList] {
-	return client.CoreV1().Pods(metav1.NamespaceAll)
-}
-
-func configMapsIn(namespace string) func(kubernetes.Interface) kube.Source[*corev1.ConfigMapList] {
-	return func(client kubernetes.Interface) kube.Source[*corev1.ConfigMapList] {
-		return client.CoreV1().ConfigMaps(namespace)
-	}
 }
 
 // setting is the ConfigMap that says whether policies are enforced: they are if it exists, unless
@@ -116,7 +99,7 @@ func newSetting() setting {
 }
 
 func (s setting) follow(p *reconcile.Pass, access resources.Access) error {
-	return follow(p, access, s.watched, metav1.ListOptions{FieldSelector: "metadata.name=" + config.NetworkPoliciesName}, configMapsIn(metav1.NamespaceSystem))
+	return follow(p, access, s.watched, kube.Named(config.NetworkPoliciesName), kube.ConfigMapsIn(metav1.NamespaceSystem))
 }
 
 func (s setting) on() bool { return slices.Contains(s.All(), true) }

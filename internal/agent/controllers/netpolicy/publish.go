@@ -96,8 +96,8 @@ func (b *publisher) reconcile(ctx context.Context, p *reconcile.Pass) error {
 	}
 	p.At(b.granted.Add(grantPeriod))
 	if err := cmp.Or(
-		follow(p, *access, b.pods, metav1.ListOptions{}, allPods),
-		follow(p, *access, b.lists, metav1.ListOptions{LabelSelector: listLabel}, configMapsIn(listsNamespace)),
+		follow(p, *access, b.pods, metav1.ListOptions{}, kube.AllPods),
+		follow(p, *access, b.lists, metav1.ListOptions{LabelSelector: listLabel}, kube.ConfigMapsIn(listsNamespace)),
 	); err != nil {
 		return err
 	}

@@ -35,14 +35,7 @@ func ClusterCNI(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controll
 				announced.Clear()
 				return nil
 			}
-			_, err := p.Go(reconcile.Task{Name: "watch", Key: *access, Work: func(ctx context.Context, working func()) error {
-				client, err := kube.Client(*access)
-				if err != nil {
-					return err
-				}
-				filter := metav1.ListOptions{FieldSelector: "metadata.name=" + render.CNIConfigMap}
-				return kube.Watch(ctx, client.CoreV1().ConfigMaps(metav1.NamespaceSystem), filter, announced, working)
-			}})
+			_, err := reconcile.Watch(p, "watch", *access, kube.ConfigMapsIn(metav1.NamespaceSystem), kube.Named(render.CNIConfigMap), announced)
 			if names := announced.All(); len(names) > 0 && names[0] != "" {
 				resources.ClusterCNI.Put(p, resources.CNI{Name: names[0]})
 				return nil

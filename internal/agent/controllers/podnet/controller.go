@@ -153,14 +153,7 @@ func linkMTU(addr netip.Addr) (int, error) {
 // watchFlannel watches for a real flannel, to which the built-in network gives way. It looks only
 // at this node's pods, which are all that a kubelet's credentials may list.
 func (n *network) watchFlannel(p *reconcile.Pass, access resources.Access, nodeName string) error {
-	watching, err := p.Go(reconcile.Task{Name: "flannel", Key: []any{access, nodeName}, Work: func(ctx context.Context, working func()) error {
-		client, err := kube.Client(access)
-		if err != nil {
-			return err
-		}
-		return kube.Watch(ctx, client.CoreV1().Pods(metav1.NamespaceAll),
-			metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName, LabelSelector: "tier=node"}, n.flannel, working)
-	}})
+	watching, err := reconcile.Watch(p, "flannel", access, kube.AllPods, metav1.ListOptions{FieldSelector: "spec.nodeName=" + nodeName, LabelSelector: "tier=node"}, n.flannel)
 	return reconcile.Until(watching, err, "this node's pods")
 }
 
