@@ -19,7 +19,7 @@ TRAEFIK := .cache/traefik-$(call addon_version,traefik)
 KUBERNETES_TESTS := .cache/built/kubernetes-tests-$(KUBERNETES_VERSION)
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families policies workloads compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
+LONG_SUITES := cluster clients config documents health discovery families policies workloads saves compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
 SEAWEEDFS_VERSION := 4.18
@@ -114,7 +114,7 @@ down: bin/thole
 test: setup build bundle lint unit machinery e2e
 
 test-long: setup build addons clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION)
-	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES))
+	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES)) ./examples/testing
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
 	go test -tags 'e2e long' -count=1 -vet=off -v -timeout 1h -run '$(RUN)' ./test/e2e/versions

@@ -116,6 +116,7 @@ func (n *node) controllers() []reconcile.Controller {
 			checkup.Controller(doctor.Subject{SharedKernel: n.options.SharedKernel, OpensFirewall: n.options.OpenFirewall}),
 			facts.Disks(),
 			status.Controller(),
+			status.WaitsFile(paths.Logs + "/waits.txt"),
 			status.Timeline(n.runtime),
 			logship.Controller(serviceLogs()),
 			n.api.EventSink(),

@@ -22,13 +22,15 @@ func clusterCommands() []*cobra.Command {
 		Long: `Run clusters in namespaces on this machine, with no Docker and no VM.
 
 Nodes share the host's kernel, and are no security boundary. All commands
-but env and list need root. NAME is "` + defaultCluster + `" where it is left out.`,
+but env, list and saves need root. NAME is "` + defaultCluster + `" where it is left out.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	for _, cmd := range []*cobra.Command{
 		newClusterCreateCommand(), newClusterListCommand(), newClusterEnvCommand(), newClusterLoadCommand(),
 		newClusterExecCommand(), newClusterStopCommand(), newClusterStartCommand(), newClusterDestroyCommand(),
+		newClusterAddCommand(), newClusterRemoveCommand(), newClusterIsolateCommand(), newClusterHealCommand(), newClusterLogsCommand(),
+		newClusterSaveCommand(), newClusterRestoreCommand(), newClusterForgetCommand(), newClusterSavesCommand(), newClusterCleanCommand(),
 	} {
 		run := cmd.RunE
 		cmd.RunE = func(cmd *cobra.Command, args []string) error { return withClusterRemedy(run(cmd, args)) }
@@ -50,6 +52,10 @@ func withClusterRemedy(err error) error {
 		return fmt.Errorf("%w; run it with sudo", err)
 	case errors.Is(err, localcluster.ErrNotFound):
 		return fmt.Errorf("%w; see 'thole cluster list'", err)
+	case errors.Is(err, localcluster.ErrNoSave):
+		return fmt.Errorf("%w; see 'thole cluster saves'", err)
+	case errors.Is(err, localcluster.ErrSaveExists):
+		return fmt.Errorf("%w; choose another, or add --replace", err)
 	case errors.Is(err, localcluster.ErrExists):
 		return fmt.Errorf("%w; choose another, or use 'thole cluster start' or 'thole cluster destroy'", err)
 	}
@@ -87,48 +93,28 @@ func openClusterNodes(name string, values []string) (*localcluster.Cluster, []ne
 }
 
 func newClusterStopCommand() *cobra.Command {
-	var nodes []string
 	var kill bool
-	cmd := &cobra.Command{
-		Use:   "stop [NAME]",
-		Short: "Stop nodes, and keep their disks",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			cluster, addresses, err := openClusterNodes(clusterName(args), nodes)
-			if err != nil {
-				return err
-			}
-			return cluster.Stop(cmd.Context(), localcluster.StopOptions{Nodes: addresses, Kill: kill})
-		},
-	}
-	cmd.Flags().StringArrayVar(&nodes, "node", nil, "stop only the node with this `IP` or name (repeatable)")
+	cmd := nodesCommand("stop [NAME] [--node IP]", "Stop nodes, and keep their disks", false,
+		func(cmd *cobra.Command, cluster *localcluster.Cluster, nodes []netip.Addr) error {
+			return cluster.Stop(cmd.Context(), localcluster.StopOptions{Nodes: nodes, Kill: kill})
+		})
 	cmd.Flags().BoolVar(&kill, "kill", false, "kill processes at once, as a power cut would")
 	return cmd
 }
 
 func newClusterStartCommand() *cobra.Command {
-	var nodes []string
 	var opts localcluster.StartOptions
 	var timings bool
-	cmd := &cobra.Command{
-		Use:   "start [NAME]",
-		Short: "Start stopped nodes and, once all run, wait until the cluster is back",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			cluster, addresses, err := openClusterNodes(clusterName(args), nodes)
-			if err != nil {
-				return err
-			}
+	cmd := nodesCommand("start [NAME] [--node IP]", "Start stopped nodes and, once all run, wait until the cluster is back", false,
+		func(cmd *cobra.Command, cluster *localcluster.Cluster, nodes []netip.Addr) error {
 			started, view := time.Now(), newProgressView(cmd.ErrOrStderr())
-			opts.Nodes, opts.Progress = addresses, view.show
-			err = cluster.Start(cmd.Context(), opts)
+			opts.Nodes, opts.Progress = nodes, view.show
+			err := cluster.Start(cmd.Context(), opts)
 			if view.close(); timings {
 				showTimings(cmd, cluster, started)
 			}
 			return err
-		},
-	}
-	cmd.Flags().StringArrayVar(&nodes, "node", nil, "start only the node with this `IP` or name (repeatable)")
+		})
 	cmd.Flags().DurationVar(&opts.Timeout, "timeout", localcluster.DefaultTimeout, "give up waiting after this long")
 	cmd.Flags().BoolVar(&timings, "timings", false, timingsUsage)
 	return cmd

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -27,11 +28,18 @@ func newClusterCreateCommand() *cobra.Command {
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Name = clusterName(args)
+			if opts.ControlPlanes < 1 {
+				return errors.New("--controlplanes: a cluster needs at least one")
+			}
+			if opts.From != "" && !cmd.Flags().Changed("controlplanes") && !cmd.Flags().Changed("workers") {
+				opts.ControlPlanes, opts.Workers = 0, 0
+			}
 			return createCluster(cmd, opts, timings)
 		},
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
+	f.StringVar(&opts.From, "from", "", "start from the save `SAVED`, with its nodes and data")
 	f.IntVar(&opts.ControlPlanes, "controlplanes", 1, "number of control planes")
 	f.IntVar(&opts.Workers, "workers", 1, "number of workers; with none, pods run on the control planes")
 	f.StringArrayVar(&opts.Patches, "config-patch", nil, "`patch` for every node's config, inline or @file (repeatable)")
@@ -41,6 +49,20 @@ func newClusterCreateCommand() *cobra.Command {
 	f.StringVar(&opts.Bundle, "bundle", "", "image bundle `file` that every node imports")
 	f.TextVar(&opts.CIDR, "cidr", netip.Prefix{}, "the nodes' `subnet` (default: the first free /24 from 10.5.0.0)")
 	f.BoolVar(&opts.Offline, "offline", false, "give the nodes no route off this machine")
+	f.BoolVar(&opts.Private, "private", false, "hide this machine's home folders, other data and disks from the nodes")
+	f.Func("mount", "show a folder in every node, as `HOST:NODE[:ro]` (repeatable)", func(text string) error {
+		mount, err := localcluster.ParseMount(text)
+		opts.Mounts = append(opts.Mounts, mount)
+		return err
+	})
+	f.Func("publish", "forward a TCP port to the nodes, as `[ADDR:]HOST:NODE`; ADDR is 127.0.0.1 (repeatable)", func(text string) error {
+		port, err := localcluster.ParsePort(text)
+		opts.Ports = append(opts.Ports, port)
+		return err
+	})
+	f.BoolVar(&opts.Registry, "registry", false, "serve a registry on localhost that the nodes pull from")
+	f.Uint16Var(&opts.RegistryPort, "registry-port", 0, "do so on this `port` (default: the first free one from 5001)")
+	addLimitFlags(f, &opts.Limits)
 	f.StringArrayVar(&opts.Addons, "addon", nil, "install the add-on `NAME`; see 'thole addon list' (repeatable)")
 	f.BoolVar(&opts.NetworkPolicies, "network-policies", false, "enforce NetworkPolicies")
 	f.BoolVar(&opts.NoConfig, "no-config", false, "leave the nodes in maintenance mode")
@@ -51,10 +73,7 @@ func newClusterCreateCommand() *cobra.Command {
 }
 
 func createCluster(cmd *cobra.Command, opts localcluster.Options, timings bool) (err error) {
-	if opts.ControlPlanes < 1 {
-		return errors.New("--controlplanes: a cluster needs at least one")
-	}
-	if opts.Offline && opts.Bundle == "" && !opts.NoConfig {
+	if opts.Offline && opts.Bundle == "" && !opts.NoConfig && opts.From == "" {
 		cmd.PrintErrln("warning: offline nodes reach no public registry, and --bundle is not given")
 	}
 	if opts.Binary, err = os.Executable(); err != nil {
@@ -93,6 +112,12 @@ func printAccess(out io.Writer, cluster *localcluster.Cluster, opts localcluster
 		fmt.Fprintf(w, "  %s\t%s\n", node.Name, node.Address)
 	}
 
+	if registry := cluster.Registry(); registry != "" {
+		fmt.Fprintf(w, "\nIts registry is %s.\n", registry)
+		if opts.NoConfig {
+			fmt.Fprintf(w, "Give that name the mirror http://%s in the nodes' configs.\n", strings.Replace(registry, "localhost", cluster.Gateway().String(), 1))
+		}
+	}
 	first := nodes[0].Address
 	if opts.NoConfig {
 		fmt.Fprintf(w, "\nTo configure it:\n\n  talosctl gen config %s https://%s --kubernetes-version %s\n",

@@ -29,24 +29,26 @@ type clusterInfo struct {
 	Offline     bool              `json:"offline"`
 	Kubeconfig  string            `json:"kubeconfig"`
 	Talosconfig string            `json:"talosconfig"`
+	Registry    string            `json:"registry,omitempty"`
 	Nodes       []clusterNodeInfo `json:"nodes"`
 }
 
 type clusterNodeInfo struct {
-	Name    string     `json:"name"`
-	Role    string     `json:"role"`
-	Address netip.Addr `json:"address"`
-	State   string     `json:"state"`
-	PID     int        `json:"pid,omitempty"`
+	Name     string     `json:"name"`
+	Role     string     `json:"role"`
+	Address  netip.Addr `json:"address"`
+	State    string     `json:"state"`
+	PID      int        `json:"pid,omitempty"`
+	Isolated bool       `json:"isolated,omitempty"`
 }
 
 func describeCluster(c *localcluster.Cluster) clusterInfo {
 	info := clusterInfo{
 		Name: c.Name(), CIDR: c.CIDR(), Gateway: c.Gateway(), Bridge: c.Bridge(), Offline: c.Offline(),
-		Kubeconfig: c.Kubeconfig(), Talosconfig: c.Talosconfig(),
+		Kubeconfig: c.Kubeconfig(), Talosconfig: c.Talosconfig(), Registry: c.Registry(),
 	}
 	for i, node := range c.Nodes() {
-		n := clusterNodeInfo{Name: node.Name, Role: "worker", Address: node.Address, State: "stopped", PID: node.PID}
+		n := clusterNodeInfo{Name: node.Name, Role: "worker", Address: node.Address, State: "stopped", PID: node.PID, Isolated: node.Isolated}
 		if node.ControlPlane {
 			n.Role = "controlplane"
 		}
@@ -102,7 +104,7 @@ func printClusters(out io.Writer, infos []clusterInfo) error {
 			network = "offline"
 		}
 		for _, node := range info.Nodes {
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", info.Name, node.Name, node.Address, node.State, network)
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", info.Name, node.Name, node.Address, node.State, map[bool]string{false: network, true: "isolated"}[node.Isolated])
 		}
 	}
 	return w.Flush()

@@ -40,6 +40,8 @@ type Node struct {
 	ControlPlane bool
 	// PID is the host's id of the node's PID 1, or zero if the node is stopped.
 	PID int
+	// Isolated is true between [Cluster.Isolate] and [Cluster.Heal].
+	Isolated bool
 }
 
 // Open returns the cluster of that name, or [ErrNotFound].
@@ -107,12 +109,17 @@ func (c *Cluster) Nodes() []Node {
 	}
 	nodes := make([]Node, len(rec.Nodes))
 	for i, n := range rec.Nodes {
-		nodes[i] = Node{Name: n.Name, Address: n.Address, ControlPlane: n.ControlPlane}
-		if n.Init.Running() {
-			nodes[i].PID = n.Init.PID
-		}
+		nodes[i] = describe(n)
 	}
 	return nodes
+}
+
+func describe(n inventory.Node) Node {
+	node := Node{Name: n.Name, Address: n.Address, ControlPlane: n.ControlPlane, Isolated: n.Isolated}
+	if n.Init.Running() {
+		node.PID = n.Init.PID
+	}
+	return node
 }
 
 func openStore() (inventory.Store, error) {

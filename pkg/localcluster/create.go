@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/tholepin/thole/internal/config"
+	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
@@ -75,18 +76,30 @@ func create(ctx context.Context, opts Options) (*Cluster, error) {
 func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Cluster, error) {
 	id := make([]byte, 3)
 	_, _ = rand.Read(id) // It never fails.
-	rec := &inventory.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now()}
+	rec := &inventory.Cluster{Name: opts.Name, ID: hex.EncodeToString(id), Created: time.Now(), Private: opts.Private}
 	if err := needRoot(); err != nil {
-		return nil, err
-	}
-	if err := findFiles(rec, opts); err != nil {
-		return nil, err
-	}
-	if err := findPrograms(ctx, rec, !opts.NoConfig && !patches.ReplaceCNI()); err != nil {
 		return nil, err
 	}
 	store, err := openStore()
 	if err != nil {
+		return nil, err
+	}
+	var saved *inventory.Cluster
+	if opts.From != "" {
+		save, err := loadSave(store.Saves(), opts.From)
+		if err != nil {
+			return nil, err
+		}
+		saved = &save.Cluster
+		inherit(rec, &opts, saved)
+	}
+	if err := findFiles(rec, opts); err != nil {
+		return nil, err
+	}
+	if err := checkSharedFiles(rec); err != nil {
+		return nil, err
+	}
+	if err := findPrograms(ctx, rec, !opts.NoConfig && !patches.ReplaceCNI()); err != nil {
 		return nil, err
 	}
 	unlock, err := store.Lock(ctx)
@@ -109,18 +122,49 @@ func reserve(ctx context.Context, opts Options, patches bringup.Patches) (*Clust
 	if _, err := os.Lstat(store.Dir(rec.Name)); err == nil {
 		return nil, fmt.Errorf("%s exists and is no cluster; move it away or choose another name", store.Dir(rec.Name))
 	}
-	if rec.Network, err = planNetwork(rec.ID, opts.CIDR, opts.Offline, others); err != nil {
+	if err := layOut(rec, opts, patches, saved, others); err != nil {
 		return nil, err
 	}
-	rec.Network.IPv6 = patches.NeedIPv6()
-	rec.Nodes = inventory.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
-	if _, err := bringup.PlaceAddons(rec, patches.Addons); err != nil {
+	if err := choosePorts(ctx, rec, opts, others); err != nil {
 		return nil, err
 	}
 	if err := store.Save(rec); err != nil {
 		return nil, errors.Join(err, store.Forget(rec.Name))
 	}
 	return &Cluster{store: store, initial: rec}, nil
+}
+
+// inherit gives a new cluster what the one that was saved had of the host.
+func inherit(rec *inventory.Cluster, opts *Options, saved *inventory.Cluster) {
+	rec.Mounts, rec.Private, opts.Offline = saved.Mounts, rec.Private || saved.Private, opts.Offline || saved.Network.Offline
+	// The save has the images, so the file is needed only for nodes that are added.
+	if opts.Bundle == "" && files.Exists(saved.Bundle) {
+		opts.Bundle = saved.Bundle
+	}
+}
+
+// layOut gives a record its network and nodes. saved is nil unless the cluster is made from a save.
+func layOut(rec *inventory.Cluster, opts Options, patches bringup.Patches, saved *inventory.Cluster, others []*inventory.Cluster) (err error) {
+	if saved != nil && !opts.CIDR.IsValid() {
+		// At its own addresses, a save comes up sooner.
+		rec.Network, err = planNetwork(rec.ID, saved.Network.Subnet, opts.Offline, others)
+	}
+	if err != nil || !rec.Network.Subnet.IsValid() {
+		if rec.Network, err = planNetwork(rec.ID, opts.CIDR, opts.Offline, others); err != nil {
+			return err
+		}
+	}
+	if saved != nil {
+		rec.Nodes, err = moveNodes(saved, rec.Network)
+		return err
+	}
+	rec.Network.IPv6 = patches.NeedIPv6()
+	rec.Nodes = inventory.Nodes(rec.Name, rec.Network, opts.ControlPlanes, opts.Workers)
+	for i := range rec.Nodes {
+		opts.Limits.applyTo(&rec.Nodes[i])
+	}
+	_, err = bringup.PlaceAddons(rec, patches.Addons)
+	return err
 }
 
 func planNetwork(id string, want netip.Prefix, offline bool, others []*inventory.Cluster) (hostnet.Network, error) {
@@ -142,11 +186,14 @@ func planNetwork(id string, want netip.Prefix, offline bool, others []*inventory
 // build boots and configures a reserved cluster, and waits until it is ready.
 func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches bringup.Patches) error {
 	generate := sync.OnceValues(func() (bringup.Configs, error) { return bringup.Generate(c.initial, opts.KubernetesVersion, patches) })
-	if !opts.NoConfig {
+	if !opts.NoConfig && opts.From == "" {
 		go generate() //nolint:errcheck // Keys are slow to make, so start now; the second call reads the result.
 	}
 	if err := c.store.MakeClientDir(c.Name()); err != nil {
 		return err
+	}
+	if opts.From != "" {
+		return c.restore(ctx, p, opts.From, opts.Limits)
 	}
 	rec, err := c.firstBoot(ctx, p, realMachines{c})
 	if err != nil {
@@ -163,21 +210,24 @@ func (c *Cluster) build(ctx context.Context, p *progress, opts Options, patches 
 			return err
 		}
 		w.talosconfig = configs.Talosconfig
-		return inventory.WriteCredentials(c.Talosconfig(), configs.Talosconfig)
+		return errors.Join(files.Write(c.store.WorkerConfig(c.Name()), configs.Worker, files.Private), c.store.WriteCredentials(c.Name(), c.Talosconfig(), configs.Talosconfig))
 	})
 	if err != nil {
 		return err
 	}
-	if err := w.apply(ctx, configs); err != nil {
+	if err := w.apply(ctx, configs.Of); err != nil {
 		return err
 	}
-	kubeconfig, err := w.bootstrap(ctx)
+	if err := w.await(ctx, "bootstrap etcd", w.api(rec.Nodes[0]).Bootstrap); err != nil {
+		return err
+	}
+	kubeconfig, err := w.kubeconfig(ctx, rec.Nodes[0])
 	if err != nil {
 		return err
 	}
 	rec.Expect = &configs.Expect
 	err = c.withLock(ctx, func(current *inventory.Cluster) error {
-		if err := inventory.WriteCredentials(c.Kubeconfig(), kubeconfig); err != nil {
+		if err := c.store.WriteCredentials(c.Name(), c.Kubeconfig(), kubeconfig); err != nil {
 			return err
 		}
 		current.Expect = rec.Expect

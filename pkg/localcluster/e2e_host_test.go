@@ -62,6 +62,7 @@ func (h host) destroyAll() {
 	for _, c := range clusters {
 		assert.NoError(h, c.Destroy(context.Background()))
 	}
+	assert.NoError(h, localcluster.CleanImages(context.Background()))
 }
 
 func (h host) assertAsBefore(before map[string]string) {

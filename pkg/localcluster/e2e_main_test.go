@@ -12,10 +12,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
@@ -71,6 +73,11 @@ func standInAgent() error {
 	case strings.HasPrefix(name, "b-mute"):
 		address = ":1"
 		if err := os.WriteFile("/var/log/thole/machined.log", []byte("the stand-in keeps quiet\n"), 0o600); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(os.Args, "--bundle") {
+		if err := errors.Join(os.MkdirAll(paths.ContainerdRoot, 0o755), os.WriteFile(paths.ImportedBundle, nil, 0o600)); err != nil {
 			return err
 		}
 	}

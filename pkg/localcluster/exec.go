@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 
+	"github.com/tholepin/thole/pkg/localcluster/internal/hostserve"
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
@@ -66,4 +68,9 @@ const NodeCommand = sandbox.Command
 
 // NodeMain implements [NodeCommand] and returns the exit status. Only the
 // program that [Options.Binary] names has a use for it.
-func NodeMain(args []string) int { return sandbox.Main(args) }
+func NodeMain(args []string) int {
+	if slices.Equal(args, []string{hostserve.Stage}) {
+		return hostserve.Main()
+	}
+	return sandbox.Main(args)
+}

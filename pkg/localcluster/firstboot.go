@@ -4,9 +4,7 @@ package localcluster
 
 import (
 	"context"
-	"errors"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/pkg/localcluster/internal/bringup"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
-	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
 // machines is what a cluster's first boot does to the host. Tests replace it.
@@ -32,9 +29,13 @@ func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (re
 	if err := p.step(networkStep(c.initial), func() error { return host.setUpNetwork(ctx, p) }); err != nil {
 		return nil, err
 	}
-	// One import that is cloned saves the time and disk space of an import on each node.
-	if c.initial.Bundle != "" && len(c.initial.Nodes) > 1 {
-		if err := c.importOnce(ctx, p, host); err != nil {
+	// One import that is cloned saves the time and disk space of an import on each node of each cluster.
+	if c.initial.Bundle != "" {
+		found, err := c.giveImages(ctx, p, c.initial, c.initial.Nodes)
+		if err == nil && !found {
+			err = c.importOnce(ctx, p, host)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -45,7 +46,7 @@ func (c *Cluster) firstBoot(ctx context.Context, p *progress, host machines) (re
 	return rec, err
 }
 
-// importOnce has the first node import the bundle, and clones the result for the others.
+// importOnce has the first node import the bundle, and keeps the result for the others.
 func (c *Cluster) importOnce(ctx context.Context, p *progress, host machines) error {
 	first, imported := c.initial.Nodes[0], false
 	err := p.step("import images", func() error {
@@ -71,22 +72,15 @@ func (c *Cluster) importOnce(ctx context.Context, p *progress, host machines) er
 		return err
 	}
 
-	return p.step("share images", func() error {
-		// containerd's databases can be copied only while it is stopped.
-		if err := host.killAll(ctx); err != nil {
-			return err
-		}
-		for _, node := range c.initial.Nodes[1:] {
-			target := c.onDisk(node, paths.ContainerdRoot)
-			if err := sandbox.ShareImages(c.onDisk(first, paths.ContainerdRoot), target); err != nil {
-				p.emit(StepWarning, node.Name+" will import the bundle by itself: "+err.Error())
-				if removeErr := os.RemoveAll(target); removeErr != nil {
-					return errors.Join(err, removeErr)
-				}
-			}
-		}
-		return nil
-	})
+	// containerd's databases can be copied only while it is stopped.
+	if err := host.killAll(ctx); err != nil {
+		return err
+	}
+	if err := c.keepImages(ctx, first); err != nil {
+		p.emit(StepWarning, "each node will import the bundle by itself: "+err.Error())
+	}
+	_, err = c.giveImages(ctx, p, c.initial, c.initial.Nodes[1:])
+	return err
 }
 
 // onDisk returns the host's path to a file on a node's disk.

@@ -54,7 +54,6 @@ func TestFirstBootReportsEachStepOnce(t *testing.T) {
 		steps, calls []string
 	}{
 		"no bundle": {workers: 1, steps: []string{networkSetUp, "start nodes"}, calls: []string{"network", "boot []"}},
-		"one node":  {bundle: "bundle.tar", steps: []string{networkSetUp, "start nodes"}, calls: []string{"network", "boot []"}},
 		"shared bundle": {
 			bundle: "bundle.tar", workers: 2,
 			steps: []string{networkSetUp, "import images", "share images", "start nodes"},
@@ -79,6 +78,12 @@ func TestFirstBootReportsEachStepOnce(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, test.steps, steps)
 			assert.Equal(t, test.calls, host.calls)
+
+			next := &Cluster{store: c.store, initial: &inventory.Cluster{Name: "b", Bundle: test.bundle, Network: network, Nodes: inventory.Nodes("b", network, 1, 0)}}
+			host = &fakeMachines{cluster: next}
+			_, err = next.firstBoot(t.Context(), p, host)
+			require.NoError(t, err)
+			assert.Equal(t, []string{"network", "boot []"}, host.calls, "a second cluster imports nothing")
 		})
 	}
 }

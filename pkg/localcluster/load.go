@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tholepin/thole/internal/host/images"
@@ -18,8 +19,8 @@ import (
 	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
-// Load imports a Docker or OCI image archive into every node, replacing tags
-// that exist, and returns the images' names. Every node must be running.
+// Load imports a Docker or OCI image archive, which may be compressed with gzip or zstd, into every node.
+// It replaces tags that exist, and returns the images' names. Every node must be running.
 func (c *Cluster) Load(ctx context.Context, archive io.Reader) ([]string, error) {
 	names, err := c.loadImages(ctx, archive)
 	if err != nil {
@@ -42,8 +43,13 @@ func (c *Cluster) loadImages(ctx context.Context, archive io.Reader) ([]string, 
 		}
 	}
 
+	plain, err := compression.DecompressStream(archive)
+	if err != nil {
+		return nil, fmt.Errorf("decompress the archive: %w", err)
+	}
+	defer plain.Close()
 	names := make([][]string, len(rec.Nodes))
-	err = fanOut(ctx, archive, len(rec.Nodes), func(ctx context.Context, i int, r io.Reader) (err error) {
+	err = fanOut(ctx, plain, len(rec.Nodes), func(ctx context.Context, i int, r io.Reader) (err error) {
 		if names[i], err = importInto(ctx, rec.Nodes[i], r); err != nil {
 			return fmt.Errorf("%s: %w", rec.Nodes[i].Name, err)
 		}

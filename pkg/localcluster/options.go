@@ -35,6 +35,11 @@ type Options struct {
 	// Bundle is the path of an image bundle that every node imports.
 	Bundle string
 
+	// From names a save, whose nodes and data the cluster gets. It then takes no option about nodes'
+	// configs or their number. It also gets the save's bundle and mounts unless others are given, and
+	// stays offline and private if that was.
+	From string
+
 	// ControlPlanes is 1 if zero.
 	ControlPlanes int
 	// Workers may be zero, and then pods run on the control planes.
@@ -44,6 +49,17 @@ type Options struct {
 	CIDR netip.Prefix
 	// Offline gives the nodes no route off this machine.
 	Offline bool
+
+	Ports  []Port
+	Mounts []Mount
+	// Private hides from the nodes the host's disks, and all its folders but /etc, /opt and those with its programs.
+	Private bool
+	// Registry gives the cluster a registry; see [Cluster.Registry]. RegistryPort does too, at that
+	// port instead of the first free one from 5001.
+	Registry     bool
+	RegistryPort uint16
+	// Limits are those of each node.
+	Limits Limits
 
 	// NoConfig leaves the nodes in maintenance mode, in which they take a config
 	// from root and from the user who ran sudo.
@@ -71,6 +87,7 @@ type Options struct {
 var (
 	// The length leaves room for "-controlplane-999" in a host name.
 	namePattern    = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$`)
+	savePattern    = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
 	versionPattern = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?$`)
 )
 
@@ -84,6 +101,9 @@ func checkName(name string) error {
 // complete checks the options and fills in their defaults.
 func (o Options) complete() (Options, error) {
 	configured := o.KubernetesVersion != "" || o.NetworkPolicies || len(o.Addons)+len(o.Patches)+len(o.ControlPlanePatches)+len(o.WorkerPatches) > 0
+	if o.From != "" && (configured || o.NoConfig || o.ControlPlanes != 0 || o.Workers != 0) {
+		return o, errors.New("a cluster from a save has that save's nodes and configs; leave out their number, patches, add-ons and the like")
+	}
 	o.ControlPlanes = cmp.Or(o.ControlPlanes, 1)
 	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, bundle.DefaultKubernetes(o.Bundle))
 
@@ -102,7 +122,7 @@ func (o Options) complete() (Options, error) {
 		return o, fmt.Errorf("version %q of Kubernetes: write it like %s", o.KubernetesVersion, release.DefaultKubernetes())
 	}
 	subnet := cmp.Or(o.CIDR, netip.MustParsePrefix("10.5.0.0/24"))
-	return o, errors.Join(checkName(o.Name), hostnet.CheckSubnet(subnet, o.ControlPlanes+o.Workers))
+	return o, errors.Join(checkName(o.Name), o.Limits.check(), hostnet.CheckSubnet(subnet, o.ControlPlanes+o.Workers))
 }
 
 // findFiles records where the files are that the nodes take from the host.
@@ -120,13 +140,17 @@ func findFiles(rec *inventory.Cluster, o Options) (err error) {
 			rec.Libexec = append(rec.Libexec, dir)
 		}
 	}
-	return nil
+	if len(o.Mounts) > 0 {
+		rec.Mounts, err = findMounts(o.Mounts)
+	}
+	return cmp.Or(err, checkCovered(rec))
 }
 
 // findPrograms returns an error for each program that the nodes would lack. It searches
 // the system's PATH, which the nodes have whatever the caller's is.
 func findPrograms(ctx context.Context, rec *inventory.Cluster, needPlugins bool) error {
 	runtime, err := probe.FindRuntime(ctx, rec.Binary, command.SystemPath)
+	rec.Containerd = runtime.Containerd
 	if dir, pluginsErr := runtime.CNIPlugins(); dir == paths.CNIPlugins {
 		for _, name := range probe.CNIPluginNames {
 			rec.Copies = append(rec.Copies, filepath.Join(dir, name))
@@ -139,18 +163,14 @@ func findPrograms(ctx context.Context, rec *inventory.Cluster, needPlugins bool)
 
 // resolve returns the real path of a regular file.
 func resolve(path string) (string, error) {
-	path, err := filepath.Abs(path)
+	resolved, err := realPath(path)
 	if err != nil {
 		return "", err
 	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
+	if info, err := os.Stat(resolved); err != nil || !info.Mode().IsRegular() {
+		return "", cmp.Or(err, fmt.Errorf("%s is not a regular file", path))
 	}
-	if !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is not a regular file", path)
-	}
-	return filepath.EvalSymlinks(path)
+	return resolved, nil
 }
 
 // sharedFiles returns what a node needs from the host.

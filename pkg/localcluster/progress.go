@@ -56,3 +56,6 @@ func (p *progress) emit(kind EventKind, detail string) {
 		p.report(Event{Kind: kind, Step: p.current, Detail: detail, Elapsed: time.Since(p.started)})
 	}
 }
+
+// waiting reports what the current step waits for.
+func (p *progress) waiting(what string) { p.emit(StepWaiting, "waiting for "+what) }

@@ -77,19 +77,24 @@ func networkStep(rec *inventory.Cluster) string {
 func (c *Cluster) powerOn(ctx context.Context, p *progress, addresses []netip.Addr) (updated *inventory.Cluster, err error) {
 	err = c.withLock(ctx, func(rec *inventory.Cluster) error {
 		updated = rec
-		nodes, err := nodesToBoot(rec, addresses)
-		if err != nil {
-			return err
-		}
-		if err := p.step(networkStep(rec), func() error { return setUpNetwork(ctx, p, c.store, rec) }); err != nil {
-			return err
-		}
-		if len(nodes) == 0 {
-			return nil
-		}
-		return p.step(startStep, func() error { return bootAll(ctx, c.store, rec, nodes) })
+		return c.bootStopped(ctx, p, rec, addresses)
 	})
 	return updated, err
+}
+
+// bootStopped is powerOn for a caller that holds the lock.
+func (c *Cluster) bootStopped(ctx context.Context, p *progress, rec *inventory.Cluster, addresses []netip.Addr) error {
+	nodes, err := nodesToBoot(rec, addresses)
+	if err != nil {
+		return err
+	}
+	if err := p.step(networkStep(rec), func() error { return setUpNetwork(ctx, p, c.store, rec) }); err != nil {
+		return err
+	}
+	if len(nodes) == 0 {
+		return startServer(ctx, c.store, rec)
+	}
+	return p.step(startStep, func() error { return bootAll(ctx, c.store, rec, nodes) })
 }
 
 // nodesToBoot returns the stopped nodes among those given, or among all if none is
@@ -100,12 +105,23 @@ func nodesToBoot(rec *inventory.Cluster, addresses []netip.Addr) ([]*inventory.N
 		return nil, err
 	}
 	nodes = slices.DeleteFunc(nodes, func(n *inventory.Node) bool { return n.Init.Running() })
-	for _, path := range sharedFiles(rec) {
-		if _, err := os.Stat(path); err != nil && len(nodes) > 0 {
-			return nil, fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
+	if len(nodes) == 0 {
+		return nil, nil
+	}
+	return nodes, checkSharedFiles(rec)
+}
+
+func checkSharedFiles(rec *inventory.Cluster) error {
+	needed := sharedFiles(rec)
+	for _, m := range rec.Mounts {
+		needed = append(needed, m.Host)
+	}
+	for _, path := range needed {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("the nodes need a file that the cluster was created with: %w; put it back, or create the cluster again", err)
 		}
 	}
-	return nodes, nil
+	return nil
 }
 
 func setUpNetwork(ctx context.Context, p *progress, store inventory.Store, rec *inventory.Cluster) error {
@@ -126,7 +142,7 @@ func setUpNetwork(ctx context.Context, p *progress, store inventory.Store, rec *
 			return fmt.Errorf("turn forwarding on: %w", err)
 		}
 	}
-	return rec.Network.Up(ctx, store.Owner(rec.Name))
+	return rec.Network.Up(ctx, store.Owner(rec.Name), rec.Registry)
 }
 
 // booter boots a cluster's nodes concurrently.
@@ -141,6 +157,9 @@ type booter struct {
 func bootAll(ctx context.Context, store inventory.Store, rec *inventory.Cluster, nodes []*inventory.Node) error {
 	facts, err := cgroups.Probe()
 	if err != nil {
+		return err
+	}
+	if err := startServer(ctx, store, rec); err != nil {
 		return err
 	}
 	b := &booter{store: store, cluster: rec}
@@ -177,13 +196,20 @@ func (b *booter) boot(ctx context.Context, node *inventory.Node, facts cgroups.F
 	b.mu.Lock()
 	node.Booted, node.Init, node.Cgroups = time.Now(), pending.Process, plan
 	err = b.store.Save(rec)
+	index := slices.IndexFunc(rec.Nodes, func(other inventory.Node) bool { return other.Name == node.Name })
+	limits := cgroups.Limits{CPUs: cgroups.ChooseCPUs(cgroups.UsableCPUs(), node.CPUs, index), Memory: node.Memory}
 	b.mu.Unlock()
 	if err != nil {
 		return err
 	}
 
-	if err := plan.Create(ctx, node.Init.PID); err != nil {
+	if err := plan.Create(ctx, node.Init.PID, limits); err != nil {
 		return err
+	}
+	if node.Isolated {
+		if err := applyIsolation(rec, *node); err != nil {
+			return err
+		}
 	}
 	if err := rec.Network.Plug(node.Link, node.Address, node.Init.PID); err != nil {
 		return err
@@ -198,6 +224,9 @@ func (b *booter) boot(ctx context.Context, node *inventory.Node, facts cgroups.F
 		Cgroups:    plan.Groups,
 		Share:      sharedFiles(rec),
 		Copies:     rec.Copies,
+		Mounts:     rec.Mounts,
+		Private:    rec.Private,
+		Limits:     limits,
 		Program:    agentCommand(rec),
 	})
 }

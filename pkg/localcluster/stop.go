@@ -7,13 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
-	"time"
 
-	"github.com/tholepin/thole/pkg/localcluster/internal/cgroups"
+	"github.com/tholepin/thole/internal/host/files"
 	"github.com/tholepin/thole/pkg/localcluster/internal/hostnet"
 	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
-	"github.com/tholepin/thole/pkg/localcluster/internal/sandbox"
 )
 
 // StopOptions say what [Cluster.Stop] stops, and how.
@@ -42,9 +41,12 @@ func (c *Cluster) stop(ctx context.Context, rec *inventory.Cluster, opts StopOpt
 		return err
 	}
 	for _, node := range nodes {
-		node.Booted, node.Init, node.Cgroups = time.Time{}, sandbox.Process{}, cgroups.Plan{}
+		node.ForgetBoot()
 	}
-	return c.store.Save(rec)
+	if !slices.ContainsFunc(rec.Nodes, func(node inventory.Node) bool { return node.Init.Running() }) {
+		err = stopServer(ctx, rec)
+	}
+	return errors.Join(err, c.store.Save(rec))
 }
 
 // Destroy removes the cluster, its disks and all that it did to the host. It
@@ -58,12 +60,21 @@ func (c *Cluster) Destroy(ctx context.Context) error {
 
 func (c *Cluster) destroy(ctx context.Context, rec *inventory.Cluster) error {
 	nodes, _ := pick(rec)
-	if err := powerOffAll(ctx, nodes, true); err != nil {
+	if err := errors.Join(powerOffAll(ctx, nodes, true), stopServer(ctx, rec)); err != nil {
 		// A node that may still run keeps its disk.
 		return errors.Join(err, rec.Network.Down(ctx))
 	}
 	if err := errors.Join(rec.Network.Down(ctx), c.store.RemoveFiles(rec.Name)); err != nil {
 		return err
+	}
+
+	// Taking the lock deletes what a save or an import that was killed has left.
+	for _, inner := range []inventory.Store{c.store.Saves(), c.store.Images()} {
+		if files.Exists(inner.Dir(inventory.Unfinished)) {
+			if err := lockInner(ctx, inner, func(inventory.Store) error { return nil }); err != nil {
+				return err
+			}
+		}
 	}
 
 	// Restore forwarding and remove the record under one lock. Otherwise two concurrent

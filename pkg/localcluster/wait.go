@@ -52,12 +52,13 @@ func (w *waiter) talosAPI(ctx context.Context) error {
 	}))
 }
 
-func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
+// apply leaves a node for which configOf returns nil in maintenance mode.
+func (w *waiter) apply(ctx context.Context, configOf func(inventory.Node) []byte) error {
 	var reported []string
 	return w.await(ctx, "apply configs", w.onEachNode(func(ctx context.Context, node inventory.Node) error {
-		config := configs.Worker
-		if node.ControlPlane {
-			config = configs.ControlPlane
+		config := configOf(node)
+		if config == nil {
+			return nil
 		}
 		warnings, err := w.api(node).Apply(ctx, config)
 		for _, warning := range warnings {
@@ -70,13 +71,9 @@ func (w *waiter) apply(ctx context.Context, configs bringup.Configs) error {
 	}))
 }
 
-func (w *waiter) bootstrap(ctx context.Context) (kubeconfig []byte, err error) {
-	first := w.api(w.cluster.Nodes[0])
-	if err := w.await(ctx, "bootstrap etcd", first.Bootstrap); err != nil {
-		return nil, err
-	}
+func (w *waiter) kubeconfig(ctx context.Context, from inventory.Node) (kubeconfig []byte, err error) {
 	err = w.await(ctx, "fetch the kubeconfig", func(ctx context.Context) (err error) {
-		kubeconfig, err = first.Kubeconfig(ctx)
+		kubeconfig, err = w.api(from).Kubeconfig(ctx)
 		return err
 	})
 	return kubeconfig, err
@@ -101,6 +98,18 @@ func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte, addons ...ad
 		return err
 	}
 	return w.await(ctx, "wait for add-ons", func(ctx context.Context) error { return k.Addons(ctx, addons) })
+}
+
+// newNode is kubernetes for a record that has only a node that is joining.
+func (w *waiter) newNode(ctx context.Context, kubeconfig []byte) error {
+	k, err := bringup.Connect(w.cluster, kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := w.await(ctx, "wait for the Node", k.Nodes); err != nil || !w.cluster.Expect.PodNetwork {
+		return err
+	}
+	return w.await(ctx, "wait for system pods", k.KubeProxies)
 }
 
 // onEachNode returns an attempt that calls f for each node until it has worked once.

@@ -16,6 +16,7 @@ import (
 // The scenarios that only Thole runs.
 const (
 	clusterCreate = "cluster_create"
+	restoring     = "restore"
 	agentIdle     = "agent"
 	manyPods      = "pods_2000"
 	mesh          = "mesh"
@@ -23,14 +24,17 @@ const (
 	tenNodes      = "ten_nodes"
 )
 
-var ofTholeAlone = []string{clusterCreate, agentIdle, manyPods, mesh, rendering, tenNodes}
+var ofTholeAlone = []string{clusterCreate, restoring, agentIdle, manyPods, mesh, rendering, tenNodes}
 
-// creations is the most times that cluster_create runs.
+// creations is the most times that cluster_create and restore run.
 const creations = 3
 
 // alone runs Thole's own scenarios, on clusters that are made as a user makes them.
 func (b *bench) alone(ctx context.Context) error {
 	err := b.attempt(ctx, tholeName, b.wanted(rendering), timeRendering)
+	for range min(b.rounds, creations) {
+		err = errors.Join(err, b.attempt(ctx, tholeName, b.wanted(restoring), timeRestore))
+	}
 	for range min(b.rounds, creations) - 1 {
 		err = errors.Join(err, b.attempt(ctx, tholeName, b.wanted(clusterCreate), b.twoNodes))
 	}
@@ -56,6 +60,9 @@ func createByCommand(ctx context.Context, controlPlanes, workers int) (*cluster,
 }
 
 func (b *bench) twoNodes(ctx context.Context, s *session) error {
+	if err := localcluster.CleanImages(ctx); err != nil {
+		return err
+	}
 	c, took, err := createByCommand(ctx, 1, 1)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ const standaloneWorker = `machine:
 `
 
 // TestLocalCluster takes a local node as far as a running pod, on a host with
-// cgroup v2 and systemd. A control plane would add minutes under emulation.
+// cgroup v2 and systemd.
 func TestLocalCluster(t *testing.T) {
 	m := vm.Launch(t, vm.Options{Files: []string{harness.Root("bin/thole.deb"), workerBundle(t), harness.Root("bin/talosctl")}})
 	config := harness.Program("talosctl", "gen", "config", "lone", "https://10.5.0.9:6443", "--output-types", "worker", "--output", "-",
@@ -63,4 +63,36 @@ func TestLocalCluster(t *testing.T) {
 
 	m.Command("thole", "cluster", "destroy").Run(t)
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, before, traces.Run(t)) })
+}
+
+// TestWholeCluster brings up a private local cluster on cgroup v2, with limits, and restores a save of it.
+func TestWholeCluster(t *testing.T) {
+	m := vm.Start(t, vm.Options{Files: []string{harness.Root("bin/thole.deb"), harness.Root("bin/bundle.tar"), harness.Root("bin/kubectl")}})
+	m.Command("dpkg", "--install", vm.Share+"/thole.deb").Run(t)
+	kubectl := func(args ...string) vm.Command {
+		return m.Command(vm.Share+"/kubectl", append([]string{"--kubeconfig", "/var/lib/thole-clusters/thole/client/kubeconfig"}, args...)...)
+	}
+	create := []string{"cluster", "create", "--offline", "--workers", "0", "--bundle", vm.Share + "/bundle.tar"}
+	// The first one only unpacks the images.
+	m.Command("thole", append(create, "--no-config")...).Run(t)
+	m.Command("thole", "cluster", "destroy").Run(t)
+	m.Command("thole", append(create, "--private", "--cpus", "2", "--memory", "3Gi", "--publish", "8080:30080")...).Run(t)
+
+	assert.Equal(t, "2 3Gi", kubectl("get", "nodes", "-o", "jsonpath={..capacity.cpu} {..capacity.memory}").Run(t))
+	assert.Equal(t, "3221225472", m.Shell("systemctl daemon-reload; cat /sys/fs/cgroup/system.slice/thole-*-controlplane-1.scope/memory.max").Run(t))
+	kubectl("run", "web", "--image", release.ToolboxImage, "--", "sh", "-c", "echo hello >/tmp/index.html; exec httpd -f -h /tmp").Run(t)
+	kubectl("create", "service", "nodeport", "web", "--tcp=80", "--node-port=30080").Run(t)
+	kubectl("label", "pod", "web", "app=web").Run(t)
+	expectWeb := func() {
+		harness.Eventually(t, func(t *assert.CollectT) {
+			assert.Equal(t, "hello", kubectl("exec", "web", "--", "wget", "-T", "5", "-qO-", "http://web.default.svc.cluster.local").Run(t))
+			assert.Contains(t, m.Command("bash", "-c", `exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET / HTTP/1.0\r\n\r\n' >&3; cat <&3`).Run(t), "hello")
+		})
+	}
+	expectWeb()
+
+	m.Command("thole", "cluster", "save", "thole", "web").Run(t)
+	m.Command("thole", "cluster", "restore", "thole", "web").Run(t)
+	expectWeb()
+	assert.Empty(t, m.Shell("thole cluster destroy; thole cluster forget web; thole cluster clean; ls -d /var/lib/thole-clusters 2>/dev/null || true").Run(t))
 }

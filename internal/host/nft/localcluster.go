@@ -26,6 +26,8 @@ type LocalCluster struct {
 	// Only root and the user Owner connect from Gateway to the nodes' APIPort.
 	Owner   uint32
 	APIPort uint16
+	// RegistryPort, unless zero, is closed to all other accounts too: they could replace the images that the nodes run.
+	RegistryPort uint16
 }
 
 // Write replaces the named table with the rules.
@@ -37,6 +39,9 @@ func (c LocalCluster) Write(name string) error {
 			c.masquerade(t)
 		}
 		c.reserveGateway(t)
+		if c.RegistryPort != 0 {
+			c.reserveRegistry(t)
+		}
 		return nil
 	})
 }
@@ -84,4 +89,12 @@ func (c LocalCluster) reserveGateway(t table) {
 	t.rule(check, toAPI, matchUser(expr.CmpOpEq, 0), accept)
 	t.rule(check, toAPI, matchUser(expr.CmpOpEq, c.Owner), accept)
 	t.rule(check, toAPI, matchTCPFlags(syn, syn), drop)
+}
+
+func (c LocalCluster) reserveRegistry(t table) {
+	output := t.chain("registry_owner", nftables.ChainTypeFilter, nftables.ChainHookOutput, filterPriority-10)
+	for _, address := range []netip.Addr{netip.MustParseAddr("127.0.0.1"), c.Gateway} {
+		t.rule(output, matchFamily(true), matchPrefix(destination, expr.CmpOpEq, netip.PrefixFrom(address, address.BitLen())), matchTCPPort(destination, c.RegistryPort),
+			matchUser(expr.CmpOpNeq, 0), matchUser(expr.CmpOpNeq, c.Owner), rejectWithReset)
+	}
 }

@@ -37,12 +37,15 @@ func PlaceAddons(c *inventory.Cluster, choices addon.Choices) (addon.Choices, er
 	return choices, nil
 }
 
-func (p Patches) withAddons(c *inventory.Cluster) (Patches, error) {
+// withOwn puts the patches of the add-ons and the registry before the user's.
+func (p Patches) withOwn(c *inventory.Cluster) (Patches, error) {
 	choices, err := PlaceAddons(c, p.Addons)
 	if err != nil {
 		return p, err
 	}
-	own, err := LoadPatches(nil, []string{string(choices.Patch(addon.Target{}))}, []string{string(choices.Patch(addon.Target{Worker: true}))})
+	own, err := LoadPatches(nil,
+		[]string{string(choices.Patch(addon.Target{})), registryPatch(c, true)},
+		[]string{string(choices.Patch(addon.Target{Worker: true})), registryPatch(c, false)})
 	p.controlPlane, p.worker = slices.Concat(own.controlPlane, p.controlPlane), slices.Concat(own.worker, p.worker)
 	return p, err
 }

@@ -112,14 +112,17 @@ type Configs struct {
 	Expect                            inventory.Expect
 }
 
+// Of returns the config of a node's role.
+func (c Configs) Of(node inventory.Node) []byte {
+	if node.ControlPlane {
+		return c.ControlPlane
+	}
+	return c.Worker
+}
+
 // Generate makes a cluster's secrets and configs.
 func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (Configs, error) {
-	var endpoints []string
-	for _, node := range c.Nodes {
-		if node.ControlPlane {
-			endpoints = append(endpoints, node.Address.String())
-		}
-	}
+	endpoints := c.Endpoints()
 	endpoint := "https://" + netip.AddrPortFrom(c.Nodes[0].Address, constants.DefaultControlPlanePort).String()
 	input, err := generate.NewInput(c.Name, endpoint, strings.TrimPrefix(kubernetesVersion, "v"),
 		// talosctl 1.12 refuses a config with keys that it does not know.
@@ -132,7 +135,7 @@ func Generate(c *inventory.Cluster, kubernetesVersion string, patches Patches) (
 		return Configs{}, fmt.Errorf("generate secrets: %w", err)
 	}
 
-	if patches, err = patches.withAddons(c); err != nil {
+	if patches, err = patches.withOwn(c); err != nil {
 		return Configs{}, err
 	}
 	var out Configs

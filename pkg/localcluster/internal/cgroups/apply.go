@@ -19,9 +19,9 @@ import (
 
 // Create makes the cgroups and puts a node's first process at their top, which
 // is where its cgroup namespace must be rooted.
-func (p Plan) Create(ctx context.Context, pid int) error {
+func (p Plan) Create(ctx context.Context, pid int, limits Limits) error {
 	if p.Scope != "" {
-		return startScope(ctx, p.Scope, p.Groups[0].Dir, pid)
+		return startScope(ctx, p.Scope, p.Groups[0].Dir, pid, limits)
 	}
 	for _, h := range p.Groups {
 		if err := os.Mkdir(h.Dir, 0o755); err != nil {
@@ -36,7 +36,7 @@ func (p Plan) Create(ctx context.Context, pid int) error {
 			return err
 		}
 	}
-	return nil
+	return p.limit(limits)
 }
 
 // Join puts another process beside the node's PID 1.

@@ -76,10 +76,11 @@ func TestLocate(t *testing.T) {
 func TestScopeProperties(t *testing.T) {
 	// systemd refuses a property of the wrong D-Bus type.
 	var got []string
-	for _, property := range scopeProperties(42) {
+	for _, property := range scopeProperties(42, Limits{CPUs: []int{1, 8}, Memory: 5}) {
 		got = append(got, fmt.Sprint(property.Name, " ", property.Value.Signature(), " ", property.Value.Value()))
 	}
 	assert.Equal(t, []string{
 		"PIDs au [42]", "Slice s system.slice", "Delegate b true", "TasksMax t 18446744073709551615", "CollectMode s inactive-or-failed",
+		"AllowedCPUs ay [2 1]", "MemoryMax t 5",
 	}, got)
 }

@@ -22,33 +22,45 @@ const slice = "system.slice"
 
 // scopeProperties describe a delegated scope around a process. systemd removes the scope
 // when its last process ends.
-func scopeProperties(pid int) []systemd.Property {
-	return []systemd.Property{
+func scopeProperties(pid int, limits Limits) []systemd.Property {
+	properties := []systemd.Property{
 		systemd.PropPids(uint32(pid)),
 		systemd.PropSlice(slice),
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
+	// systemd would undo limits that were written to the cgroup's files.
+	if len(limits.CPUs) > 0 {
+		mask := make([]byte, slices.Max(limits.CPUs)/8+1)
+		for _, cpu := range limits.CPUs {
+			mask[cpu/8] |= 1 << (cpu % 8)
+		}
+		properties = append(properties, systemd.Property{Name: "AllowedCPUs", Value: dbus.MakeVariant(mask)})
+	}
+	if limits.Memory > 0 {
+		properties = append(properties, systemd.Property{Name: "MemoryMax", Value: dbus.MakeVariant(uint64(limits.Memory))})
+	}
+	return properties
 }
 
 // requestScope returns once systemd has queued the job that makes the scope.
-func requestScope(ctx context.Context, scope string, pid int) error {
+func requestScope(ctx context.Context, scope string, pid int, limits Limits) error {
 	conn, err := systemd.NewSystemConnectionContext(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_, err = conn.StartTransientUnitContext(ctx, scope, "fail", scopeProperties(pid), nil)
+	_, err = conn.StartTransientUnitContext(ctx, scope, "fail", scopeProperties(pid, limits), nil)
 	return err
 }
 
 // startScope returns once systemd has moved the process into dir.
-func startScope(ctx context.Context, scope, dir string, pid int) error {
+func startScope(ctx context.Context, scope, dir string, pid int, limits Limits) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 
-	if err := requestScope(ctx, scope, pid); err != nil {
+	if err := requestScope(ctx, scope, pid, limits); err != nil {
 		return fmt.Errorf("ask systemd for %s: %w; to do without systemd, set %s", scope, err, ParentVariable)
 	}
 	for {

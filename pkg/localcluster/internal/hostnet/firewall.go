@@ -15,8 +15,8 @@ import (
 	"github.com/tholepin/thole/internal/host/nft"
 )
 
-func (n Network) addRules(ctx context.Context, owner uint32) error {
-	rules := nft.LocalCluster{Bridge: n.Bridge, Subnet: n.Subnet, Gateway: n.Gateway(), Offline: n.Offline, Owner: owner, APIPort: constants.ApidPort}
+func (n Network) addRules(ctx context.Context, owner uint32, registry uint16) error {
+	rules := nft.LocalCluster{Bridge: n.Bridge, Subnet: n.Subnet, Gateway: n.Gateway(), Offline: n.Offline, Owner: owner, APIPort: constants.ApidPort, RegistryPort: registry}
 	if err := rules.Write(n.Bridge); err != nil {
 		return err
 	}

@@ -42,9 +42,10 @@ func ReadRoutes() (taken []Use, mtu int, err error) {
 }
 
 // Up adds the firewall rules and then the bridge, so that the bridge is never unfiltered.
-// The owner is the user who, besides root, may give a node its first config.
-func (n Network) Up(ctx context.Context, owner uint32) error {
-	if err := n.addRules(ctx, owner); err != nil {
+// The owner is the user who, besides root, may give a node its first config, and use the registry at
+// the given port, unless that is zero.
+func (n Network) Up(ctx context.Context, owner uint32, registry uint16) error {
+	if err := n.addRules(ctx, owner, registry); err != nil {
 		return err
 	}
 	bridge := &netlink.Bridge{LinkAttrs: n.attrs(n.Bridge)}

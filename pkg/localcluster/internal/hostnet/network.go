@@ -9,6 +9,7 @@
 package hostnet
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -42,6 +43,29 @@ func (n Network) Gateway() netip.Addr { return n.Subnet.Addr().Next() }
 
 // Port returns the name of the host's end of a node's veth pair.
 func (n Network) Port(node int) string { return fmt.Sprintf("%sn%d", n.Bridge, node) }
+
+// PortOf is Port for the node that has an address.
+func (n Network) PortOf(address netip.Addr) string {
+	return n.Port(int(number(address) - number(n.Gateway())))
+}
+
+func number(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) }
+
+// Move returns the address that is at the same place in another subnet of the same size, also for
+// one from IPv6Of. Any other address stays.
+func Move(address netip.Addr, from, to netip.Prefix) netip.Addr {
+	if bytes := address.As16(); address.Is6() {
+		v4 := netip.AddrFrom4([4]byte{bytes[6], bytes[7], bytes[14], bytes[15]})
+		if IPv6Of(v4).Addr() == address {
+			return IPv6Of(Move(v4, from, to)).Addr()
+		}
+	}
+	if !from.Contains(address) {
+		return address
+	}
+	moved, _ := netip.AddrFromSlice(binary.BigEndian.AppendUint32(nil, number(address)-number(from.Addr())+number(to.Addr())))
+	return moved
+}
 
 // hardwareAddr follows from the IP address, so that neighbours' ARP caches stay
 // right across a restart.

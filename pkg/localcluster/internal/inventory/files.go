@@ -15,8 +15,8 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-// invoker returns the user who ran sudo, or else that of this process.
-func invoker() (uid, gid int) {
+// Invoker returns the user who ran sudo, or else that of this process.
+func Invoker() (uid, gid int) {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
 	if uidErr != nil || gidErr != nil {
@@ -44,7 +44,7 @@ func (s Store) MakeClientDir(cluster string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	uid, gid := invoker()
+	uid, gid := Invoker()
 	return os.Lchown(dir, uid, gid)
 }
 
@@ -58,10 +58,26 @@ func (s Store) Owner(cluster string) uint32 {
 	return info.Uid
 }
 
-// WriteCredentials writes a file that only the invoking user can read.
-func WriteCredentials(path string, data []byte) error {
-	uid, gid := invoker()
-	return files.WriteFrom(path, bytes.NewReader(data), files.Access{Mode: 0o600, Owner: uid, Group: gid})
+// WriteCredentials writes a file that only the cluster's owner can read.
+func (s Store) WriteCredentials(cluster, path string, data []byte) error {
+	var owner unix.Stat_t
+	if err := unix.Lstat(s.clientDir(cluster), &owner); err != nil {
+		return &fs.PathError{Op: "stat", Path: s.clientDir(cluster), Err: err}
+	}
+	return files.WriteFrom(path, bytes.NewReader(data), files.Access{Mode: 0o600, Owner: int(owner.Uid), Group: int(owner.Gid)})
+}
+
+// MakeOwnDir makes a folder and those above it, as far as they are missing, for the invoking user.
+func MakeOwnDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
+		return err
+	}
+	uid, gid := Invoker()
+	dir = filepath.Clean(dir)
+	if err := errors.Join(MakeOwnDir(filepath.Dir(dir)), os.Mkdir(dir, 0o700)); err != nil {
+		return err
+	}
+	return os.Lchown(dir, uid, gid)
 }
 
 // makePublicDir makes a folder that anyone can read, whatever the umask.

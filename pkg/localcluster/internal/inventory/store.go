@@ -15,10 +15,11 @@ import (
 	"github.com/tholepin/thole/internal/host/files"
 )
 
-const recordFile = "cluster.json"
+// RecordFile is the name of a cluster's record in its folder.
+const RecordFile = "cluster.json"
 
 // Store is the folder that has a folder for each cluster. It exists only while
-// there are clusters.
+// there are clusters, saves or unpacked images.
 type Store string
 
 // Dir returns a cluster's folder.
@@ -29,10 +30,21 @@ func (s Store) NodeDir(cluster, node string) string {
 	return filepath.Join(s.Dir(cluster), "nodes", node)
 }
 
+// ServerLog returns the log of the process behind a cluster's ports.
+func (s Store) ServerLog(cluster string) string { return filepath.Join(s.Dir(cluster), "ports.log") }
+
+// RegistryDir returns the folder with the images of a cluster's registry.
+func (s Store) RegistryDir(cluster string) string { return filepath.Join(s.Dir(cluster), "registry") }
+
+// WorkerConfig returns the file with the config for a cluster's first worker.
+func (s Store) WorkerConfig(cluster string) string {
+	return filepath.Join(s.Dir(cluster), "worker.yaml")
+}
+
 // Load reads a record. The error is fs.ErrNotExist if there is none.
 func (s Store) Load(name string) (*Cluster, error) {
 	var c Cluster
-	if err := readJSON(filepath.Join(s.Dir(name), recordFile), &c); err != nil {
+	if err := readJSON(filepath.Join(s.Dir(name), RecordFile), &c); err != nil {
 		return nil, err
 	}
 	if c.Format != format {
@@ -70,11 +82,11 @@ func (s Store) Save(c *Cluster) error {
 	if err := makePublicDir(s.Dir(c.Name)); err != nil {
 		return err
 	}
-	return writeJSON(filepath.Join(s.Dir(c.Name), recordFile), c)
+	return writeJSON(filepath.Join(s.Dir(c.Name), RecordFile), c)
 }
 
-// RemoveFiles removes all that is in a cluster's folder except its record.
-func (s Store) RemoveFiles(name string) error {
+// CheckNoMounts must pass before anything in a cluster's folder is deleted.
+func (s Store) CheckNoMounts(name string) error {
 	dir, err := filepath.EvalSymlinks(s.Dir(name))
 	if err != nil {
 		return err
@@ -87,10 +99,19 @@ func (s Store) RemoveFiles(name string) error {
 		// Nodes mount only in their own namespace, so this is someone else's data.
 		return fmt.Errorf("remove %s: something is mounted on %s; unmount it", dir, mounts[0].Mountpoint)
 	}
+	return nil
+}
+
+// RemoveFiles removes all that is in a cluster's folder except its record.
+func (s Store) RemoveFiles(name string) error {
+	if err := s.CheckNoMounts(name); err != nil {
+		return err
+	}
+	dir := s.Dir(name)
 	entries, err := os.ReadDir(dir)
 	errs := []error{err}
 	for _, entry := range entries {
-		if entry.Name() != recordFile {
+		if entry.Name() != RecordFile {
 			errs = append(errs, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}
@@ -100,7 +121,7 @@ func (s Store) RemoveFiles(name string) error {
 // Forget removes a record, whole or half written, and its folder if nothing
 // else is in it. The caller holds the store's lock.
 func (s Store) Forget(name string) error {
-	path := filepath.Join(s.Dir(name), recordFile)
+	path := filepath.Join(s.Dir(name), RecordFile)
 	return errors.Join(removeFile(path), removeIfEmpty(s.Dir(name)))
 }
 

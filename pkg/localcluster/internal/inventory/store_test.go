@@ -43,7 +43,7 @@ func TestRecordLife(t *testing.T) {
 func TestNewerFormatIsRefused(t *testing.T) {
 	s := newStore(t)
 	require.NoError(t, os.MkdirAll(s.Dir("a"), 0o755))
-	require.NoError(t, writeJSON(filepath.Join(s.Dir("a"), recordFile), Cluster{Format: format + 1}))
+	require.NoError(t, writeJSON(filepath.Join(s.Dir("a"), RecordFile), Cluster{Format: format + 1}))
 	_, err := s.Load("a")
 	assert.ErrorContains(t, err, "use the thole that created it")
 }

@@ -13,20 +13,31 @@ import (
 // bindMount is a bind mount that is opened first and attached later, so that another
 // mount can cover its source in between.
 type bindMount struct {
-	fd       int
-	target   string
-	readOnly bool
+	fd     int
+	target string
 }
 
 // bindOpener opens bind mounts, and keeps the first error.
 type bindOpener struct{ err error }
 
 func (opener *bindOpener) open(source, target string, readOnly bool) bindMount {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	return opener.openWith(0, source, target, readOnly)
+}
+
+// openTree is open for a folder with all that is mounted in it.
+func (opener *bindOpener) openTree(source, target string, readOnly bool) bindMount {
+	return opener.openWith(unix.AT_RECURSIVE, source, target, readOnly)
+}
+
+func (opener *bindOpener) openWith(flags uint, source, target string, readOnly bool) bindMount {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|flags)
+	if err == nil && readOnly {
+		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	}
 	if err != nil && opener.err == nil {
 		opener.err = fmt.Errorf("bind %s: %w", source, err)
 	}
-	return bindMount{fd: fd, target: target, readOnly: readOnly}
+	return bindMount{fd: fd, target: target}
 }
 
 func (b bindMount) attach() error {
@@ -37,9 +48,6 @@ func (b bindMount) attach() error {
 	}
 	if err := unix.MoveMount(b.fd, "", unix.AT_FDCWD, b.target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
 		return fmt.Errorf("bind %s: %w", b.target, err)
-	}
-	if b.readOnly {
-		return mount("", b.target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func Spawn(binary, dir string) (*Pending, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(fmt.Errorf("start a process in new namespaces: %w", err), ours.Close())
 	}
-	process, err := identify(cmd.Process.Pid)
+	process, err := Identify(cmd.Process.Pid)
 	go func() { _ = cmd.Wait() }() // Reap it, or a long-lived caller would accumulate zombies.
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
@@ -78,11 +78,17 @@ func openConsole(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	path := filepath.Join(dir, ConsoleLog)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	// A pod may have put a link there, which must not lead to a file of the host.
+	disk, err := os.OpenRoot(dir)
+	if err != nil {
 		return nil, err
 	}
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	defer disk.Close()
+	path := filepath.Join(".", ConsoleLog)
+	if err := disk.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	return disk.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // socketPair returns our end non-blocking, so that Close interrupts a read.

@@ -30,7 +30,7 @@ var hidden = []string{
 
 // prepareDisk lays out the node's disk, which is the working directory.
 func prepareDisk() error {
-	dirs := []string{"var/lib", "var/log", "var/cache", "var/tmp"}
+	dirs := []string{"root", "var/lib", "var/log", "var/cache", "var/tmp"}
 	for _, dir := range overlaid {
 		dirs = append(dirs, "upper"+dir, "work"+dir)
 	}
@@ -39,8 +39,8 @@ func prepareDisk() error {
 			return err
 		}
 	}
-	// The console log's folders were made under the caller's umask.
-	err := errors.Join(os.Chmod("var", 0o755), os.Chmod("var/log", 0o755), os.Chmod("var/tmp", 0o777|fs.ModeSticky))
+	// The folders of the console log and of the images were made under the caller's umask.
+	err := errors.Join(os.Chmod("var", 0o755), os.Chmod("var/lib", 0o755), os.Chmod("var/log", 0o755), os.Chmod("var/tmp", 0o777|fs.ModeSticky))
 	if err != nil {
 		return err
 	}

@@ -59,8 +59,18 @@ func mountAll(spec Spec) error {
 	for _, group := range spec.Cgroups {
 		groups = append(groups, opener.open(group.Dir, group.Mount, false))
 	}
-	for _, path := range pathsToBind(spec.Share, hostMounts) {
+	for _, path := range pathsToBind(spec.Share, spec.Private, hostMounts) {
 		shares = append(shares, opener.open(path, path, true))
+	}
+	var mounts []bindMount
+	for _, m := range spec.Mounts {
+		mounts = append(mounts, opener.openTree(m.Host, m.Node, m.ReadOnly))
+	}
+	ownRoot := func() error { return nil }
+	if spec.Private || len(spec.Mounts) > 0 {
+		// It is attached anywhere, as it becomes the root at once.
+		root := opener.open("root", "/run/thole-root", false)
+		ownRoot = func() error { return replaceRoot(root, spec) }
 	}
 	if opener.err != nil {
 		return opener.err
@@ -73,8 +83,10 @@ func mountAll(spec Spec) error {
 		func() error { dropHostMounts(hostMounts); return disk.attach() },
 		mountFresh,
 		func() error { return mountCgroups(groups, aliases) },
-		maskSysctls,
-		func() error { return attachAll(shares) },
+		func() error { return maskFiles(spec.Limits) },
+		ownRoot,
+		// The shares come last, so that no mount covers the node's own programs.
+		func() error { return attachAll(append(mounts, shares...)) },
 		// Pods need mount propagation. These peer groups are new, so none reaches the host.
 		func() error { return mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "") },
 	} {
@@ -87,7 +99,7 @@ func mountAll(spec Spec) error {
 
 // pathsToBind returns the paths that the node's own mounts would cover: shared
 // ones, and mounts under /usr, which an overlay does not show.
-func pathsToBind(share []string, hostMounts []*mountinfo.Info) []string {
+func pathsToBind(share []string, private bool, hostMounts []*mountinfo.Info) []string {
 	var paths []string
 	for _, m := range hostMounts {
 		if strings.HasPrefix(m.Mountpoint, "/usr/") {
@@ -95,7 +107,7 @@ func pathsToBind(share []string, hostMounts []*mountinfo.Info) []string {
 		}
 	}
 	for _, path := range share {
-		if under(path, replaced) || under(path, overlaid) {
+		if private || under(path, replaced) || under(path, overlaid) {
 			paths = append(paths, path)
 		}
 	}
@@ -180,18 +192,30 @@ func mountCgroups(groups []bindMount, aliases map[string]string) error {
 	return attachAll(groups)
 }
 
-func maskSysctls() error {
+// maskFiles covers the machine-wide sysctls, and the files from which the kubelet learns the machine's size.
+func maskFiles(limits cgroups.Limits) error {
+	texts := map[string]string{}
+	for name, value := range masked {
+		texts["/proc/sys/"+name] = value + "\n"
+	}
+	if len(limits.CPUs) > 0 {
+		texts["/sys/devices/system/cpu/online"] = limits.CPUList() + "\n"
+	}
+	if limits.Memory > 0 {
+		texts["/proc/meminfo"] = fmt.Sprintf("MemTotal: %[1]d kB\nMemFree: %[1]d kB\nMemAvailable: %[1]d kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\n", limits.Memory>>10)
+	}
+
 	const dir = "/run/thole-sysctls"
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
-	for name, value := range masked {
-		file := filepath.Join(dir, filepath.Base(name))
-		if err := os.WriteFile(file, []byte(value+"\n"), 0o644); err != nil {
+	for path, text := range texts {
+		file := filepath.Join(dir, filepath.Base(path))
+		if err := os.WriteFile(file, []byte(text), 0o644); err != nil {
 			return err
 		}
 		// A sysctl that this kernel lacks cannot be changed either.
-		if err := mount(file, "/proc/sys/"+name, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := mount(file, path, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

@@ -30,7 +30,8 @@ var BootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-func identify(pid int) (Process, error) {
+// Identify returns the identity of a process that runs.
+func Identify(pid int) (Process, error) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {
 		return Process{}, err
@@ -45,7 +46,7 @@ func identify(pid int) (Process, error) {
 
 // open returns a pidfd of the process, or ErrStopped.
 func (p Process) open() (int, error) {
-	if now, err := identify(p.PID); err != nil || now != p {
+	if now, err := Identify(p.PID); err != nil || now != p {
 		return -1, ErrStopped
 	}
 	fd, err := unix.PidfdOpen(p.PID, 0)
@@ -56,7 +57,7 @@ func (p Process) open() (int, error) {
 		return -1, fmt.Errorf("open process %d: %w", p.PID, err)
 	}
 	// Only a check after the open proves which process the descriptor names.
-	if now, err := identify(p.PID); err != nil || now != p || exited(fd, 0) {
+	if now, err := Identify(p.PID); err != nil || now != p || exited(fd, 0) {
 		_ = unix.Close(fd)
 		return -1, ErrStopped
 	}

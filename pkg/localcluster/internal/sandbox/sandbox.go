@@ -63,6 +63,11 @@ type Spec struct {
 	Share []string
 	// Copies lists programs in hidden folders that the node starts out with.
 	Copies []string
+	Mounts []Mount
+	// Private hides all of the host's files and devices but its programs, and what is shared or mounted.
+	Private bool
+	// Limits are what the node reports as the machine's processors and memory.
+	Limits cgroups.Limits
 	// Program is what PID 1 keeps running, with its arguments.
 	Program []string
 }

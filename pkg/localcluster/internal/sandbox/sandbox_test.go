@@ -40,7 +40,7 @@ func TestPathsToBind(t *testing.T) {
 	assert.Equal(t,
 		[]string{"/opt/thole", "/tmp/thole", "/usr/local", "/usr/local/bin/thole"},
 		pathsToBind(
-			[]string{"/usr/local/bin/thole", "/home/u/thole", "/tmp/thole", "/various/thole", "/opt/thole"},
+			[]string{"/usr/local/bin/thole", "/home/u/thole", "/tmp/thole", "/various/thole", "/opt/thole"}, false,
 			[]*mountinfo.Info{{Mountpoint: "/usr"}, {Mountpoint: "/usr/local"}, {Mountpoint: "/etc/hosts"}}))
 }
 
@@ -56,7 +56,7 @@ func TestProcessIsKnownByMoreThanItsNumber(t *testing.T) {
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
 
-	p, err := identify(cmd.Process.Pid)
+	p, err := Identify(cmd.Process.Pid)
 	require.NoError(t, err)
 	for _, other := range []Process{{}, {p.PID, "1", p.Boot}, {p.PID, p.Start, "an earlier boot"}} {
 		assert.False(t, other.Running())
