@@ -17,10 +17,12 @@ BUILT_ADDONS := $(addprefix .cache/built/,local-path-provisioner-$(call addon_ve
 	metallb-$(call addon_version,metallb-speaker) metrics-server-$(call addon_version,metrics-server))
 TRAEFIK := .cache/traefik-$(call addon_version,traefik)
 KUBERNETES_TESTS := .cache/built/kubernetes-tests-$(KUBERNETES_VERSION)
+CAPI_CONTROLLERS := .cache/built/cluster-api-1.14.2 .cache/built/talos-providers-0.5.13
 # The commit of the last release, whose clusters must start under this one.
 LAST_RELEASE := 29930fd
-LONG_SUITES := cluster clients config documents health discovery families policies workloads saves compat refusals turns manifests ha upgrade selfupgrade apply faults harmful
+LONG_SUITES := cluster clients config documents health discovery families policies workloads saves compat refusals turns manifests ha upgrade selfupgrade apply capi faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
+CONTROLLER_TOOLS_VERSION := 0.23.0
 NFPM_VERSION := 2.45.2
 SEAWEEDFS_VERSION := 4.18
 # Sources that were unpacked inside another repository must not take its version.
@@ -59,7 +61,7 @@ ADDON_SOURCES := $(BUILT_ADDONS) $(TRAEFIK)
 endif
 
 .PHONY: build bundle clients install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
-.PHONY: test-versions addons conformance
+.PHONY: test-versions addons conformance generate
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -73,6 +75,9 @@ addons: bundle bin/bundle-addons.tar
 
 clients: bin/talosctl-1.13 bin/talosctl-1.14
 
+generate: .cache/programs/controller-gen
+	$< object crd paths=./internal/capi/v1alpha1 output:crd:dir=internal/capi/manifests
+
 install: build .cache/programs/licenses
 	tools/stage.sh bin '$(DESTDIR)$(PREFIX)'
 
@@ -81,7 +86,8 @@ dist:
 	@tools/install-packages.sh zip
 	rm -rf dist
 	@$(MAKE) $(addprefix dist-,$(NODE_PLATFORMS) $(CLIENT_PLATFORMS))
-	cd dist && sha256sum thole_* >SHA256SUMS
+	@tools/package-provider.sh '$(VERSION)'
+	cd dist && sha256sum thole_* *.yaml >SHA256SUMS
 
 dist-linux_%: bin/thole .cache/programs/licenses .cache/programs/nfpm
 	@$(MAKE) $(addprefix $(call built,linux_$*)/,thole $(RUNTIME))
@@ -113,7 +119,7 @@ down: bin/thole
 
 test: setup build bundle lint unit machinery e2e
 
-test-long: setup build addons clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION)
+test-long: setup build addons clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(CAPI_CONTROLLERS) .cache/programs/controller-gen
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES)) ./examples/testing
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
@@ -133,7 +139,7 @@ bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
 	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
 	bin/bench $(ARGS)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
-	go test -tags e2e -run '^$$' -bench . ./internal/agent/controllers/netpolicy
+	go test -tags e2e -run '^$$' -bench . ./internal/agent/controllers/netpolicy ./internal/capi
 
 lint: $(GOLANGCI_LINT) cross
 	$(GOLANGCI_LINT)/bin/golangci-lint run --build-tags e2e,long,vm ./...
@@ -209,6 +215,9 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 .cache/programs/nfpm: Makefile
 	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
 
+.cache/programs/controller-gen: Makefile
+	GOBIN='$(CURDIR)/$(@D)' go install sigs.k8s.io/controller-tools/cmd/controller-gen@v$(CONTROLLER_TOOLS_VERSION)
+
 # bin/thole is no prerequisite: most changes to it do not change the bundle.
 bin/bundle.tar: $(BUNDLE_INPUTS) $(BUNDLE_SOURCES)
 	@$(MAKE) bin/thole
@@ -230,7 +239,7 @@ $(BUILT_KUBERNETES:%=bin/bundle-%.tar): bin/bundle-%.tar: $(BUNDLE_INPUTS) .cach
 	@$(MAKE) bin/thole
 	@tools/build-bundle.sh $@ $* .cache/built/kubernetes-$* $(call etcd_for,$*) $(addprefix .cache/programs/,coredns pause busybox)
 
-$(BUILT_KUBERNETES:%=.cache/built/kubernetes-%) $(BUILT_ADDONS) $(KUBERNETES_TESTS):
+$(BUILT_KUBERNETES:%=.cache/built/kubernetes-%) $(BUILT_ADDONS) $(KUBERNETES_TESTS) $(CAPI_CONTROLLERS):
 	@tools/build-module.sh $@
 
 .cache/built/etcd-$(BUILT_ETCD)/bin/etcd:

@@ -16,6 +16,9 @@ for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
 	flags="$flags -X $package.gitVersion=v$version -X $package.gitMajor=${version%%.*} -X $package.gitMinor=$minor"
 done
 
+# quick has flags for the compiler where a program's own speed is of no concern, and more has lines for go.mod.
+quick= more=
+
 # Each argument is a package, whose program gets its last element as its name, or NAME=PACKAGE.
 case $name in
 kubernetes)
@@ -43,6 +46,20 @@ metrics-server)
 	module=sigs.k8s.io/metrics-server
 	set -- $module/cmd/metrics-server
 	;;
+cluster-api)
+	module=sigs.k8s.io/cluster-api flags= quick=-l
+	# The module names its API's by a folder, which a dependency cannot do.
+	more="require $module/api v$version"
+	set -- cluster-api=$module/core $module/cmd/clusterctl
+	;;
+talos-providers)
+	# VERSION is that of the control plane provider.
+	module=github.com/siderolabs/cluster-api-control-plane-provider-talos flags= quick=-l
+	bootstrap=github.com/siderolabs/cluster-api-bootstrap-provider-talos
+	more="require $bootstrap v0.6.12
+replace github.com/google/cel-go => github.com/google/cel-go v0.22.0"
+	set -- control-plane=$module bootstrap=$bootstrap
+	;;
 *)
 	echo "$release is no release that $0 can build." >&2
 	exit 1
@@ -64,6 +81,7 @@ upstream=$(go list -m -f '{{.GoMod}}' "$module@v$version")
 {
 	grep -E '^(go|godebug) ' "$upstream"
 	echo "require $module v$version"
+	echo "$more"
 	sed -n "s|^[[:space:]]*\(k8s.io/[^ ]*\) => ./staging/.*|replace \1 => \1 v0.${version#1.}|p" "$upstream"
 } >>go.mod
 
@@ -74,9 +92,10 @@ for program in "$@"; do
 	esac
 	# The linker drops debug information, so the compiler need not spend time on it.
 	# shellcheck disable=SC2086 # build has several words
-	go $build -mod=mod -buildvcs=false -trimpath -gcflags all=-dwarf=false -ldflags "-s -w$flags" -o "bin/$(basename "${program%%=*}")" "${program#*=}"
+	go $build -mod=mod -buildvcs=false -trimpath -gcflags "all=-dwarf=false $quick" -ldflags "-s -w$flags" -o "bin/$(basename "${program%%=*}")" "${program#*=}"
 done
 # Where the release's other files are, such as CRDs and test data.
 ln -s "$(go list -m -f '{{.Dir}}' "$module")" source
+[ -z "${bootstrap:-}" ] || ln -s "$(go list -m -f '{{.Dir}}' "$bootstrap")" bootstrap-source
 rm -rf "$folder"
 mv "$work" "$folder"

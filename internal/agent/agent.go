@@ -30,6 +30,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
 	"github.com/tholepin/thole/internal/agent/controllers/manifests"
+	"github.com/tholepin/thole/internal/agent/controllers/pool"
 	"github.com/tholepin/thole/internal/agent/controllers/selfupgrade"
 	"github.com/tholepin/thole/internal/agent/controllers/staticpods"
 	"github.com/tholepin/thole/internal/agent/reconcile"
@@ -63,6 +64,7 @@ var ErrRestart = errors.New("the agent must start over")
 
 // Run runs the node until the context ends.
 func Run(ctx context.Context, options Options) error {
+	restarts := onRestartSignal()
 	lock, err := lockHost()
 	if err != nil {
 		return err
@@ -73,6 +75,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	n.restarts = restarts
 	defer n.runtime.Close()
 	if n.firewall, err = ledger.Firewall.Open(n.store); err != nil {
 		return err
@@ -100,18 +103,28 @@ func (n *node) run(ctx context.Context) (err error) {
 	defer cancel(nil)
 	n.lifecycle.Runtime, n.lifecycle.DropConfig, n.lifecycle.Restart = n.runtime, n.config.Drop, func() { cancel(ErrRestart) }
 	n.releases.Restart = n.lifecycle.Restart
+	go func() {
+		select {
+		case <-n.restarts:
+			n.lifecycle.Restart()
+		case <-ctx.Done():
+		}
+	}()
 
 	if err := hostsetup.BeforeRuntime(n.ledger); err != nil {
 		return err
 	}
 	var controllers *runtime.Runtime
-	n.api, err = api.New(ctx, api.Node{
+	parts := api.Node{
 		State: n.state, Runtime: n.runtime, Log: n.log, MaintenanceFrom: n.options.MaintenanceFrom, Tag: n.config.TalosTag,
 		Apply: n.config.Apply, Etcd: n.etcd, Releases: n.releases, Begin: n.lifecycle.Begin,
 		RefreshManifests: n.manifests.Refresh,
 		Dependencies:     func() (*controller.DependencyGraph, error) { return controllers.GetDependencyGraph() },
-	})
-	if err != nil {
+	}
+	if n.pool != nil {
+		parts.Pool = n.pool
+	}
+	if n.api, err = api.New(ctx, parts); err != nil {
 		return err
 	}
 	if controllers, err = reconcile.NewRuntime(n.state, n.log, append(n.controllers(), checkup.DamagedState(n.store))...); err != nil {
@@ -133,16 +146,8 @@ func lockHost() (*os.File, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the agent must run as root")
 	}
-	// Check the store's format first: state written by a newer release must stay untouched.
-	if _, err := existingStore(); err != nil {
+	if err := makeFolders(); err != nil {
 		return nil, err
-	}
-	// Services inherit the umask, and some create files that pods must read.
-	unix.Umask(0o022)
-	for dir, mode := range map[string]os.FileMode{paths.Data: 0o711, paths.Run: 0o711, paths.Logs: 0o700, paths.ControlPlane: 0o700} {
-		if err := files.MakeDir(dir, files.Access{Mode: mode}); err != nil {
-			return nil, fmt.Errorf("make folder: %w", err)
-		}
 	}
 	_ = unix.Rmdir(lockFile) // This does nothing unless a folder has taken the file's place.
 	lock, err := os.OpenFile(lockFile, os.O_CREATE|os.O_RDWR, 0o600)
@@ -154,6 +159,33 @@ func lockHost() (*os.File, error) {
 		return nil, errors.Join(errors.New("another agent is running on this host; stop it first"), lock.Close())
 	}
 	return lock, nil
+}
+
+func makeFolders() error {
+	// Check the store's format first: state written by a newer release must stay untouched.
+	if _, err := existingStore(); err != nil {
+		return err
+	}
+	// Services inherit the umask, and some create files that pods must read.
+	unix.Umask(0o022)
+	for dir, mode := range map[string]os.FileMode{paths.Data: 0o711, paths.Run: 0o711, paths.Logs: 0o700, paths.ControlPlane: 0o700} {
+		if err := files.MakeDir(dir, files.Access{Mode: mode}); err != nil {
+			return fmt.Errorf("make folder: %w", err)
+		}
+	}
+	return nil
+}
+
+// lockHolder returns the process ID of the agent, if one runs.
+func lockHolder() (pid int, running bool) {
+	file, err := os.Open(lockFile)
+	if err != nil {
+		return 0, false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	running = unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return int(lock.Pid), running
 }
 
 // open loads everything that must be in place before a controller runs.
@@ -179,6 +211,8 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	}
 	n.etcd = etcd.NewMembership(n.store, n.users.Etcd)
 	n.lifecycle = &lifecycle.Node{Store: n.store, Host: lifecycle.LocalHost(n.ledger), Cluster: lifecycle.Kubernetes{}, Etcd: n.etcd}
+	n.lifecycle.PurgeMore = func() error { return pool.PurgeCNIFiles(n.store) }
+	n.lifecycle.AfterReset = func(leftovers error) error { return pool.RecordReset(n.store, leftovers) }
 	if err := n.lifecycle.Resume(n.log); err != nil {
 		return nil, err
 	}
@@ -198,6 +232,11 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 		Store: n.store, SharedKernel: options.SharedKernel, Users: n.users, PublicAddress: options.PublicAddress,
 		LastName: func() string { return credentials.IssuedName(n.store) },
 	}
+	if n.pool, err = pool.Open(ctx, n.store, n.state); err != nil {
+		return nil, err
+	} else if n.pool != nil {
+		n.facts.ProviderID = n.pool.ProviderID
+	}
 	program, err := os.Executable()
 	n.releases = &selfupgrade.Upgrader{Dir: paths.Releases, Checks: change.NewChecks(resources.View{Source: n.state}, n.runtime), Unpack: selfupgrade.UnpackFromContainerd}
 	if err := errors.Join(err, n.facts.Seed(ctx, n.state), n.lifecycle.Seed(ctx, n.state), n.releases.Seed(ctx, n.state, program)); err != nil {
@@ -213,10 +252,13 @@ func open(ctx context.Context, options Options, logToConsole bool) (_ *node, err
 	return n, nil
 }
 
+// takesFirstConfig reports whether the API listens while the node has no config.
+func (n *node) takesFirstConfig() bool { return len(n.options.MaintenanceFrom) > 0 || n.pool != nil }
+
 func (n *node) importConfig(ctx context.Context) error {
 	configured := resources.Model.Get(resources.View{Source: n.state}) != nil
 	if n.options.Config == "" {
-		if !configured && len(n.options.MaintenanceFrom) == 0 && !n.lifecycle.WasReset() {
+		if !configured && !n.takesFirstConfig() && !n.lifecycle.WasReset() {
 			return errors.New("this node has no machine config; give one with --config FILE, or take one over the network with --maintenance-from CIDR")
 		}
 		return nil

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"os"
 	"slices"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/tholepin/thole/internal/agent/controllers/nodeobject"
 	"github.com/tholepin/thole/internal/agent/controllers/notify"
 	"github.com/tholepin/thole/internal/agent/controllers/openfirewall"
+	"github.com/tholepin/thole/internal/agent/controllers/pool"
 	"github.com/tholepin/thole/internal/agent/controllers/runtime"
 	"github.com/tholepin/thole/internal/agent/controllers/selfupgrade"
 	"github.com/tholepin/thole/internal/agent/controllers/services"
@@ -62,6 +64,9 @@ type node struct {
 	etcd      *etcd.Membership
 	manifests *manifests.Applier
 	podServer staticpods.Endpoint
+	// pool is nil on a host that is registered for none.
+	pool     *pool.Host
+	restarts <-chan os.Signal
 }
 
 // controllers lists each controller after those that it waits for, which puts
@@ -122,6 +127,7 @@ func (n *node) controllers() []reconcile.Controller {
 			n.api.EventSink(),
 			notify.Controller(),
 		},
+		n.poolControllers(),
 		n.metricsControllers(),
 	)
 }
@@ -132,7 +138,7 @@ func (n *node) firewallControllers() []reconcile.Controller {
 	if n.firewall == nil {
 		return nil
 	}
-	return []reconcile.Controller{openfirewall.Controller(n.firewall, n.nodes, n.options.OpenFirewall, len(n.options.MaintenanceFrom) > 0)}
+	return []reconcile.Controller{openfirewall.Controller(n.firewall, n.nodes, n.options.OpenFirewall, n.takesFirstConfig())}
 }
 
 func serviceLogs() map[string]string {

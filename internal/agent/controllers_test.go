@@ -82,9 +82,9 @@ func TestRuntimeAcceptsEveryController(t *testing.T) {
 }
 
 func TestEveryInputHasAWriter(t *testing.T) {
-	// The controller loop, the config manager and the lifecycle write these directly.
+	// The controller loop, the config manager, the lifecycle and the pool write these directly.
 	writtenElsewhere := []resources.Ref{
-		resources.Waits, resources.Intent, resources.Boot, resources.Release,
+		resources.Waits, resources.Intent, resources.Boot, resources.Release, resources.PoolClaim,
 		resources.Model, resources.StoredConfigFaults, resources.OtherConfigsInUse, resources.ConfigInTryMode,
 	}
 	controllers := allControllers(t)

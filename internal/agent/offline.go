@@ -7,8 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tholepin/thole/internal/agent/controllers/etcd"
 	"github.com/tholepin/thole/internal/agent/controllers/lifecycle"
 	"github.com/tholepin/thole/internal/agent/controllers/machineconfig"
@@ -49,13 +47,8 @@ func lastOptions(disk *store.Store) (Options, error) {
 
 // Running reports whether an agent runs.
 func (Offline) Running() bool {
-	file, err := os.Open(lockFile)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	_, running := lockHolder()
+	return running
 }
 
 // Config returns the stored machine config, or nil.

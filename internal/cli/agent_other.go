@@ -5,3 +5,5 @@ package cli
 import "github.com/spf13/cobra"
 
 func nodeCommands() []*cobra.Command { return nil }
+
+func poolCommands() []*cobra.Command { return nil }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -16,12 +17,48 @@ import (
 	"github.com/tholepin/thole/internal/install"
 )
 
+// installFlags are those of a command that installs the agent.
+type installFlags struct {
+	given        settings.Settings
+	request      install.Request
+	ignoreChecks bool
+}
+
+// addTo gives a command the agent's settings as flags, except the named ones.
+func (f *installFlags) addTo(cmd *cobra.Command, except ...string) {
+	f.request.Settings = f.given.Flags()
+	f.request.Settings.VisitAll(func(flag *pflag.Flag) {
+		if !slices.Contains(except, flag.Name) {
+			cmd.Flags().AddFlag(flag)
+		}
+	})
+	cmd.Flags().BoolVar(&f.ignoreChecks, "ignore-checks", false, "install although 'thole doctor' finds errors")
+}
+
+func (f *installFlags) anySetting() (given bool) {
+	f.request.Settings.VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })
+	return given
+}
+
+func (f *installFlags) run(cmd *cobra.Command) (err error) {
+	if f.given.Bundle != "" {
+		if f.given.Bundle, err = absoluteFile(f.given.Bundle); err != nil {
+			return fmt.Errorf("--bundle: %w", err)
+		}
+	}
+	f.request.Examine = func(model *config.Model, all settings.Settings) error {
+		findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model, OpensFirewall: all.OpenFirewall})
+		findings.Print(cmd.ErrOrStderr())
+		if len(findings.Errors()) > 0 && !f.ignoreChecks {
+			return errors.New("this host cannot be a node yet, and nothing was changed; fix the errors above, or use --ignore-checks")
+		}
+		return nil
+	}
+	return install.Install(cmd.Context(), agent.Offline{}, f.request, install.Reporter{Out: cmd.ErrOrStderr()})
+}
+
 func newInstallCommand() *cobra.Command {
-	var (
-		given        settings.Settings
-		ignoreChecks bool
-	)
-	request := install.Request{Settings: given.Flags()}
+	var f installFlags
 	cmd := &cobra.Command{
 		Use:   "install",
 		Short: "Make this host a node, with the agent as a systemd unit",
@@ -32,31 +69,10 @@ Give the config with --config, or let the node wait for one with
 --maintenance-from. Run again, it changes only what differs, and restarts no pod.`,
 		Example: "  sudo thole install --config worker.yaml --open-firewall",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if given.Bundle != "" {
-				if given.Bundle, err = absoluteFile(given.Bundle); err != nil {
-					return fmt.Errorf("--bundle: %w", err)
-				}
-			}
-			request.Examine = func(model *config.Model, all settings.Settings) error {
-				findings := doctor.Examine(cmd.Context(), doctor.Subject{Model: model, OpensFirewall: all.OpenFirewall})
-				findings.Print(cmd.ErrOrStderr())
-				if len(findings.Errors()) > 0 && !ignoreChecks {
-					return errors.New("this host cannot be a node yet, and nothing was changed; fix the errors above, or use --ignore-checks")
-				}
-				return nil
-			}
-			return install.Install(cmd.Context(), agent.Offline{}, request, install.Reporter{Out: cmd.ErrOrStderr()})
-		},
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	flags := cmd.Flags()
-	flags.StringVar(&request.Config, "config", "", "machine config `FILE`; it is stored, and not needed afterwards")
-	flags.BoolVar(&ignoreChecks, "ignore-checks", false, "install although 'thole doctor' finds errors")
-	request.Settings.VisitAll(func(flag *pflag.Flag) {
-		if flags.Lookup(flag.Name) == nil {
-			flags.AddFlag(flag)
-		}
-	})
+	cmd.Flags().StringVar(&f.request.Config, "config", "", "machine config `FILE`; it is stored, and not needed afterwards")
+	f.addTo(cmd, "config")
 	return cmd
 }
 

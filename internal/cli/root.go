@@ -53,7 +53,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newAddonCommand(), newBundleCommand(), newVersionCommand())
+	root.AddCommand(newAddonCommand(), newBundleCommand(), newCAPICommand(), newVersionCommand())
 	root.AddCommand(previewCommands()...)
 	root.AddCommand(applyCommands()...)
 	root.AddCommand(clusterCommands()...)

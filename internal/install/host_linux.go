@@ -22,6 +22,8 @@ const (
 type Node interface {
 	Running() bool
 	Config() ([]byte, error)
+	// Registered reports whether the host is in a Cluster API pool, from which it takes its config.
+	Registered() (bool, error)
 	Imported(config []byte) (bool, error)
 	Configure(ctx context.Context, config []byte, agent settings.Settings) (warnings []string, err error)
 	Reset(ctx context.Context, force bool, report Reporter) error

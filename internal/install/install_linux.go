@@ -125,7 +125,11 @@ func (r Request) plan(node Node, report Reporter) (wanted installation, err erro
 		return wanted, nil
 	}
 
-	wanted.awaitsConfig = model == nil && wanted.settings.Config == ""
+	registered, err := node.Registered()
+	if err != nil {
+		return wanted, err
+	}
+	wanted.awaitsConfig = model == nil && wanted.settings.Config == "" && !registered
 	if wanted.awaitsConfig && len(wanted.settings.MaintenanceFrom) == 0 {
 		return wanted, errors.New("this host has no machine config; give one with --config FILE, or take one over the network with --maintenance-from CIDR")
 	}

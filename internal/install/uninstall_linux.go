@@ -22,10 +22,6 @@ import (
 	"github.com/tholepin/thole/internal/paths"
 )
 
-// keptConfig is the path of a control plane's config after an uninstall. The name has
-// a hash of the content, as a host may have been in several clusters.
-const keptConfig = paths.Data + "/machine-config-%s.yaml"
-
 // ErrNotInstalled is returned for a host that has none of Thole's data.
 var ErrNotInstalled = errors.New("this host is not a node, and has nothing to remove")
 
@@ -88,7 +84,7 @@ func eachLedger(visit func(*ledger.Ledger) error) error {
 
 // keptData returns what only a purge removes.
 func keptData() []string {
-	return glob(fmt.Sprintf(keptConfig, "*"), paths.Snapshots, etcddata.Dir{Path: paths.EtcdData}.Discarded())
+	return glob(fmt.Sprintf(paths.KeptConfig, "*"), paths.Snapshots, etcddata.Dir{Path: paths.EtcdData}.Discarded())
 }
 
 // Describe says what Run will do.
@@ -226,7 +222,7 @@ func (r *Removal) keepConfig() (string, error) {
 	}
 	// Read the config again: the API may have changed it while the user was asked to confirm.
 	text, err := r.node.Config()
-	path := fmt.Sprintf(keptConfig, fmt.Sprintf("%.4x", sha256.Sum256(text)))
+	path := fmt.Sprintf(paths.KeptConfig, fmt.Sprintf("%.4x", sha256.Sum256(text)))
 	if text == nil || files.Exists(path) {
 		return "", err
 	}

@@ -30,6 +30,9 @@ const (
 	EtcdSecrets    = Data + "/etcd"
 	KubeletConfig  = Data + "/kubelet"
 	ContainerdRoot = Data + "/containerd"
+	// KeptConfig is the path of a control plane's config after an uninstall. The name has
+	// a hash of the content, as a host may have been in several clusters.
+	KeptConfig = Data + "/machine-config-%s.yaml"
 	// RuntimeConfig has containerd's configuration.
 	RuntimeConfig = Data + "/runtime"
 
@@ -67,6 +70,10 @@ const (
 	// RuntimeDropIns matches the files that Talos merges into containerd's config.
 	RuntimeDropIns = "/etc/cri/conf.d/*.part"
 	AuditLogs      = "/var/log/audit/kube"
+	PodLogs        = "/var/log/pods"
+	ContainerLogs  = "/var/log/containers"
+	// Volumes has those of the add-on "storage".
+	Volumes = "/var/lib/local-path-provisioner"
 )
 
 // Where add-ons look for containerd. The node uses these only on a host that has no other.

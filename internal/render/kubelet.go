@@ -167,8 +167,20 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 
 	args := kubeletFlags.merge(defaults, plainArgs(spec.ExtraArgs), &findings)
 	checkKubeletListeners(args, settings, facts.Host, &findings)
+	checkProviderID(args, settings, facts.Host, &findings)
 	return k8s.KubeletSpecSpec{Image: spec.Image, Args: args, ExpectedNodename: facts.Name, Config: ToObject(settings)},
 		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
+}
+
+// checkProviderID refuses a provider ID with which Cluster API could not find the Node of a pool's host.
+func checkProviderID(flags []string, settings kubelet.KubeletConfiguration, host Host, findings *config.Findings) {
+	field, id := "machine.kubelet.extraConfig.providerID", settings.ProviderID
+	if flag := FlagValue(flags, "provider-id"); flag != "" {
+		field, id = kubeletFlags.field+".provider-id", flag
+	}
+	if host.ProviderID != "" && id != host.ProviderID {
+		findings.Refuse(field, "this host is in a Cluster API pool, which knows it as %s; leave this out", host.ProviderID)
+	}
 }
 
 // checkKubeletListeners refuses listen addresses and ports at which the kubelet's clients could not reach it.
@@ -224,6 +236,7 @@ func kubeletSettings(spec k8s.KubeletConfigSpec, facts KubeletFacts, findings *c
 		StaticPodURL:                   spec.StaticPodListURL,
 		StaticPodURLHeader:             map[string][]string{"Authorization": {"Bearer " + facts.StaticPodToken}},
 		HTTPCheckFrequency:             metav1.Duration{Duration: staticPodPollInterval},
+		ProviderID:                     facts.Host.ProviderID,
 		ClusterDomain:                  spec.ClusterDomain,
 		ClusterDNS:                     slices.Clone(spec.ClusterDNS),
 		ResolverConfig:                 new(podResolvConf),

@@ -33,6 +33,8 @@ type Host struct {
 	SearchDomains []string     `yaml:"searchDomains"`
 	// PublicAddress is an address or a name by which clients reach the host, if it is on no link.
 	PublicAddress string `yaml:"publicAddress"`
+	// ProviderID is set on a host of a Cluster API pool.
+	ProviderID string `yaml:"providerID,omitempty"`
 
 	Systemd          bool `yaml:"systemd"`
 	CgroupV2         bool `yaml:"cgroupV2"`
@@ -48,6 +50,9 @@ type Host struct {
 	// containerd's usual paths.
 	OtherRuntime string `yaml:"otherRuntime"`
 }
+
+// ShortName returns that of a node whose config gives it no name.
+func (h Host) ShortName() string { return Node{Model: &config.Model{}, Host: h}.ShortName() }
 
 // Node is a config together with the facts of the host that it runs on.
 type Node struct {

@@ -31,6 +31,8 @@ type Lifecycle struct {
 	Graceful bool `json:"graceful,omitempty" yaml:"graceful,omitempty"`
 	// KeepConfig makes a reset remove the node's data but not its config.
 	KeepConfig bool `json:"keepConfig,omitempty" yaml:"keepConfig,omitempty"`
+	// Purge makes a reset also delete the data that it otherwise keeps.
+	Purge bool `json:"purge,omitempty" yaml:"purge,omitempty"`
 	// Powercycle makes a reboot restart the host, and not only the node's services.
 	Powercycle bool `json:"powercycle,omitempty" yaml:"powercycle,omitempty"`
 

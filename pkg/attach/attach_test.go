@@ -36,7 +36,7 @@ func TestWhatIsMissingIsNamedWithItsObjectAndField(t *testing.T) {
 		object, field, value, want string
 	}{
 		{false, "Cluster/", "", "", "Cluster team/prod does not exist"},
-		{false, "Cluster/", "spec.controlPlaneRef", "null", "Cluster team/prod: spec.controlPlaneRef is not set"},
+		{false, "Cluster/", "spec", "{topology: {version: v1.34.3}}", "Cluster team/prod: spec.controlPlaneRef is not set"},
 		{false, "Cluster/", "spec.controlPlaneRef.kind", "null", "Cluster team/prod: spec.controlPlaneRef lacks a kind"},
 		{false, "Cluster/", "spec.controlPlaneRef.kind", "Other", "spec.controlPlaneRef: the management cluster does not serve Other.controlplane"},
 		{false, "TalosControlPlane/", "", "", "Cluster team/prod: spec.controlPlaneRef: TalosControlPlane team/generated-x7k2p does not exist"},
@@ -78,6 +78,14 @@ func TestBadCredentialsAreNotWaitedFor(t *testing.T) {
 		f.options.Talosconfig = f.Talosconfig
 		f.mustOpen()
 	}
+}
+
+func TestAClusterNeedsNoControlPlaneObject(t *testing.T) {
+	f := newFixture(t, "v1beta2", false)
+	f.set("Cluster/", "spec.controlPlaneRef", "null")
+	c := f.mustOpen()
+	assert.Equal(t, "[192.0.2.1 192.0.2.2]", fmt.Sprint(c.ControlPlanes))
+	assert.Empty(t, c.Warnings)
 }
 
 func TestWaitRetriesUntilAReferenceIsSet(t *testing.T) {

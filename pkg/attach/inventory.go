@@ -23,7 +23,7 @@ func coreKind(kind string) schema.GroupKind { return schema.GroupKind{Group: cor
 // inventory is what the management cluster says of one cluster.
 type inventory struct {
 	cluster *object
-	// controlPlane is nil if the caller may not read it.
+	// controlPlane is nil if there is none, or the caller may not read it.
 	controlPlane       *object
 	deployments, pools []*object
 	machines           []machine
@@ -48,8 +48,11 @@ func readInventory(ctx context.Context, r *reader, namespace, name string) (*inv
 		return nil, err
 	}
 	found := &inventory{cluster: cluster}
-	if found.controlPlane, err = r.follow(ctx, cluster, "spec.controlPlaneRef"); err != nil && !apierrors.IsForbidden(err) {
-		return nil, err
+	// Control planes may also be Machines of their own. A ClusterClass always has the reference, but sets it late.
+	if cluster.value("spec.controlPlaneRef") != nil || cluster.value("spec.topology") != nil {
+		if found.controlPlane, err = r.follow(ctx, cluster, "spec.controlPlaneRef"); err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
 	}
 
 	owned := func(kind schema.GroupKind) ([]*object, error) {

@@ -95,7 +95,7 @@ func (c *Cluster) Registry() string { return c.initial.RegistryName() }
 func findMounts(mounts []Mount) (found []sandbox.Mount, err error) {
 	for _, given := range mounts {
 		m := sandbox.Mount{Node: filepath.Clean(given.Node), ReadOnly: given.ReadOnly}
-		err := sandbox.CheckMountPoint(m.Node, paths.Data, paths.Run, paths.Logs, paths.EtcdData, paths.KubeletData, "/var/log/pods", "/var/log/containers", "/var/run")
+		err := sandbox.CheckMountPoint(m.Node, paths.Data, paths.Run, paths.Logs, paths.EtcdData, paths.KubeletData, paths.PodLogs, paths.ContainerLogs, "/var/run")
 		if slices.ContainsFunc(found, func(other sandbox.Mount) bool { return other.Node == m.Node }) {
 			err = errors.New("another mount has that path in the node")
 		}

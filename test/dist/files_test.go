@@ -30,6 +30,9 @@ func TestReleaseFiles(t *testing.T) {
 		node = 7
 	)
 	sums := shell(`cd "$1"; sha256sum --check SHA256SUMS`, harness.Root("dist")).Run(t)
+	for _, name := range []string{"infrastructure-components.yaml", "metadata.yaml", "cluster-template.yaml"} {
+		assert.Contains(t, sums, name+": OK")
+	}
 	for _, file := range []struct {
 		ending, unpack, os, arch, completion string
 		programs                             int

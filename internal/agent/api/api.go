@@ -47,6 +47,8 @@ type Node struct {
 	// config accepts its first one with no credentials. If it is empty, such a node does not
 	// listen.
 	MaintenanceFrom []netip.Prefix
+	// Pool, if set, takes the place of maintenance mode.
+	Pool Pool
 	// Tag, if set, returns the Talos version that the node reports.
 	Tag func() string
 

@@ -49,6 +49,7 @@ func (m machineService) Reset(ctx context.Context, request *machine.ResetRequest
 
 	actor, err := m.begin(ctx, resources.Lifecycle{
 		Action: resources.Reset, Graceful: request.GetGraceful(), KeepConfig: len(labels) > 0 && !labels[constants.StatePartitionLabel],
+		Purge: fromPool(ctx),
 	})
 	return &machine.ResetResponse{Messages: []*machine.Reset{{ActorId: actor}}}, err
 }

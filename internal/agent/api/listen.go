@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -37,6 +38,7 @@ type service struct {
 }
 
 // listener returns a controller that serves whatever choose returns. For nil it closes the port.
+// choose may return a service together with what a fuller one waits for.
 func (s *Server) listener(id string, choose func(resources.Reader) (*service, error)) reconcile.Controller {
 	var status resources.ServiceStatus
 	return reconcile.Controller{
@@ -50,7 +52,7 @@ func (s *Server) listener(id string, choose func(resources.Reader) (*service, er
 			}
 			if chosen != nil {
 				listening, failure := p.Go(reconcile.Task{Name: id, Key: chosen.mode, Work: chosen.serve})
-				err = reconcile.Until(listening, failure, "the port of "+id)
+				err = cmp.Or(reconcile.Until(listening, failure, "the port of "+id), err)
 			}
 			if now := time.Now(); err != nil {
 				status = status.With(resources.Preparing, err.Error(), now)
@@ -67,18 +69,26 @@ func (s *Server) listener(id string, choose func(resources.Reader) (*service, er
 var errNoCertificate = reconcile.Waiting("this node's API certificate")
 
 func (s *Server) chooseGateway(r resources.Reader) (*service, error) {
+	forPool := &service{mode: "for the host's pool", serve: s.servePool}
 	switch configured := resources.Model.Get(r) != nil; {
 	// Stay closed while a reset is under way, because a client takes maintenance mode to mean that
 	// it has finished.
-	case !configured && (len(s.node.MaintenanceFrom) == 0 || resources.Intent.Get(r) != nil):
+	case !configured && resources.Intent.Get(r) != nil:
+		return nil, nil
+	case !configured && s.node.Pool != nil:
+		return forPool, nil
+	case !configured && len(s.node.MaintenanceFrom) == 0:
 		return nil, nil
 	case !configured:
 		return &service{mode: "in maintenance mode", serve: s.serveMaintenance}, nil
+	// A worker whose control planes are gone must still be released.
+	case resources.APICerts.Get(r) == nil && s.node.Pool != nil:
+		return forPool, errNoCertificate
 	case resources.APICerts.Get(r) == nil:
 		return nil, errNoCertificate
 	default:
 		return &service{mode: "with mutual TLS", serve: func(ctx context.Context, listening func()) error {
-			gateway := s.newGateway(s.serverTLS(tls.RequireAndVerifyClientCert), s.authenticate)
+			gateway := s.newGateway(s.gatewayTLS(), s.admit)
 			etcdpeer.Register(gateway, s.etcdAnnounced)
 			return serve(ctx, gateway, s.address, nil, listening)
 		}}, nil

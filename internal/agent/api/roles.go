@@ -26,8 +26,8 @@ const (
 	imagePrefix     = "/machine.ImageService/"
 	lifecyclePrefix = "/machine.LifecycleService/"
 	statePrefix     = "/cosi.resource.State/"
-	// anonymousKey is the metadata key that marks a call made in maintenance mode. Only the gateway
-	// sets it.
+	// anonymousKey is the metadata key that marks a call in maintenance mode or of the host's pool.
+	// Only the gateway sets it.
 	anonymousKey = "thole-anonymous"
 )
 
@@ -63,9 +63,10 @@ var openInMaintenance = []string{
 // caller is what the gateway knows of a call's client.
 type caller struct {
 	roles role.Set
-	// anonymous is set in maintenance mode, where a client has no credentials.
-	anonymous bool
-	sender    resources.Sender
+	// anonymous is set for a client without the cluster's credentials: one in maintenance mode, or
+	// the host's pool.
+	anonymous, pool bool
+	sender          resources.Sender
 	// earlierHops are the values of hopsKey that a forwarding node has sent.
 	earlierHops []string
 }

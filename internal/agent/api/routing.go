@@ -143,6 +143,9 @@ func (t target) GetConnection(ctx context.Context, method string) (context.Conte
 	if t.caller.anonymous {
 		outgoing.Set(anonymousKey, "true")
 	}
+	if t.caller.pool {
+		outgoing.Set(poolKey, "true")
+	}
 	if method == machinePrefix+"ApplyConfiguration" {
 		// Pass on who sent the config, so that the target can refuse one that would lock them out.
 		outgoing.Set(hopsKey, slices.Concat(t.caller.earlierHops, []string{encodeHop(t.caller.sender)})...)

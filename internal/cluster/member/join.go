@@ -31,15 +31,18 @@ func (n Node) Configure(ctx context.Context, config []byte, progress Progress) e
 		default:
 			return "its API: " + err.Error(), nil
 		}
-		err := n.callAs(ctx, true, callTimeout, func(ctx context.Context, c *connection) error {
-			_, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: config})
-			return err
-		})
-		if err != nil && !transient(err) {
+		if err := n.giveFirstConfig(ctx, true, config); err != nil && !transient(err) {
 			return "", err
 		}
 		// A worker's API is back only once a control plane has signed its certificate.
 		return "its API, with the cluster's certificate", nil
+	})
+}
+
+func (n Node) giveFirstConfig(ctx context.Context, anonymous bool, config []byte) error {
+	return n.callAs(ctx, anonymous, callTimeout, func(ctx context.Context, c *connection) error {
+		_, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: config})
+		return err
 	})
 }
 

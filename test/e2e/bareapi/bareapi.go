@@ -24,6 +24,7 @@ import (
 	"github.com/vishvananda/netlink"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
@@ -74,7 +75,7 @@ type Server struct {
 }
 
 // Start returns a server that is ready, and that ends with the test.
-func Start(t *testing.T) *Server {
+func Start(t testing.TB) *Server {
 	t.Helper()
 	require.NotEmpty(t, os.Getenv(insideVariable), "TestMain must call bareapi.Main")
 	dir, node := t.TempDir(), testconfig.Node(t, machine.TypeControlPlane)
@@ -123,12 +124,18 @@ func (s *Server) ControlPlane(t *testing.T) *reconciletest.Env {
 	return env
 }
 
+// REST returns an administrator's settings for a client, without a limit on its rate.
+func (s *Server) REST() *rest.Config {
+	pair := []byte(s.Access.Certificate)
+	return &rest.Config{Host: s.Access.Server, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(s.Access.CAs), CertData: pair, KeyData: pair}}
+}
+
 // Kubectl is a kubectl command.
 func (s *Server) Kubectl(args ...string) harness.Command {
 	return harness.Program("kubectl", append([]string{"--kubeconfig", s.kubeconfig, "--cache-dir", s.kubeconfig + ".cache"}, args...)...)
 }
 
-func run(t *testing.T, program string, args ...string) {
+func run(t testing.TB, program string, args ...string) {
 	t.Helper()
 	log, err := os.Create(program + ".log")
 	require.NoError(t, err)

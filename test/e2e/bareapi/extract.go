@@ -22,7 +22,7 @@ import (
 )
 
 // extract takes a program out of one of the bundle's images, and returns its path.
-func extract(t *testing.T, image, program, dir string) string {
+func extract(t testing.TB, image, program, dir string) string {
 	t.Helper()
 	bundle, err := os.Open(harness.Root("bin/bundle.tar"))
 	require.NoError(t, err)
@@ -63,7 +63,7 @@ func extract(t *testing.T, image, program, dir string) string {
 }
 
 // find returns a file of an archive, or nil.
-func find(t *testing.T, archive io.Reader, name string) io.Reader {
+func find(t testing.TB, archive io.Reader, name string) io.Reader {
 	t.Helper()
 	for entries := tar.NewReader(archive); ; {
 		header, err := entries.Next()

@@ -178,7 +178,7 @@ func (c Command) Fail(t require.TestingT) string {
 }
 
 // Eventually waits until the assertions hold.
-func Eventually(t *testing.T, check func(*assert.CollectT)) {
+func Eventually(t testing.TB, check func(*assert.CollectT)) {
 	t.Helper()
 	require.EventuallyWithT(t, check, Patience, tick)
 }

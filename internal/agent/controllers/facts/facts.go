@@ -36,6 +36,8 @@ type Source struct {
 	SharedKernel  bool
 	Users         hostspec.Users
 	PublicAddress string
+	// ProviderID is set on a host of a Cluster API pool.
+	ProviderID func() string
 	// LastName returns the name under which the node last ran, or "" if that is not known.
 	LastName func() string
 }
@@ -53,7 +55,7 @@ func (s Source) Seed(ctx context.Context, st state.State) error {
 func (s Source) Controller() reconcile.Controller {
 	return reconcile.Controller{
 		Name:    controllerName,
-		Inputs:  []resources.Ref{resources.Model},
+		Inputs:  []resources.Ref{resources.Model, resources.PoolClaim},
 		Outputs: []resources.Ref{resources.HostFacts},
 		Reconcile: func(_ context.Context, p *reconcile.Pass) error {
 			p.After(recheckPeriod)
@@ -90,6 +92,10 @@ func (s Source) collect(model *config.Model) (render.Host, error) {
 	if !s.SharedKernel {
 		otherRuntime = probe.OtherRuntime(command.SearchPath())
 	}
+	var providerID string
+	if s.ProviderID != nil {
+		providerID = s.ProviderID()
+	}
 	return render.Host{
 		Hostname:         hostname,
 		Addresses:        nodeAddresses(all),
@@ -97,6 +103,7 @@ func (s Source) collect(model *config.Model) (render.Host, error) {
 		Nameservers:      servers,
 		SearchDomains:    search,
 		PublicAddress:    s.PublicAddress,
+		ProviderID:       providerID,
 		Systemd:          probe.Systemd(),
 		CgroupV2:         probe.CgroupV2(),
 		HugeTLB:          probe.HugeTLB(),

@@ -51,6 +51,10 @@ type Node struct {
 	DropConfig func(context.Context) error
 	// Restart restarts the agent.
 	Restart func()
+	// PurgeMore, if set, is a part of a purge.
+	PurgeMore func() error
+	// AfterReset, if set, is called once the config is gone, with the reason why data of the cluster is left, if any is.
+	AfterReset func(leftovers error) error
 	// OnError, if set, is called with the error of each step that fails.
 	OnError func(error)
 

@@ -12,16 +12,16 @@ import (
 	"github.com/tholepin/thole/internal/resources"
 )
 
-// wipe removes what made the host a node. It keeps the images, the logs, etcd's snapshots, and
-// etcd's data, which is set aside. The intent is removed last, so that an interrupted wipe is
-// repeated.
+// wipe removes what made the host a node. Unless it purges, it keeps the images, the logs, the
+// volumes, etcd's snapshots, and etcd's data, which is set aside. The intent is removed last, so
+// that an interrupted wipe is repeated.
 func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 	if err := n.Etcd.Forget(); err != nil {
 		return err
 	}
 	// Only log these failures: a file that cannot be removed must not keep the node from accepting
 	// a new config.
-	if err := errors.Join(
+	left := errors.Join(
 		files.UnmountBelow(n.root+paths.KubeletData+"/pods"),
 		files.UnmountBelow(n.root+paths.KubeletData+"/plugins"),
 		files.Empty(n.root+paths.KubeletData),
@@ -31,13 +31,24 @@ func (n *Node) wipe(intent resources.Lifecycle, log *zap.Logger) error {
 		files.RemoveTree(n.root+paths.EtcdSecrets),
 		files.RemoveTree(n.root+paths.RuntimeConfig),
 		files.RemoveTree(n.root+paths.Boot),
-	); err != nil {
-		log.Error("the reset has left something behind", zap.Error(err))
-		n.report(fmt.Errorf("remove the node's data: %w", err))
+	)
+	if intent.Purge {
+		left = errors.Join(left, n.purge())
+	}
+	if left != nil {
+		log.Error("the reset has left something behind", zap.Error(left))
+		n.report(fmt.Errorf("remove the node's data: %w", left))
+	} else if !intent.Purge {
+		left = errDataKept
 	}
 	if !intent.KeepConfig {
 		if err := errors.Join(n.Store.Clear(intentEntry.Files()...), resetEntry.Save(n.Store, true)); err != nil {
 			return err
+		}
+		if n.AfterReset != nil {
+			if err := n.AfterReset(left); err != nil {
+				return err
+			}
 		}
 	}
 	return intentEntry.Remove(n.Store)
