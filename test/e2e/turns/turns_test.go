@@ -97,7 +97,19 @@ func (s suite) oneRollback(t *testing.T) {
 // A scheduler that is healthy and places no pod does no harm until it leads. When the first to lead
 // is rolled back, the others must follow, and not each fail a trial of their own.
 func (s suite) standby(t *testing.T) {
-	s.Patch(t, s.all, "cluster: {scheduler: {config: {profiles: [{schedulerName: other}]}}}")
+	const change = "cluster: {scheduler: {config: {profiles: [{schedulerName: other}]}}}"
+	// The leader goes last. Otherwise the fault shows before both others have the change, and none need follow.
+	holder, leader := s.Kubectl("get", "lease", "--namespace=kube-system", "kube-scheduler", "--output=jsonpath={.spec.holderIdentity}").Run(t), ""
+	for _, node := range s.Nodes() {
+		if ip := node.Address.String(); strings.HasPrefix(holder, node.Name+"_") {
+			leader = ip
+		} else {
+			s.Patch(t, ip, change)
+			s.Settled(t, ip)
+		}
+	}
+	require.NotEmpty(t, leader, holder)
+	s.Patch(t, leader, change)
 	harness.Eventually(t, func(t *assert.CollectT) {
 		diagnostics := s.get(t, "diagnostics", "message")
 		assert.Equal(t, 3, strings.Count(diagnostics, "kube-scheduler was rolled back after a change to cluster.scheduler.config.profiles"), diagnostics)
