@@ -63,6 +63,8 @@ func TestADevelopersCluster(t *testing.T) {
 	t.Run("images", s.images)
 	require.True(t, t.Run("save and restore", s.saveAndRestore))
 	if harness.Long {
+		t.Run("years later", s.yearsLater)
+		t.Run("an image of Podman", s.podman)
 		t.Run("add and remove", s.addAndRemove)
 		t.Run("at other addresses", s.elsewhere)
 	}
@@ -105,6 +107,33 @@ func (s suite) images(t *testing.T) {
 	}
 	assert.Contains(t, harness.Program("thole", "cluster", "load", s.Name(), files[0], "/absent.tar").Fail(t), "no such file")
 	assert.Equal(t, "docker.io/library/one:dev\ndocker.io/library/two:dev", harness.Program("thole", "cluster", "load", s.Name(), files[0], files[1]).Run(t))
+}
+
+// podman is the real one, with all its files in a folder of the test.
+func (s suite) podman(t *testing.T) {
+	dir := t.TempDir()
+	env := []string{
+		"PATH=" + dir + "/envs/podman/bin:" + os.Getenv("PATH"), "HOME=" + dir, "MAMBA_ROOT_PREFIX=" + dir, "DOCKER_HOST=unix://" + dir + "/no-docker", "SUDO_USER=",
+		"CONTAINERS_STORAGE_CONF=" + dir + "/storage.conf", "CONTAINERS_CONF=" + dir + "/containers.conf",
+	}
+	harness.Command{Args: []string{"micromamba", "create", "--quiet", "--yes", "--name=podman", "--override-channels", "--channel=conda-forge", "podman"}, Env: env[2:3]}.Run(t)
+	t.Cleanup(func() {
+		harness.Command{Args: []string{"micromamba", "env", "remove", "--quiet", "--yes", "--name=podman"}, Env: env[2:3]}.Run(t)
+	})
+	tag, _ := name.NewTag("example.org/engine:dev")
+	require.NoError(t, errors.Join(
+		os.WriteFile(dir+"/storage.conf", fmt.Appendf(nil, "[storage]\ndriver = \"vfs\"\ngraphroot = %q\nrunroot = %q\n", dir+"/images", dir+"/run"), 0o600),
+		os.WriteFile(dir+"/containers.conf", fmt.Appendf(nil, "[engine]\ntmp_dir = %q\nlock_type = \"file\"\nevents_logger = \"none\"\ncgroup_manager = \"cgroupfs\"\n[network]\nnetwork_config_dir = %q\n", dir+"/tmp", dir+"/networks"), 0o600),
+		os.MkdirAll(dir+"/.config/containers", 0o700), os.WriteFile(dir+"/.config/containers/policy.json", []byte(`{"default": [{"type": "insecureAcceptAnything"}]}`), 0o600),
+		tarball.WriteToFile(dir+"/image.tar", tag, harness.GreetingImage(t, "engine"))))
+	harness.Command{Args: []string{dir + "/envs/podman/bin/podman", "load", "--input", dir + "/image.tar"}, Env: env}.Run(t)
+
+	load := func(image string) harness.Command {
+		return harness.Command{Args: harness.Program("thole", "cluster", "load", s.Name(), image).Args, Env: env}
+	}
+	assert.Contains(t, load("example.org/absent:dev").Fail(t), "neither Docker nor Podman has")
+	assert.Equal(t, tag.String(), load(tag.String()).Run(t))
+	s.ExpectGreeting(t, tag.String(), "engine")
 }
 
 // mark writes a word into a Secret and into the worker's volume.
