@@ -253,6 +253,8 @@ func (d *flannelDocument) translate(t *translation) {
 	case "":
 		t.refuse("backendType", "is required")
 	case "vxlan":
+	case "host-gw":
+		warn("backendType", "has no effect: for plain routes, give the nodes the annotation thole.dev/plain-routes")
 	case "wireguard", "ipsec":
 		warn("backendType", "NOT IN FORCE: the built-in pod network uses VXLAN, which does not encrypt; turn on KubeSpan for that")
 	default:

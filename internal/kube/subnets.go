@@ -27,6 +27,8 @@ func (c SubnetConflict) String() string {
 type SubnetClaims struct {
 	// granted are the Nodes that got their subnets in the last call.
 	granted map[claimant]bool
+	// taken also has the subnets of the Nodes that have gone since that call.
+	taken subnetIndex
 }
 
 // claimant identifies a Node, and differs for a later Node of the same name. A Node's
@@ -54,17 +56,32 @@ func (s *SubnetClaims) Resolve(nodes []Node, podSubnets []netip.Prefix) map[stri
 	}
 	slices.SortFunc(others, func(a, b Node) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name)) })
 
-	s.granted = map[claimant]bool{}
-	conflicts, taken := map[string]SubnetConflict{}, subnetIndex{}
+	s.granted, s.taken = map[claimant]bool{}, subnetIndex{}
+	conflicts := map[string]SubnetConflict{}
 	for _, node := range slices.Concat(kept, others) {
-		if conflict, found := taken.conflict(node.PodCIDRs); found {
+		if conflict, found := s.grant(node); found {
 			conflicts[node.Name] = conflict
-			continue
 		}
-		taken.add(node)
-		s.granted[claimant{node.Name, node.UID}] = true
 	}
 	return conflicts
+}
+
+// Admit is Resolve for one Node that is new or has changed since. If it returns false, the Node may
+// be in a conflict, and only Resolve can tell.
+func (s *SubnetClaims) Admit(node Node, podSubnets []netip.Prefix) bool {
+	if len(node.PodCIDRs) == 0 || !node.SubnetsWithin(podSubnets) || s.granted[claimant{node.Name, node.UID}] {
+		return true
+	}
+	_, found := s.grant(node)
+	return !found
+}
+
+func (s *SubnetClaims) grant(node Node) (conflict SubnetConflict, found bool) {
+	if conflict, found = s.taken.conflict(node.PodCIDRs); !found {
+		s.taken.add(node)
+		s.granted[claimant{node.Name, node.UID}] = true
+	}
+	return conflict, found
 }
 
 // SubnetsWithin reports whether each of the Node's pod subnets lies in one of the given ones.

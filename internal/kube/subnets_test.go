@@ -45,6 +45,18 @@ func TestAGrantedSubnetStaysWithItsNode(t *testing.T) {
 	assert.Equal(t, "claims-late", claims.Resolve([]Node{late, owner}, podSubnets)["owner"].Owner)
 }
 
+func TestAdmitLeavesEveryDoubtToResolve(t *testing.T) {
+	var claims SubnetClaims
+	first, second := claiming("first", 5, "10.244.1.0/24"), claiming("second", 6, "10.244.2.0/24")
+	claims.Resolve([]Node{first}, podSubnets)
+	assert.True(t, claims.Admit(first, podSubnets))
+	assert.True(t, claims.Admit(second, podSubnets))
+
+	older := claiming("older", 1, "10.244.2.128/25")
+	assert.False(t, claims.Admit(older, podSubnets))
+	assert.Equal(t, "second", claims.Resolve([]Node{first, older, second}, podSubnets)["older"].Owner)
+}
+
 func TestSubnetConflictsMatchAComparisonOfAllPairs(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {

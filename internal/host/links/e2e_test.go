@@ -65,16 +65,22 @@ func TestVXLANConvergesFromAnyState(t *testing.T) {
 		return links.VXLAN{Name: "tunnel", ID: 1, Port: 4789, MTU: mtu, Local: local, Peers: peers}
 	}
 	self := terminal(1, "192.0.2.1")
+	direct := terminal(2, "192.0.2.2")
+	direct.Direct = true
 	states := []links.VXLAN{
 		tunnel(1350, self, terminal(2, "192.0.2.2"), terminal(3, "192.0.2.3")),
 		tunnel(1300, self, terminal(2, "192.0.2.22")),
 		tunnel(1350, terminal(9, "192.0.2.9"), terminal(3, "192.0.2.3")),
 		tunnel(1350, self),
+		tunnel(1350, self, direct, terminal(3, "192.0.2.3")),
+	}
+	show := func() string {
+		return ownnet.Shell(t, `{ ip link show tunnel | grep -o 'mtu [0-9]*'; ip -o addr show tunnel scope global | awk '{print $4}'
+			ip route show root 10.244.0.0/16; ip -6 route show dev tunnel; ip neigh show dev tunnel nud permanent; bridge fdb show dev tunnel; } | sort`)
 	}
 	converge := func(state links.VXLAN) string {
 		require.NoError(t, state.Converge())
-		return ownnet.Shell(t, `{ ip link show tunnel | grep -o 'mtu [0-9]*'; ip -o addr show tunnel scope global | awk '{print $4}'
-			ip route show dev tunnel; ip -6 route show dev tunnel; ip neigh show dev tunnel nud permanent; bridge fdb show dev tunnel; } | sort`)
+		return show()
 	}
 
 	var fresh []string
@@ -82,16 +88,23 @@ func TestVXLANConvergesFromAnyState(t *testing.T) {
 		require.NoError(t, links.Remove("tunnel"))
 		fresh = append(fresh, converge(state))
 	}
-	for _, line := range []string{"10.244.2.0/24 via 10.244.2.0 onlink", "10.244.2.0 lladdr 02:00:00:00:00:02", "02:00:00:00:00:02 dst 192.0.2.2 ", "10.244.1.0/32", "mtu 1350"} {
+	for _, line := range []string{"10.244.2.0/24 via 10.244.2.0 dev tunnel onlink", "10.244.2.0 lladdr 02:00:00:00:00:02", "02:00:00:00:00:02 dst 192.0.2.2 ", "10.244.1.0/32", "mtu 1350"} {
 		assert.Contains(t, fresh[0], line)
 	}
 	for from := range states {
 		for to := range states {
 			converge(states[from])
 			assert.Equal(t, fresh[to], converge(states[to]), "from state %d to %d", from, to)
+			start := states[to]
+			start.Peers = states[from].Peers
+			converge(start)
+			require.NoError(t, start.Change(start.Peers, states[to].Peers))
+			assert.Equal(t, fresh[to], show(), "by a change from the peers of state %d to %d", from, to)
 		}
 	}
+	assert.Contains(t, show(), "10.244.2.0/24 via 192.0.2.2 dev wire src 10.244.1.0")
 	require.NoError(t, links.Remove("tunnel"))
+	assert.Empty(t, ownnet.Shell(t, "ip route show root 10.244.0.0/16"))
 }
 
 func TestPolicy(t *testing.T) {

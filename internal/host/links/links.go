@@ -69,6 +69,21 @@ func List() ([]Link, error) {
 	return up, nil
 }
 
+// WithAddress returns one of the host's addresses with the length of its network, and the MTU of its
+// link. Unlike List, it does not read the routes, of which a large cluster has thousands.
+func WithAddress(addr netip.Addr) (_ netip.Prefix, mtu int, err error) {
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	for _, address := range addresses {
+		if prefix := toPrefix(address.IPNet); prefix.Addr() == addr {
+			var link netlink.Link
+			if link, err = netlink.LinkByIndex(address.LinkIndex); err == nil {
+				return prefix, link.Attrs().MTU, nil
+			}
+		}
+	}
+	return netip.Prefix{}, 0, errors.Join(fmt.Errorf("find the link with address %s", addr), err)
+}
+
 func defaultRouteLinks() (map[int]bool, error) {
 	indexes := map[int]bool{}
 	err := eachDefaultRoute(func(route netlink.Route) {

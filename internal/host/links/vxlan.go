@@ -30,6 +30,10 @@ type TunnelEnd struct {
 	MAC  [6]byte
 	// Subnets are routed to this end, which uses the first address of each as its own.
 	Subnets []netip.Prefix
+	// Direct routes a peer's IPv4 subnet to its Host, which must be on a network of this host, and
+	// not through the tunnel. Such a route has the tunnel's address as its source, and so the kernel
+	// removes it with the link. It would keep one for IPv6.
+	Direct bool
 }
 
 // Converge makes the link, its routes and its neighbours match, from any state.
@@ -40,6 +44,19 @@ func (v VXLAN) Converge() error {
 	}
 	if err != nil {
 		return fmt.Errorf("set up link %s: %w", v.Name, err)
+	}
+	return nil
+}
+
+// Change replaces some peers of a link that has been converged. Unlike Converge, it takes the same
+// time however many peers there are. It does not read v.Peers.
+func (v VXLAN) Change(removed, added []TunnelEnd) error {
+	link, err := netlink.LinkByName(v.Name)
+	if err == nil {
+		err = errors.Join(convergeNeighbours(link, neighboursOf(removed), neighboursOf(added)), v.convergeRoutes(link, routesOf(removed), routesOf(added)))
+	}
+	if err != nil {
+		return fmt.Errorf("change the peers of link %s: %w", v.Name, err)
 	}
 	return nil
 }
@@ -110,7 +127,7 @@ type neighbour struct {
 }
 
 func (v VXLAN) setNeighbours(link netlink.Link) error {
-	have, want := set[neighbour]{}, set[neighbour]{}
+	have := set[neighbour]{}
 	for _, family := range []int{unix.AF_BRIDGE, unix.AF_INET, unix.AF_INET6} {
 		listed, err := netlink.NeighList(link.Attrs().Index, family)
 		if err != nil {
@@ -122,13 +139,21 @@ func (v VXLAN) setNeighbours(link netlink.Link) error {
 			}
 		}
 	}
-	for _, peer := range v.Peers {
-		want[neighbour{true, peer.Host, peer.MAC}] = true
+	return convergeNeighbours(link, have, neighboursOf(v.Peers))
+}
+
+func neighboursOf(peers []TunnelEnd) set[neighbour] {
+	all := set[neighbour]{}
+	for _, peer := range peers {
+		all[neighbour{true, peer.Host, peer.MAC}] = true
 		for _, subnet := range peer.Subnets {
-			want[neighbour{false, subnet.Addr(), peer.MAC}] = true
+			all[neighbour{false, subnet.Addr(), peer.MAC}] = true
 		}
 	}
+	return all
+}
 
+func convergeNeighbours(link netlink.Link, have, want set[neighbour]) error {
 	entry := func(n neighbour) *netlink.Neigh {
 		entry := &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.addr.AsSlice(), HardwareAddr: net.HardwareAddr(n.mac[:])}
 		if n.bridge {
@@ -141,29 +166,64 @@ func (v VXLAN) setNeighbours(link netlink.Link) error {
 		func(n neighbour) error { return netlink.NeighSet(entry(n)) })
 }
 
+// peerRoute leads through the tunnel, unless direct is the peer's host.
+type peerRoute struct {
+	subnet netip.Prefix
+	direct netip.Addr
+}
+
+// source returns the tunnel's own IPv4 address, if it has one.
+func (v VXLAN) source() netip.Addr {
+	for _, subnet := range v.Local.Subnets {
+		if subnet.Addr().Is4() {
+			return subnet.Addr()
+		}
+	}
+	return netip.Addr{}
+}
+
 func (v VXLAN) setRoutes(link netlink.Link) error {
-	listed, err := netlink.RouteList(link, netlink.FAMILY_ALL)
+	listed, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return err
 	}
-	have, want := set[netip.Prefix]{}, set[netip.Prefix]{}
+	have := set[peerRoute]{}
 	for _, route := range listed {
-		if route.Gw != nil {
-			have[toPrefix(route.Dst)] = true
+		switch {
+		case route.Gw == nil:
+		case route.LinkIndex == link.Attrs().Index:
+			have[peerRoute{subnet: toPrefix(route.Dst)}] = true
+		case route.Src != nil && toAddr(route.Src) == v.source():
+			have[peerRoute{toPrefix(route.Dst), toAddr(route.Gw)}] = true
 		}
 	}
-	for _, peer := range v.Peers {
-		for _, subnet := range peer.Subnets {
-			want[subnet] = true
-		}
-	}
+	return v.convergeRoutes(link, have, routesOf(v.Peers))
+}
 
-	route := func(subnet netip.Prefix) *netlink.Route {
-		return &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(subnet), Gw: subnet.Addr().AsSlice(), Flags: unix.RTNH_F_ONLINK}
+func routesOf(peers []TunnelEnd) set[peerRoute] {
+	all := set[peerRoute]{}
+	for _, peer := range peers {
+		for _, subnet := range peer.Subnets {
+			route := peerRoute{subnet: subnet}
+			if peer.Direct && peer.Host.Is4() && subnet.Addr().Is4() {
+				route.direct = peer.Host
+			}
+			all[route] = true
+		}
+	}
+	return all
+}
+
+func (v VXLAN) convergeRoutes(link netlink.Link, have, want set[peerRoute]) error {
+	route := func(r peerRoute) *netlink.Route {
+		if r.direct.IsValid() {
+			return &netlink.Route{Dst: toIPNet(r.subnet), Gw: r.direct.AsSlice(), Src: v.source().AsSlice()}
+		}
+		return &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(r.subnet), Gw: r.subnet.Addr().AsSlice(), Flags: unix.RTNH_F_ONLINK}
 	}
 	return converge(have, want,
-		func(subnet netip.Prefix) error { return netlink.RouteDel(route(subnet)) },
-		func(subnet netip.Prefix) error { return netlink.RouteReplace(route(subnet)) })
+		func(r peerRoute) error { return netlink.RouteDel(route(r)) },
+		func(r peerRoute) error { return netlink.RouteReplace(route(r)) })
 }
 
 type set[T comparable] map[T]bool

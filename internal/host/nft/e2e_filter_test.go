@@ -128,6 +128,12 @@ func TestVXLANFilter(t *testing.T) {
 	inNamespace(t, "node", func() error { return filter.Write("filter") })
 	assert.Equal(t, passing, exchange(passing))
 	assert.Equal(t, 5000, strings.Count(ownnet.Shell(t, "ip netns exec node nft list table inet filter"), "fd00::"))
+
+	inNamespace(t, "node", func() error {
+		return nft.ChangePeers("filter", addresses("192.0.2.22", "2001:db8::2"), addresses("192.0.2.3"))
+	})
+	passing = map[string]bool{"an outsider": true, "another tunnel": true, "a peer": true}
+	assert.Equal(t, passing, exchange(passing))
 }
 
 func TestAReservedPortAnswersOnlyThroughItsListener(t *testing.T) {

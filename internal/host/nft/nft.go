@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package nft keeps Thole's own nftables tables. Each is of the inet family and
-// is replaced whole, in one transaction. Other tables are only ever removed, when
+// is changed in one transaction. Other tables are only ever removed, when
 // the ledger says that a program of the node made them.
 //
 // Rules are sent by netlink and not through the nft program. So a host needs no such
@@ -67,12 +67,17 @@ func (t table) rule(chain *nftables.Chain, parts ...[]expr.Any) {
 	t.conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: slices.Concat(parts...)})
 }
 
-// begin starts a transaction in which the table does not exist.
-func begin(name string) table {
+func connect() *nftables.Conn {
 	// New can fail only for a connection made with AsLasting.
 	conn, _ := nftables.New(nftables.WithSockOptions(func(socket *netlink.Conn) error {
 		return errors.Join(socket.SetWriteBuffer(maxTransaction), socket.SetReadBuffer(maxTransaction))
 	}))
+	return conn
+}
+
+// begin starts a transaction in which the table does not exist.
+func begin(name string) table {
+	conn := connect()
 	t := table{&nftables.Table{Name: name, Family: nftables.TableFamilyINet}, conn}
 	// Adding the table first makes the deletion succeed whether or not it existed.
 	conn.DelTable(conn.AddTable(t.Table))

@@ -5,6 +5,7 @@ package nft
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"net/netip"
 
 	"github.com/google/nftables"
@@ -28,6 +29,23 @@ type VXLANFilter struct {
 // Write replaces the named table with the filter.
 func (f VXLANFilter) Write(name string) error { return replace(name, f.fill) }
 
+const peersSet = "peers"
+
+// ChangePeers takes addresses out of the Peers of a filter that has been written, and adds others.
+// It takes the same time however many there are.
+func ChangePeers(name string, removed, added []netip.Addr) error {
+	t := table{&nftables.Table{Name: name, Family: nftables.TableFamilyINet}, connect()}
+	var errs []error
+	for _, is4 := range []bool{true, false} {
+		set := t.newSet(peersSet, is4)
+		errs = append(errs, inChunks(set, addressElements(is4, removed), t.conn.SetDeleteElements), inChunks(set, addressElements(is4, added), t.conn.SetAddElements))
+	}
+	if err := errors.Join(append(errs, t.conn.Flush())...); err != nil {
+		return fmt.Errorf("change nftables table %s: %w", name, err)
+	}
+	return nil
+}
+
 func (f VXLANFilter) fill(t table) error {
 	input := t.chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, filterPriority)
 	forward := t.chain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, filterPriority)
@@ -44,8 +62,8 @@ func (f VXLANFilter) fill(t table) error {
 	t.rule(input, toPort, matchLink(expr.MetaKeyIIFNAME, f.Tunnel), drop)
 
 	for _, is4 := range []bool{true, false} {
-		own, err1 := t.set("own", is4, hostPrefixes(f.Own))
-		peers, err2 := t.set("peers", is4, hostPrefixes(f.Peers))
+		own, err1 := t.addressSet("own", is4, f.Own)
+		peers, err2 := t.addressSet(peersSet, is4, f.Peers)
 		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
@@ -58,12 +76,4 @@ func (f VXLANFilter) fill(t table) error {
 	}
 	t.rule(input, toPort, withID, drop)
 	return nil
-}
-
-func hostPrefixes(addrs []netip.Addr) []netip.Prefix {
-	prefixes := make([]netip.Prefix, len(addrs))
-	for i, addr := range addrs {
-		prefixes[i] = netip.PrefixFrom(addr, addr.BitLen())
-	}
-	return prefixes
 }

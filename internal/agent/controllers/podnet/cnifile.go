@@ -2,9 +2,52 @@ package podnet
 
 import (
 	"encoding/json"
+	"net/netip"
 	"reflect"
 	"slices"
+
+	"github.com/tholepin/thole/internal/paths"
 )
+
+type (
+	cniList struct {
+		Version string      `json:"cniVersion"`
+		Name    string      `json:"name"`
+		Plugins []cniPlugin `json:"plugins"`
+	}
+	cniPlugin struct {
+		Type           string          `json:"type"`
+		Bridge         string          `json:"bridge,omitempty"`
+		MTU            int             `json:"mtu,omitempty"`
+		DefaultGateway bool            `json:"isDefaultGateway,omitempty"`
+		ForceAddress   bool            `json:"forceAddress,omitempty"`
+		Hairpin        bool            `json:"hairpinMode,omitempty"`
+		IPAM           *cniIPAM        `json:"ipam,omitempty"`
+		Capabilities   map[string]bool `json:"capabilities,omitempty"`
+	}
+	cniIPAM struct {
+		Type    string       `json:"type"`
+		DataDir string       `json:"dataDir"`
+		Ranges  [][]cniRange `json:"ranges"`
+	}
+	cniRange struct {
+		Subnet netip.Prefix `json:"subnet"`
+	}
+)
+
+func cniConfig(subnets []netip.Prefix, mtu int) []byte {
+	// Address leases are kept under /run, so they end with the boot as the pods do. On disk, a
+	// power cut would leak them.
+	ipam := &cniIPAM{Type: "host-local", DataDir: paths.Run + "/ipam"}
+	for _, subnet := range subnets {
+		ipam.Ranges = append(ipam.Ranges, []cniRange{{Subnet: subnet}})
+	}
+	text, _ := json.MarshalIndent(cniList{Version: "1.0.0", Name: "thole", Plugins: []cniPlugin{
+		{Type: "bridge", Bridge: bridgeName, MTU: mtu, DefaultGateway: true, ForceAddress: true, Hairpin: true, IPAM: ipam},
+		{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}},
+	}}, "", "  ") // These types always encode.
+	return append(text, '\n')
+}
 
 // keepChained returns the CNI file to write: the wanted one, followed by the plugins that others,
 // such as Istio, have chained to the current one. A file that needs no change keeps its bytes, so

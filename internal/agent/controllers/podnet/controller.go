@@ -27,6 +27,8 @@ const (
 	// repairPeriod is how often the network is checked, to restore what a network manager or a
 	// firewall reload has removed.
 	repairPeriod = 10 * time.Second
+	// repairPerNode lengthens that in a large cluster, so that the checks take the same share of a core.
+	repairPerNode = 20 * time.Millisecond
 )
 
 // policyTable is written by another controller. It is recorded as a part of the pod network so that
@@ -46,12 +48,17 @@ type network struct {
 	flannelChanges *kube.Subscription[bool]
 	filtered       nft.VXLANFilter
 	masqueraded    []netip.Prefix
+
+	// applied is what the host has, if that has no conflict or error. Until repairAt, a Node's change
+	// is then made by itself.
+	applied  *plan
+	repairAt time.Time
 }
 
 // Controller runs the pod network while the config asks for flannel.
 func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controller {
 	n := &network{hostLedger: hostLedger, nodes: nodes, flannel: kube.NewCache(isFlannel)}
-	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs} })
+	n.changes = nodes.Subscribe(func(node kube.Node) any { return []any{node.UID, node.Addresses, node.PodCIDRs, wantsRoutes(node)} })
 	n.flannelChanges = n.flannel.Subscribe(func(is bool) any { return is })
 	return reconcile.Controller{
 		Name: owner, Inputs: resources.NodeAnd(resources.KubeAccess, resources.PolicyEnforcement), Outputs: []resources.Ref{resources.Diagnostics}, Reconcile: n.reconcile,
@@ -59,7 +66,9 @@ func Controller(hostLedger *ledger.Ledger, nodes *kube.Nodes) reconcile.Controll
 }
 
 func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
-	n.changes.Take(p.Wake)
+	// A pass that ends early has dropped these changes, and so must drop the plan.
+	changed, applied := n.changes.Take(p.Wake), n.applied
+	n.applied = nil
 	n.flannelChanges.Take(p.Wake)
 
 	node, access := resources.Node(p), resources.KubeAccess.Get(p)
@@ -89,29 +98,60 @@ func (n *network) reconcile(_ context.Context, p *reconcile.Pass) error {
 		return reconcile.Waiting("the cluster to say whether it enforces NetworkPolicies")
 	}
 
-	p.After(repairPeriod)
 	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
+	here, err := readSite(node, self)
+	if err != nil {
+		return err
+	}
+	if applied != nil && time.Now().Before(n.repairAt) && reflect.DeepEqual(here, applied.site) && nft.Exists(filterName) && nft.Exists(tableName) && n.change(applied, changed) {
+		n.applied = applied
+		p.After(time.Until(n.repairAt))
+		return nil
+	}
+
 	all := n.nodes.All()
-	conflicts := n.claims.Resolve(all, node.Network.PodSubnets)
+	conflicts := n.claims.Resolve(all, here.clusterPodSubnets)
 	for name, conflict := range conflicts {
 		resources.Diagnose(p, "pod-subnet-"+name, "the pod network sends nothing to Node "+name,
 			fmt.Errorf("%s\ndelete Node %s and restart its kubelet, so that it is given a free subnet", conflict, name))
 	}
-	p.Unfinished(n.converge(node, self, all, conflicts))
+	whole, problems := newPlan(here, all, conflicts)
+	if err = errors.Join(append(problems, n.converge(whole))...); err == nil && len(conflicts) == 0 {
+		n.applied = whole
+	}
+	period := max(repairPeriod, time.Duration(len(all))*repairPerNode)
+	n.repairAt = time.Now().Add(period)
+	p.After(period)
+	p.Unfinished(err)
 	return nil
 }
 
-func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, conflicts map[string]kube.SubnetConflict) error {
-	local := node.NodeIPs()[0]
-	mtu, err := linkMTU(local)
-	if err != nil {
-		return err
+// change brings the plan and the host up to date with some Nodes. If it returns false, the whole
+// network must be converged, which also finds and reports the cause.
+func (n *network) change(applied *plan, names map[string]bool) bool {
+	for name := range names {
+		node, _ := n.nodes.Get(name)
+		if name == applied.name {
+			return false
+		}
+		next, err := applied.planPeer(node)
+		if err != nil || !n.claims.Admit(node, applied.clusterPodSubnets) {
+			return false
+		}
+		before := applied.peers[name]
+		if removed, added := applied.set(name, next); len(removed)+len(added) > 0 {
+			n.filtered = nft.VXLANFilter{}
+			err = nft.ChangePeers(filterName, removed, added)
+		}
+		if err != nil || applied.tunnel().Change(before.ends, next.ends) != nil {
+			return false
+		}
 	}
-	if node.KubeSpan != nil {
-		mtu = min(mtu, int(node.KubeSpan.MTU))
-	}
-	tunnel, problems := planTunnel(self, local, all, conflicts, node.Network.PodSubnets, mtu)
+	return true
+}
 
+func (n *network) converge(whole *plan) error {
+	tunnel := whole.wholeTunnel()
 	current, _ := os.ReadFile(configFile) // An unreadable file is replaced.
 	claimed := n.hostLedger.Converge(owner,
 		policyTable,
@@ -119,35 +159,32 @@ func (n *network) converge(node *render.Node, self kube.Node, all []kube.Node, c
 		ledger.Change{Kind: ledger.Link, Name: bridgeName},
 		ledger.Change{Kind: ledger.Link, Name: tunnelName},
 		ledger.Change{Kind: ledger.Table, Name: tableName},
-		ledger.Change{Kind: ledger.File, Name: configFile, Content: keepChained(cniConfig(self.PodCIDRs, tunnel.MTU), current), Mode: 0o644},
+		ledger.Change{Kind: ledger.File, Name: configFile, Content: keepChained(cniConfig(whole.subnets, tunnel.MTU), current), Mode: 0o644},
 	)
 	if claimed != nil {
 		return claimed
 	}
-	if filter := planFilter(self, local, all); !reflect.DeepEqual(filter, n.filtered) || !nft.Exists(filterName) {
+	if filter := whole.filter(); !reflect.DeepEqual(filter, n.filtered) || !nft.Exists(filterName) {
 		if err := filter.Write(filterName); err != nil {
 			return err
 		}
 		n.filtered = filter
 	}
-	if subnets := node.Network.PodSubnets; !slices.Equal(subnets, n.masqueraded) || !nft.Exists(tableName) {
-		if err := nft.Masquerade(tableName, subnets); err != nil {
-			problems = append(problems, err)
-		} else {
+	var err error
+	if subnets := whole.clusterPodSubnets; !slices.Equal(subnets, n.masqueraded) || !nft.Exists(tableName) {
+		if err = nft.Masquerade(tableName, subnets); err == nil {
 			n.masqueraded = subnets
 		}
 	}
-	return errors.Join(append(problems, tunnel.Converge())...)
+	return errors.Join(err, tunnel.Converge())
 }
 
-func linkMTU(addr netip.Addr) (int, error) {
-	all, err := links.List()
-	for _, link := range all {
-		if slices.ContainsFunc(link.Addresses, func(prefix netip.Prefix) bool { return prefix.Addr() == addr }) {
-			return link.MTU, nil
-		}
+func readSite(node *render.Node, self kube.Node) (site, error) {
+	local, mtu, err := links.WithAddress(node.NodeIPs()[0])
+	if node.KubeSpan != nil {
+		mtu = min(mtu, int(node.KubeSpan.MTU))
 	}
-	return 0, errors.Join(fmt.Errorf("find the link with address %s", addr), err)
+	return newSite(self, local, node.Network.PodSubnets, mtu, node.KubeSpan != nil), err
 }
 
 // watchFlannel watches for a real flannel, to which the built-in network gives way. It looks only

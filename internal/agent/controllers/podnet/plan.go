@@ -2,8 +2,8 @@
 //
 // Pods are attached to a bridge, and reach other nodes' pods through VXLAN. Everything follows from
 // the Node objects: a node's tunnel MAC is derived from its pod subnet, so nothing has to be
-// announced. Plain routes would be faster on one network, but clouds drop packets from addresses
-// that they do not know.
+// announced. Plain routes are faster on one network, but only for Nodes that ask for them: clouds
+// drop packets from addresses that they do not know.
 //
 // If two Nodes have overlapping subnets, only the older one gets traffic. VXLAN has no
 // authentication, so a filter that admits only Nodes is installed before the tunnel. Both stay when
@@ -12,8 +12,8 @@ package podnet
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -39,49 +39,134 @@ const (
 	configFile = paths.CNIConfig + "/09-thole.conflist"
 )
 
-// planTunnel returns this node's VXLAN tunnel, and an error for each peer that it cannot reach.
-// Peers in conflicts, whose subnets belong to an older Node, are left out.
-func planTunnel(
-	self kube.Node, local netip.Addr, all []kube.Node, conflicts map[string]kube.SubnetConflict, podSubnets []netip.Prefix, linkMTU int,
-) (tunnel links.VXLAN, problems []error) {
-	overhead := 70
-	if local.Is4() {
-		overhead = 50
-	}
-	tunnel = links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: linkMTU - overhead, Local: tunnelEnd(local, self.PodCIDRs)}
+// routesAnnotation, set to "true" on two Nodes of one network, has their pods reach each other without the tunnel.
+const routesAnnotation = "thole.dev/plain-routes"
 
-	for _, peer := range all {
-		if _, lost := conflicts[peer.Name]; lost || peer.Name == self.Name || len(peer.PodCIDRs) == 0 || len(peer.Addresses) == 0 {
-			continue
-		}
-		i := slices.IndexFunc(peer.Addresses, func(addr netip.Addr) bool { return addr.Is4() == local.Is4() })
-		switch {
-		case i < 0:
-			problems = append(problems, fmt.Errorf("reach the pods of Node %s: it has no address of the same family as %s", peer.Name, local))
-		// A kubelet can register its Node with any subnet, and must not attract other traffic that
-		// way.
-		case !peer.SubnetsWithin(podSubnets),
-			slices.ContainsFunc(peer.PodCIDRs, func(subnet netip.Prefix) bool { return slices.ContainsFunc(self.PodCIDRs, subnet.Overlaps) }):
-			problems = append(problems, fmt.Errorf("reach the pods of Node %s: its subnets %v are outside cluster.network.podSubnets, or overlap this node's", peer.Name, peer.PodCIDRs))
-		default:
-			tunnel.Peers = append(tunnel.Peers, tunnelEnd(peer.Addresses[i], peer.PodCIDRs))
-		}
-	}
-	return tunnel, problems
+func wantsRoutes(node kube.Node) bool { return node.Annotations[routesAnnotation] == "true" }
+
+// site is all that the pod network takes from this node, as opposed to its peers.
+type site struct {
+	name string
+	// local is the tunnel's address, and own are all by which peers know this node.
+	local             netip.Addr
+	own               []netip.Addr
+	subnets           []netip.Prefix
+	clusterPodSubnets []netip.Prefix
+	linkMTU           int
+	// shared is the network whose Nodes may get plain routes, if any may.
+	shared netip.Prefix
 }
 
-// planFilter admits every address of every other Node: a host with several may
-// send from any, and a NAT gateway gives its packets the external one.
-func planFilter(self kube.Node, local netip.Addr, all []kube.Node) nft.VXLANFilter {
-	filter := nft.VXLANFilter{
-		Port: tunnelPort, ID: tunnelID, Bridge: bridgeName, Tunnel: tunnelName, Own: append([]netip.Addr{local}, self.Addresses...),
+// newSite takes the node's address with the length of its network.
+func newSite(self kube.Node, local netip.Prefix, podSubnets []netip.Prefix, linkMTU int, mesh bool) site {
+	s := site{
+		name: self.Name, local: local.Addr(), own: append([]netip.Addr{local.Addr()}, self.Addresses...), subnets: self.PodCIDRs,
+		clusterPodSubnets: podSubnets, linkMTU: linkMTU,
 	}
-	for _, peer := range all {
-		if peer.Name != self.Name {
-			filter.Peers = append(filter.Peers, peer.Addresses...)
+	// Plain routes would take pods' packets around the mesh, unencrypted.
+	if wantsRoutes(self) && !mesh {
+		s.shared = local.Masked()
+	}
+	return s
+}
+
+// tunnel returns this node's VXLAN tunnel, without peers.
+func (s site) tunnel() links.VXLAN {
+	overhead := 70
+	if s.local.Is4() {
+		overhead = 50
+	}
+	return links.VXLAN{Name: tunnelName, ID: tunnelID, Port: tunnelPort, MTU: s.linkMTU - overhead, Local: tunnelEnd(s.local, s.subnets)}
+}
+
+// peer is what another Node adds to the pod network.
+type peer struct {
+	// addresses are all admitted by the filter: a host with several may send from any, and a NAT
+	// gateway gives its packets the external one.
+	addresses []netip.Addr
+	// ends has the Node's end of the tunnel, if its pods can be reached.
+	ends []links.TunnelEnd
+}
+
+// planPeer returns an error for a Node that has pods which cannot be reached.
+func (s site) planPeer(node kube.Node) (peer, error) {
+	p := peer{addresses: node.Addresses}
+	i := slices.IndexFunc(node.Addresses, func(addr netip.Addr) bool { return addr.Is4() == s.local.Is4() })
+	switch {
+	case len(node.PodCIDRs) == 0 || len(node.Addresses) == 0:
+		return p, nil
+	case i < 0:
+		return p, fmt.Errorf("reach the pods of Node %s: it has no address of the same family as %s", node.Name, s.local)
+	// A kubelet can register its Node with any subnet, and must not attract other traffic that way.
+	case !node.SubnetsWithin(s.clusterPodSubnets),
+		slices.ContainsFunc(node.PodCIDRs, func(subnet netip.Prefix) bool { return slices.ContainsFunc(s.subnets, subnet.Overlaps) }):
+		return p, fmt.Errorf("reach the pods of Node %s: its subnets %v are outside cluster.network.podSubnets, or overlap this node's", node.Name, node.PodCIDRs)
+	}
+	end := tunnelEnd(node.Addresses[i], node.PodCIDRs)
+	end.Direct = wantsRoutes(node) && s.shared.Contains(end.Host)
+	p.ends = []links.TunnelEnd{end}
+	return p, nil
+}
+
+// plan is the whole pod network.
+type plan struct {
+	site
+	peers map[string]peer
+	// holders counts the peers that have each address. Those behind one NAT share one.
+	holders map[netip.Addr]int
+}
+
+// newPlan also returns an error for each peer that cannot be reached. The pods of the Nodes in
+// conflicts, whose subnets belong to an older Node, are left out.
+func newPlan(s site, all []kube.Node, conflicts map[string]kube.SubnetConflict) (_ *plan, problems []error) {
+	p := &plan{site: s, peers: map[string]peer{}, holders: map[netip.Addr]int{}}
+	for _, node := range all {
+		if node.Name == s.name {
+			continue
+		}
+		if _, lost := conflicts[node.Name]; lost {
+			node.PodCIDRs = nil
+		}
+		next, err := s.planPeer(node)
+		if p.set(node.Name, next); err != nil {
+			problems = append(problems, err)
 		}
 	}
-	return filter
+	return p, problems
+}
+
+// set replaces a peer, or with the zero value removes it. It returns the addresses that the filter
+// no longer admits, and those that it now does.
+func (p *plan) set(name string, next peer) (removed, added []netip.Addr) {
+	for _, address := range next.addresses {
+		if p.holders[address]++; p.holders[address] == 1 {
+			added = append(added, address)
+		}
+	}
+	for _, address := range p.peers[name].addresses {
+		if p.holders[address]--; p.holders[address] == 0 {
+			delete(p.holders, address)
+			removed = append(removed, address)
+		}
+	}
+	if p.peers[name] = next; len(next.addresses) == 0 {
+		delete(p.peers, name)
+	}
+	return removed, added
+}
+
+func (p *plan) wholeTunnel() links.VXLAN {
+	tunnel := p.tunnel()
+	for _, each := range p.peers {
+		tunnel.Peers = append(tunnel.Peers, each.ends...)
+	}
+	return tunnel
+}
+
+func (p *plan) filter() nft.VXLANFilter {
+	return nft.VXLANFilter{
+		Port: tunnelPort, ID: tunnelID, Bridge: bridgeName, Tunnel: tunnelName, Own: p.own, Peers: slices.SortedFunc(maps.Keys(p.holders), netip.Addr.Compare),
+	}
 }
 
 // tunnelEnd returns one node's end of the tunnel, with a MAC that every node can derive from its
@@ -92,44 +177,4 @@ func tunnelEnd(host netip.Addr, subnets []netip.Prefix) links.TunnelEnd {
 	// Locally administered, and not multicast.
 	mac[0] = mac[0]&^0b01 | 0b10
 	return links.TunnelEnd{Host: host, MAC: mac, Subnets: subnets}
-}
-
-type (
-	cniList struct {
-		Version string      `json:"cniVersion"`
-		Name    string      `json:"name"`
-		Plugins []cniPlugin `json:"plugins"`
-	}
-	cniPlugin struct {
-		Type           string          `json:"type"`
-		Bridge         string          `json:"bridge,omitempty"`
-		MTU            int             `json:"mtu,omitempty"`
-		DefaultGateway bool            `json:"isDefaultGateway,omitempty"`
-		ForceAddress   bool            `json:"forceAddress,omitempty"`
-		Hairpin        bool            `json:"hairpinMode,omitempty"`
-		IPAM           *cniIPAM        `json:"ipam,omitempty"`
-		Capabilities   map[string]bool `json:"capabilities,omitempty"`
-	}
-	cniIPAM struct {
-		Type    string       `json:"type"`
-		DataDir string       `json:"dataDir"`
-		Ranges  [][]cniRange `json:"ranges"`
-	}
-	cniRange struct {
-		Subnet netip.Prefix `json:"subnet"`
-	}
-)
-
-func cniConfig(subnets []netip.Prefix, mtu int) []byte {
-	// Address leases are kept under /run, so they end with the boot as the pods do. On disk, a
-	// power cut would leak them.
-	ipam := &cniIPAM{Type: "host-local", DataDir: paths.Run + "/ipam"}
-	for _, subnet := range subnets {
-		ipam.Ranges = append(ipam.Ranges, []cniRange{{Subnet: subnet}})
-	}
-	text, _ := json.MarshalIndent(cniList{Version: "1.0.0", Name: "thole", Plugins: []cniPlugin{
-		{Type: "bridge", Bridge: bridgeName, MTU: mtu, DefaultGateway: true, ForceAddress: true, Hairpin: true, IPAM: ipam},
-		{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}},
-	}}, "", "  ") // These types always encode.
-	return append(text, '\n')
 }

@@ -2,6 +2,7 @@ package podnet
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tholepin/thole/internal/host/links"
 	"github.com/tholepin/thole/internal/kube"
 )
 
@@ -26,15 +28,53 @@ func testNode(name, subnet string, addresses ...string) kube.Node {
 	return node
 }
 
+func planFor(self kube.Node, local netip.Addr, all []kube.Node, conflicts map[string]kube.SubnetConflict, mesh bool) (*plan, []error) {
+	return newPlan(newSite(self, netip.PrefixFrom(local, 24), []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, 1500, mesh), all, conflicts)
+}
+
+func planTunnel(self kube.Node, local netip.Addr, all []kube.Node, conflicts map[string]kube.SubnetConflict) (links.VXLAN, []error) {
+	whole, problems := planFor(self, local, all, conflicts, false)
+	return whole.wholeTunnel(), problems
+}
+
+func TestPlainRoutesNeedTwoNodesOfOneNetworkThatAskForThem(t *testing.T) {
+	asks := func(node kube.Node) kube.Node {
+		node.Annotations = map[string]string{routesAnnotation: "true"}
+		return node
+	}
+	self, near, far := testNode("self", "10.244.1.0/24", "192.0.2.1"), testNode("peer", "10.244.2.0/24", "192.0.2.2"), testNode("peer", "10.244.2.0/24", "198.51.100.2")
+	direct := func(self, peer kube.Node, mesh bool) bool {
+		whole, _ := planFor(self, self.Addresses[0], []kube.Node{peer}, nil, mesh)
+		return whole.wholeTunnel().Peers[0].Direct
+	}
+	assert.True(t, direct(asks(self), asks(near), false))
+	assert.False(t, direct(asks(self), asks(near), true), "with the mesh")
+	assert.False(t, direct(asks(self), asks(far), false))
+	assert.False(t, direct(asks(self), near, false))
+	assert.False(t, direct(self, asks(near), false))
+}
+
+func TestAnAddressIsAdmittedWhileAnyPeerHasIt(t *testing.T) {
+	self, a, b := testNode("self", "10.244.1.0/24", "192.0.2.1"), testNode("a", "", "192.0.2.2", "203.0.113.1"), testNode("b", "", "192.0.2.3", "203.0.113.1")
+	whole, _ := planFor(self, self.Addresses[0], []kube.Node{a, b}, nil, false)
+	change := func(name string, addresses ...string) string {
+		removed, added := whole.set(name, peer{addresses: testNode(name, "", addresses...).Addresses})
+		return fmt.Sprint(removed, added)
+	}
+	assert.Equal(t, "[192.0.2.2] []", change("a"))
+	assert.Equal(t, "[192.0.2.3] [192.0.2.4]", change("b", "192.0.2.4", "203.0.113.1"))
+	assert.Equal(t, "[192.0.2.4 203.0.113.1] []", change("b"))
+	assert.Empty(t, whole.peers)
+}
+
 func TestPlanTunnel(t *testing.T) {
 	self, peer := testNode("self", "10.244.1.0/24", "192.0.2.1", "2001:db8::1"), testNode("peer", "10.244.2.0/24", "2001:db8::2", "192.0.2.2")
 	all := []kube.Node{
 		self, peer, testNode("new", "", "192.0.2.3"), testNode("unregistered", "10.244.4.0/24"), testNode("six", "10.244.5.0/24", "2001:db8::5"),
 		testNode("outside", "192.0.2.0/24", "192.0.2.6"), testNode("wider", "10.244.0.0/15", "192.0.2.7"), testNode("overlapping", "10.244.1.128/25", "192.0.2.8"),
 	}
-	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
 
-	tunnel, problems := planTunnel(self, self.Addresses[0], all, nil, subnets, 1500)
+	tunnel, problems := planTunnel(self, self.Addresses[0], all, nil)
 	assert.Equal(t, 1450, tunnel.MTU)
 	require.Len(t, tunnel.Peers, 1)
 	require.Len(t, problems, 4)
@@ -42,12 +82,12 @@ func TestPlanTunnel(t *testing.T) {
 		assert.ErrorContains(t, errors.Join(problems...), "Node "+name+":")
 	}
 
-	theirs, _ := planTunnel(peer, peer.Addresses[1], all[:2], nil, subnets, 1500)
+	theirs, _ := planTunnel(peer, peer.Addresses[1], all[:2], nil)
 	assert.Equal(t, theirs.Local, tunnel.Peers[0], "both ends derive the same")
 	assert.NotEqual(t, theirs.Local.MAC, tunnel.Local.MAC)
 	assert.EqualValues(t, 0b10, tunnel.Local.MAC[0]&0b11)
 
-	tunnel, _ = planTunnel(self, self.Addresses[1], all, nil, subnets, 1500)
+	tunnel, _ = planTunnel(self, self.Addresses[1], all, nil)
 	assert.Equal(t, 1430, tunnel.MTU)
 	assert.Len(t, tunnel.Peers, 2)
 }
@@ -60,7 +100,7 @@ func TestAYoungerNodeDrawsNoTrafficFromAThird(t *testing.T) {
 		younger.Created = owner.Created.Add(time.Second)
 		all := []kube.Node{younger, owner, self}
 
-		tunnel, problems := planTunnel(self, self.Addresses[0], all, new(kube.SubnetClaims).Resolve(all, subnets), subnets, 1500)
+		tunnel, problems := planTunnel(self, self.Addresses[0], all, new(kube.SubnetClaims).Resolve(all, subnets))
 		assert.Empty(t, problems)
 		require.Len(t, tunnel.Peers, 1, subnet)
 		assert.Equal(t, owner.Addresses[0], tunnel.Peers[0].Host)
@@ -70,8 +110,9 @@ func TestAYoungerNodeDrawsNoTrafficFromAThird(t *testing.T) {
 func TestPlanFilter(t *testing.T) {
 	self, peer := testNode("self", "10.244.1.0/24", "203.0.113.1"), testNode("peer", "10.244.2.0/24", "192.0.2.2", "2001:db8::2", "203.0.113.2")
 	local := netip.MustParseAddr("192.0.2.1")
-	filter := planFilter(self, local, []kube.Node{peer, self})
-	assert.Equal(t, peer.Addresses, filter.Peers)
+	whole, _ := planFor(self, local, []kube.Node{peer, self}, nil, false)
+	filter := whole.filter()
+	assert.ElementsMatch(t, peer.Addresses, filter.Peers)
 	assert.Equal(t, []netip.Addr{local, self.Addresses[0]}, filter.Own)
 }
 
