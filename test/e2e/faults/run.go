@@ -89,6 +89,19 @@ func (r run) inject(t *testing.T, kind Kind, ip string) {
 	case KillAgent, KillEtcd, KillKubelet:
 		require.True(t, r.Crash(ip, strings.TrimPrefix(string(kind), "kill ")))
 		endure()
+	case FreezeAgent:
+		require.True(t, r.Signal(ip, "agent", syscall.SIGSTOP))
+		// The node's own API server must go on too.
+		r.traffic.Await(t, writesDuring, r.IPs...)
+		harness.Eventually(t, func(t *assert.CollectT) { assert.NotContains(t, Holders(r.Cluster), ip) })
+		require.True(t, r.Signal(ip, "agent", syscall.SIGCONT))
+	case ChangeConfig:
+		lifetime := fmt.Sprint(time.Now().Unix(), "s")
+		r.Patch(t, ip, `{cluster: {apiServer: {extraArgs: {event-ttl: `+lifetime+`}}}}`)
+		endure()
+		require.True(t, r.Crash(ip, "agent"))
+		r.Settled(t, ip)
+		assert.Contains(t, r.Talosctl(ip, "get", "staticpods", "kube-apiserver", "--output=yaml").Run(t), "--event-ttl="+lifetime)
 	case PowerCut:
 		r.CutPower(t, ip)
 		endure()

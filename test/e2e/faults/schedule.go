@@ -20,10 +20,13 @@ const (
 	Blackout    Kind = "blackout"
 	Partition   Kind = "partition"
 	FullDisk    Kind = "full disk"
+	FreezeAgent Kind = "freeze agent"
+	// ChangeConfig restarts an API server for a new flag, and kills the agent meanwhile.
+	ChangeConfig Kind = "change config"
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{KillAgent, KillEtcd, KillKubelet, PowerCut, Blackout, Partition, FullDisk}
+var Kinds = []Kind{KillAgent, KillEtcd, KillKubelet, PowerCut, Blackout, Partition, FullDisk, FreezeAgent, ChangeConfig}
 
 // Fault is one step of a schedule.
 type Fault struct {
