@@ -135,7 +135,7 @@ test-dist: setup bundle dist
 conformance: setup build bundle $(KUBERNETES_TESTS) .cache/programs/etcd .cache/test-root.tar
 	go run -tags 'e2e long' ./test/conformance -tests $(KUBERNETES_TESTS) $(ARGS)
 
-bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION)
+bench: setup build bundle .cache/kubernetes-$(KUBERNETES_VERSION) .cache/programs/wireguard-go
 	go build -tags 'e2e long' -ldflags '-s -w' -o bin/bench ./test/bench
 	bin/bench $(ARGS)
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 1h ./test/bench/...
@@ -214,6 +214,9 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 # nfpm is in no go.mod, where it would raise the dependencies of the programs that ship.
 .cache/programs/nfpm: Makefile
 	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
+
+.cache/programs/wireguard-go: go.mod
+	go build -o $@ golang.zx2c4.com/wireguard
 
 .cache/programs/controller-gen: Makefile
 	GOBIN='$(CURDIR)/$(@D)' go install sigs.k8s.io/controller-tools/cmd/controller-gen@v$(CONTROLLER_TOOLS_VERSION)

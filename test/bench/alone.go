@@ -20,11 +20,14 @@ const (
 	agentIdle     = "agent"
 	manyPods      = "pods_2000"
 	mesh          = "mesh"
+	podToPod      = "pod_network"
+	manifests     = "manifests_500"
+	manyNodes     = "nodes_5000"
 	rendering     = "render"
 	tenNodes      = "ten_nodes"
 )
 
-var ofTholeAlone = []string{clusterCreate, restoring, agentIdle, manyPods, mesh, rendering, tenNodes}
+var ofTholeAlone = []string{clusterCreate, restoring, agentIdle, manyPods, mesh, podToPod, manifests, manyNodes, rendering, tenNodes}
 
 // creations is the most times that cluster_create and restore run.
 const creations = 3
@@ -39,19 +42,21 @@ func (b *bench) alone(ctx context.Context) error {
 		err = errors.Join(err, b.attempt(ctx, tholeName, b.wanted(clusterCreate), b.twoNodes))
 	}
 	return errors.Join(err,
-		b.attempt(ctx, tholeName, b.wanted(clusterCreate, agentIdle, manyPods, mesh), b.twoNodes),
+		b.attempt(ctx, tholeName, b.wanted(clusterCreate, agentIdle, manyPods), b.twoNodes),
+		b.attempt(ctx, tholeName, b.wanted(podToPod, mesh, manifests), b.twoNodes),
+		b.attempt(ctx, tholeName, b.wanted(manyNodes), b.manyNodes),
 		b.attempt(ctx, tholeName, b.wanted(tenNodes), b.tenNodes))
 }
 
 // createByCommand times the whole of "thole cluster create".
-func createByCommand(ctx context.Context, controlPlanes, workers int) (*cluster, time.Duration, error) {
+func createByCommand(ctx context.Context, controlPlanes, workers int, flags ...string) (*cluster, time.Duration, error) {
 	const name = "bench-alone"
 	if err := destroyStale(ctx, name); err != nil {
 		return nil, 0, err
 	}
 	began := time.Now()
-	if err := command(ctx, tholeBinary, "cluster", "create", name, "--offline", "--bundle", bundleFile,
-		"--controlplanes", strconv.Itoa(controlPlanes), "--workers", strconv.Itoa(workers)); err != nil {
+	if err := command(ctx, append([]string{tholeBinary, "cluster", "create", name, "--offline", "--bundle", bundleFile,
+		"--controlplanes", strconv.Itoa(controlPlanes), "--workers", strconv.Itoa(workers)}, flags...)...); err != nil {
 		return nil, 0, err
 	}
 	took := time.Since(began)
@@ -71,7 +76,7 @@ func (b *bench) twoNodes(ctx context.Context, s *session) error {
 		if err := s.finish(clusterCreate, seconds(clusterCreate, took)); err != nil {
 			return err
 		}
-		for _, step := range []step{{agentIdle, b.idleAgents}, {manyPods, b.storeManyPods}, {mesh, meshThroughput}} {
+		for _, step := range []step{{agentIdle, b.idleAgents}, {manyPods, b.storeManyPods}, {podToPod, podThroughput}, {mesh, meshThroughput}, {manifests, applyManifests}} {
 			if err := s.run(ctx, c, step); err != nil {
 				return err
 			}

@@ -28,6 +28,8 @@ func TestSummaryHasMediansAndTheirRatio(t *testing.T) {
 	}
 	saved.add(tholeName, figure{powerCut, "s", 7})
 	saved.add(tholeName, figure{tenNodes, "s", 60})
+	saved.add(tholeName, figure{mesh, "Mbit/s", 90})
+	saved.add(tholeName, figure{stockMesh, "Mbit/s", 100})
 	require.NoError(t, saved.save())
 
 	summary, err := os.ReadFile(summaryFile)
@@ -35,6 +37,7 @@ func TestSummaryHasMediansAndTheirRatio(t *testing.T) {
 	assert.JSONEq(t, `{
 		"first_dns": {"thole": 12, "kubeadm": 24, "ratio": 0.5, "thole_range": [10, 90], "kubeadm_range": [20, 40], "unit": "s",
 			"runs": {"thole": [12, 90, 10], "kubeadm": [40, 20, 26, 22]}},
+		"mesh": {"thole": 90, "baseline": 100, "ratio": 0.9, "thole_range": [90, 90], "unit": "Mbit/s", "runs": {"thole": [90]}},
 		"power_cut": {"thole": 7, "thole_range": [7, 7], "unit": "s", "runs": {"thole": [7]}}
 	}`, string(summary))
 

@@ -22,9 +22,10 @@ const (
 	powerCut   = "power_cut"
 	flagChange = "flag_change"
 	memory     = "memory_controlplane"
+	podStart   = "pods_100"
 )
 
-var compared = []string{firstDNS, haReady, powerCut, flagChange, memory}
+var compared = []string{firstDNS, haReady, powerCut, flagChange, memory, podStart}
 
 // The size of the cluster in the scenario ha_ready.
 const haControlPlanes, haWorkers = 3, 2
@@ -70,6 +71,10 @@ func (b *bench) compare(ctx context.Context) (err error) {
 			err = errors.Join(err, b.attempt(ctx, c.layout().name, b.wanted(haReady), c.fiveNodes))
 		}
 	}
+	// This one has its own rounds.
+	for _, c := range prepared {
+		err = errors.Join(err, b.attempt(ctx, c.layout().name, b.wanted(podStart), c.oneNode))
+	}
 	return err
 }
 
@@ -107,7 +112,7 @@ func (c preparedSystem) oneNode(ctx context.Context, s *session) error {
 			return err
 		}
 
-		for _, step := range []step{{memory, c.idleMemory}, {powerCut, cutPower}, {flagChange, c.changeFlag}} {
+		for _, step := range []step{{memory, c.idleMemory}, {powerCut, cutPower}, {flagChange, c.changeFlag}, {podStart, c.startPods}} {
 			if err := s.run(ctx, nodes, step); err != nil {
 				return err
 			}

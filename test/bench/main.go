@@ -89,7 +89,7 @@ func parseFlags() (*bench, error) {
 	all, systems := slices.Concat(compared, ofTholeAlone), []string{tholeName, kubeadmName}
 	flag.IntVar(&b.rounds, "rounds", 5, "how often each system runs each compared scenario")
 	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long a cluster is left alone before its memory is read")
-	scenarios := flag.String("scenarios", "compared,alone", "any of "+strings.Join(all, ", ")+"; 'compared' is the first five, and 'alone' the rest")
+	scenarios := flag.String("scenarios", "compared,alone", "any of "+strings.Join(all, ", ")+"; 'compared' is the first six, and 'alone' the rest")
 	chosen := flag.String("systems", strings.Join(systems, ","), "the systems of the compared scenarios")
 	resume := flag.Bool("append", false, "add to the runs in "+detailsFile+", instead of replacing them")
 	flag.Parse()

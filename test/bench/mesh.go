@@ -9,119 +9,86 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
-	"time"
+	"path/filepath"
+	"strings"
 
-	"github.com/prometheus/procfs"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
 	"github.com/tholepin/thole/pkg/localcluster"
 )
 
 const (
-	transfers    = 3
-	transferTime = 2 * time.Second
+	stockMesh = "wireguard_go"
+	// stockProgram is upstream's, from the module that the agent imports.
+	stockProgram = ".cache/programs/wireguard-go"
+	stockLink    = "stock"
+	stockPort    = 51900
 )
 
-// meshThroughput sends from the worker to the control plane's own address, before and after the mesh is turned on.
+// meshThroughput sends from the worker to the control plane through stock wireguard-go, and then
+// through the mesh. They cannot take turns, because the mesh would carry the other's packets.
 func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
-	to, from := c.Nodes()[0], c.Nodes()[1]
-	var figures []figure
-	measure := func(name, link string) error {
-		for range transfers {
-			rate, err := transfer(ctx, from, to, link, transferTime)
-			if err != nil {
-				return err
-			}
-			figures = append(figures, figure{name, "Mbit/s", rate})
+	stock, err := stockThroughput(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.patchAll(ctx, `machine: {network: {kubespan: {enabled: true}}}`); err != nil {
+		return nil, err
+	}
+	own, err := measure(ctx, route{mesh, c.Nodes()[1], c.Nodes()[0], constants.KubeSpanLinkName})
+	return append(stock, own...), err
+}
+
+func (c *cluster) patchAll(ctx context.Context, patch string) error {
+	var addresses []string
+	for _, node := range c.Nodes() {
+		addresses = append(addresses, node.Address.String())
+	}
+	return command(ctx, talosctl, "patch", "mc", "--talosconfig", c.Talosconfig(), "--nodes", strings.Join(addresses, ","), "--patch", patch)
+}
+
+func stockThroughput(ctx context.Context, c *cluster) (_ []figure, err error) {
+	program, pathErr := filepath.Abs(stockProgram)
+	first, firstErr := wgtypes.GeneratePrivateKey()
+	second, secondErr := wgtypes.GeneratePrivateKey()
+	if err := errors.Join(pathErr, firstErr, secondErr); err != nil {
+		return nil, err
+	}
+	nodes, ends, keys := c.Nodes(), c.Nodes(), []wgtypes.Key{first, second}
+	for i, node := range nodes {
+		ends[i].Address = netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
+		run := func(script string) error {
+			return c.Exec(context.WithoutCancel(ctx), node.Address, localcluster.Command{Args: []string{"sh", "-ec", script, program, stockLink, ends[i].Address.String()}})
 		}
-		return nil
+		// The program ends when its link is deleted.
+		defer func() { err = errors.Join(err, run(`ip link delete "$1"`)) }()
+		if err := run(`"$0" "$1"; ip address add "$2/24" dev "$1"; ip link set "$1" up`); err != nil {
+			return nil, err
+		}
+		peer := keys[1-i].PublicKey()
+		if err := configureStock(ctx, node, fmt.Sprintf("private_key=%x\nlisten_port=%d\npublic_key=%x\nallowed_ip=192.0.2.0/24\nendpoint=%s\n",
+			keys[i][:], stockPort, peer[:], netip.AddrPortFrom(nodes[1-i].Address, stockPort))); err != nil {
+			return nil, err
+		}
 	}
-	if err := measure("plain_link", "eth0"); err != nil {
-		return nil, err
-	}
-	if err := command(ctx, talosctl, "patch", "mc", "--talosconfig", c.Talosconfig(), "--nodes", from.Address.String()+","+to.Address.String(),
-		"--patch", `machine: {network: {kubespan: {enabled: true}}}`); err != nil {
-		return nil, err
-	}
-	if err := poll(ctx, "the mesh", func(ctx context.Context) error {
-		_, err := transfer(ctx, from, to, constants.KubeSpanLinkName, transferTime/4)
+	return measure(ctx, route{stockMesh, ends[1], ends[0], stockLink})
+}
+
+// configureStock speaks the protocol of the wg tool.
+func configureStock(ctx context.Context, node localcluster.Node, settings string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", inside(node, "/run/wireguard/"+stockLink+".sock"))
+	if err != nil {
 		return err
-	}); err != nil {
-		return nil, err
 	}
-	err := measure(mesh, constants.KubeSpanLinkName)
-	return figures, err
-}
-
-// transfer returns the rate of one TCP stream, in Mbit/s. It fails unless the data came in by that link.
-func transfer(ctx context.Context, from, to localcluster.Node, link string, d time.Duration) (float64, error) {
-	before, err := receivedBy(to, link)
-	if err != nil {
-		return 0, err
+	defer conn.Close()
+	const success = "errno=0\n"
+	answer := make([]byte, len(success))
+	if _, err = io.WriteString(conn, "set=1\n"+settings+"\n"); err == nil {
+		_, err = io.ReadFull(conn, answer)
 	}
-	listener, err := onNetwork(to, func() (*net.TCPListener, error) {
-		return net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(to.Address, 0)))
-	})
-	if err != nil {
-		return 0, err
+	if string(answer) != success {
+		return errors.Join(fmt.Errorf("configure wireguard-go: it answers %q", answer), err)
 	}
-	defer listener.Close()
-	sender, err := onNetwork(from, func() (net.Conn, error) {
-		return (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp4", listener.Addr().String())
-	})
-	if err != nil {
-		return 0, err
-	}
-	defer sender.Close()
-	if err := listener.SetDeadline(time.Now().Add(time.Second)); err != nil {
-		return 0, err
-	}
-	receiver, err := listener.Accept()
-	if err != nil {
-		return 0, err
-	}
-	defer receiver.Close()
-
-	began := time.Now()
-	if err := receiver.SetDeadline(began.Add(d)); err != nil {
-		return 0, err
-	}
-	go func() {
-		for block := make([]byte, 128<<10); ; {
-			if _, err := sender.Write(block); err != nil {
-				return // It has been closed.
-			}
-		}
-	}()
-	// io.Discard alone would read in small blocks.
-	size, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{receiver}, make([]byte, 128<<10))
-	took := time.Since(began)
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return 0, errors.Join(errors.New("the stream ended early"), err)
-	}
-	after, err := receivedBy(to, link)
-	if err != nil {
-		return 0, err
-	}
-	if size == 0 || after-before < uint64(size) {
-		return 0, fmt.Errorf("%d bytes arrived, and %s carried %d", size, link, after-before)
-	}
-	return 8 * float64(size) / took.Seconds() / 1e6, nil
-}
-
-func receivedBy(node localcluster.Node, link string) (uint64, error) {
-	process, err := procfs.NewProc(node.PID)
-	if err != nil {
-		return 0, err
-	}
-	links, err := process.NetDev()
-	if err != nil {
-		return 0, err
-	}
-	counters, ok := links[link]
-	if !ok {
-		return 0, fmt.Errorf("%s has no link %s", node.Name, link)
-	}
-	return counters.RxBytes, nil
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -40,8 +41,12 @@ func (r *results) add(system string, f figure) {
 	r.Series[i].Runs[system] = append(r.Series[i].Runs[system], f.value)
 }
 
+// baselines names, for the scenarios that are not compared with kubeadm, the figure that they are compared with.
+var baselines = map[string]string{mesh: stockMesh, podToPod: nodeToNode, plainRoutes: nodeToNode, manifests: kubectlApply}
+
 // comparison is an entry of summaryFile. A system that has not run is left out, and with it the ratio.
 type comparison struct {
+	Baseline     float64              `json:"baseline,omitempty"`
 	Thole        float64              `json:"thole,omitempty"`
 	Kubeadm      float64              `json:"kubeadm,omitempty"`
 	Ratio        float64              `json:"ratio,omitempty"`
@@ -76,6 +81,11 @@ func (r *results) summary() map[string]comparison {
 	for _, s := range r.Series {
 		if slices.Contains(compared, s.Name) {
 			summary[s.Name] = s.compare()
+		} else if i := slices.IndexFunc(r.Series, func(other *series) bool { return other.Name == baselines[s.Name] }); i >= 0 {
+			c := s.compare()
+			c.Baseline, _ = summarize(r.Series[i].Runs[tholeName])
+			c.Ratio = c.Thole / c.Baseline
+			summary[s.Name] = c
 		}
 	}
 	return summary
@@ -120,6 +130,12 @@ func (r *results) tables() string {
 	slices.Sort(memories)
 	slices.Sort(times)
 	text := table("Scenario", headline) + table("PSS of", memories) + table("`ha_cpu` of", times) + table("Figure", rest)
+	summary := r.summary()
+	for _, name := range slices.Sorted(maps.Keys(baselines)) {
+		if c, measured := summary[name]; measured {
+			text += fmt.Sprintf("\n`%s` is %.2f of `%s`.\n", name, c.Ratio, baselines[name])
+		}
+	}
 	for _, failure := range r.Failures {
 		text += "\nA run failed: " + failure + "\n"
 	}
