@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -71,19 +69,6 @@ func (g ginkgo) list(ctx context.Context) (names []string, err error) {
 
 // run runs all but the skipped tests. Ginkgo runs those that must be alone after the others.
 func (g ginkgo) run(ctx context.Context, kubeconfig string, procs int, skipped []string, record func(string, result)) error {
-	// Ginkgo writes its report only at the end, and the tests post each result.
-	progress := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var update struct{ Msg string }
-		_ = json.NewDecoder(r.Body).Decode(&update) // The report has the result too.
-		switch verdict, name, _ := strings.Cut(update.Msg, " "); verdict {
-		case "PASSED":
-			record(strings.TrimSpace(name), result{State: passed})
-		case "FAILED":
-			record(strings.TrimSpace(name), result{State: failed})
-		}
-	}))
-	defer progress.Close()
-
 	base, _ := filepath.Abs(filepath.Join(workDir, time.Now().Format("20060102-150405")))
 	kubectl, _ := filepath.Abs("bin/kubectl")
 	output, err := os.Create(base + ".log")
@@ -99,28 +84,31 @@ func (g ginkgo) run(ctx context.Context, kubeconfig string, procs int, skipped [
 	}
 	// Without the number of nodes, some tests skip themselves.
 	cmd := exec.CommandContext(ctx, g.program("ginkgo"), append(args, g.program("e2e.test"), "--", "--provider=skeleton", fmt.Sprint("--num-nodes=", workers),
-		"--kubeconfig="+kubeconfig, "--kubectl-path="+kubectl, "--disable-log-dump", "--progress-report-url="+progress.URL)...)
+		"--kubeconfig="+kubeconfig, "--kubectl-path="+kubectl, "--disable-log-dump")...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, output, &syscall.SysProcAttr{Setpgid: true}
-	// The cluster is about to go, so the tests need not clean up.
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// Ginkgo writes its report only at the end, also after an interrupt.
+	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGINT) }, 3*time.Minute
 	runErr := cmd.Run()
-	if ctx.Err() != nil {
-		return errors.New("interrupted; run it again to go on")
-	}
 
 	specs, err := readSpecs(base + ".json")
 	for _, s := range specs {
 		switch {
 		case s.State == "passed":
 			record(s.name(), result{State: passed})
+		case ctx.Err() != nil:
+			// It was cut off, or not reached.
 		case s.State != "skipped" && s.State != "pending":
 			record(s.name(), result{State: failed, Reason: s.Failure.Message})
 		case s.Failure.Message != "":
 			record(s.name(), result{State: notRun, Reason: "it skipped itself: " + s.Failure.Message})
 		}
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return errors.Join(runErr, err)
+	case ctx.Err() != nil:
+		return errors.New("interrupted; run it again to go on")
+	default:
+		return nil
 	}
-	return nil
 }

@@ -3,7 +3,7 @@
 // Conformance runs Kubernetes's own end-to-end tests on an offline local cluster, with stand-ins
 // for their images. It runs as root from the top of the repository; CONTRIBUTING.md has the method.
 //
-// Each result is stored as it comes, so a run that was cut off goes on where it was. A test that
+// A run that is interrupted stores its results, and the next goes on from there. A test that
 // has failed is run again only on request.
 package main
 
@@ -58,8 +58,8 @@ func main() {
 	flag.StringVar(&o.suite, "suite", "conformance", "conformance or network-policies")
 	flag.StringVar(&o.tests, "tests", "", "the `folder` that tools/build-module.sh has built the tests into")
 	flag.StringVar(&o.only, "only", "", "leave for later the tests whose names lack this `text`")
-	flag.IntVar(&o.procs, "procs", 6, "how many tests run at once")
-	flag.BoolVar(&o.again, "again", false, "forget the results of a run that was cut off")
+	flag.IntVar(&o.procs, "procs", 10, "how many tests run at once")
+	flag.BoolVar(&o.again, "again", false, "forget the results of a run that was interrupted")
 	flag.BoolVar(&o.failed, "failed", false, "keep the last run's results, and run again what failed")
 	flag.BoolVar(&o.anyBuild, "any-build", false, "keep results even if they are of another build of Thole")
 	flag.Parse()

@@ -13,7 +13,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/tholepin/thole/internal/host/files"
 )
@@ -32,7 +31,6 @@ type results struct {
 	Build  string
 	ByName map[string]result
 
-	mu    sync.Mutex
 	file  string
 	names []string
 }
@@ -66,13 +64,11 @@ func openResults(file string, names []string, o options) (*results, error) {
 func (r *results) has(name string) bool { return r.ByName[name].State != "" }
 
 func (r *results) record(name string, one result) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if _, known := slices.BinarySearch(r.names, name); !known || r.ByName[name] == one {
 		return
 	}
-	if r.ByName[name].State != one.State {
-		log.Printf("%d/%d %s: %s", len(r.ByName)+1, len(r.names), one.State, name)
+	if one.State != passed {
+		log.Printf("%s: %s", one.State, name)
 	}
 	r.ByName[name] = one
 	if err := writeJSON(r.file, r); err != nil {
@@ -82,8 +78,6 @@ func (r *results) record(name string, one result) {
 
 // writeReport returns an error too if a test has failed, or the run did not reach it.
 func (r *results) writeReport(file string, names []string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	report := struct {
 		Total  int               `json:"total"`
 		Passed int               `json:"passed"`
