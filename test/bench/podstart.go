@@ -109,8 +109,8 @@ func awaitAll(ctx context.Context, events watch.Interface, wanted func(watch.Eve
 	return nil
 }
 
-// listTraces prints a node's mounts, links, pod addresses and cgroups, and the folders that it has for each pod or container.
-const listTraces = `cut -d ' ' -f 5 /proc/self/mountinfo; ls /sys/class/net; find /sys/fs/cgroup -type d -path '*kubepods*'
+// listTraces prints a node's mounts, links, pod addresses and pod cgroups, and the folders that it has for each pod or container.
+const listTraces = `cut -d ' ' -f 5 /proc/self/mountinfo; ls /sys/class/net; find /sys/fs/cgroup -type d -path '*/kubepods*/pod*'
 ls -d /run/thole/ipam/*/[0-9]* /run/netns/* /var/lib/cni/results/* /var/lib/kubelet/pods/* /var/log/pods/* /var/log/containers/* \
 	/run/thole/containerd/*/k8s.io/* /run/thole/containerd/*/sandboxes/* /var/lib/thole/containerd/*/sandboxes/* /var/lib/thole/containerd/*/containers/* \
 	/var/lib/thole/containerd/*/snapshots/* || true`
