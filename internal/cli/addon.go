@@ -11,13 +11,7 @@ import (
 )
 
 func newAddonCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "addon",
-		Short: "Give a cluster storage, a load balancer, metrics or ingress",
-		// Without Args and RunE, a mistyped subcommand would print help and succeed.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := newGroupCommand("addon", "Give a cluster storage, a load balancer, metrics or ingress")
 	cmd.AddCommand(newAddonListCommand(), newAddonPatchCommand())
 	return cmd
 }

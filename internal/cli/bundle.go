@@ -17,13 +17,7 @@ import (
 )
 
 func newBundleCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "bundle",
-		Short: "Make image bundles for nodes that reach no registry",
-		// Without Args and RunE, a mistyped subcommand would print help and succeed.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := newGroupCommand("bundle", "Make image bundles for nodes that reach no registry")
 	cmd.AddCommand(newBundleBuildCommand(), newBundleReleaseCommand())
 	return cmd
 }

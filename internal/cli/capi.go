@@ -17,13 +17,7 @@ import (
 )
 
 func newCAPICommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "capi",
-		Short: "Let Cluster API make clusters on a pool of hosts",
-		// Without Args and RunE, a mistyped subcommand would print help and succeed.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := newGroupCommand("capi", "Let Cluster API make clusters on a pool of hosts")
 	cmd.AddCommand(newManagerCommand(), newComponentsCommand())
 	cmd.AddCommand(poolCommands()...)
 	return cmd

@@ -62,3 +62,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(discoveryCommands()...)
 	return root
 }
+
+// newGroupCommand returns a command that only holds others.
+func newGroupCommand(name, short string) *cobra.Command {
+	// Without Args and RunE, a mistyped subcommand would print help and succeed.
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+}

@@ -69,14 +69,18 @@ func parse(archive []byte) (*chartv2.Chart, error) {
 func fetch(ctx context.Context, access bundle.Access, spec render.HelmChartSpec) ([]byte, error) {
 	switch {
 	case spec.Reference() != "":
-		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-		defer cancel()
-		return bundle.PullChart(ctx, access, spec.Reference())
+		return fromRegistry(ctx, access, spec.Reference())
 	case spec.Repository != "":
 		return fromRepository(ctx, access, spec)
 	default:
 		return nil, errors.New("it is not in the bundle, and spec.repository is not set")
 	}
+}
+
+func fromRegistry(ctx context.Context, access bundle.Access, name string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	return bundle.PullChart(ctx, access, name)
 }
 
 // index is the part of a repository's index.yaml that is needed. Helm's own reader takes only files.
@@ -116,9 +120,7 @@ func fromRepository(ctx context.Context, access bundle.Access, spec render.HelmC
 
 	entry := versions[at]
 	if name, inRegistry := strings.CutPrefix(entry.URLs[0], "oci://"); inRegistry {
-		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-		defer cancel()
-		return bundle.PullChart(ctx, access, name)
+		return fromRegistry(ctx, access, name)
 	}
 	address, err := indexURL.Parse(entry.URLs[0])
 	if err != nil {

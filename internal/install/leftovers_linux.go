@@ -27,7 +27,7 @@ var (
 		"/var/lib/calico", "/run/calico", "/run/cilium", "/sys/fs/bpf/cilium", "/sys/fs/bpf/tc/globals/cilium_*", "/sys/fs/bpf/tc/globals/cali_*",
 		"/etc/sysctl.d/99-zzz-override_cilium.conf",
 	}
-	volumeFolders = []string{"/var/lib/longhorn", "/var/lib/rook", "/var/openebs", "/opt/local-path-provisioner", "/var/lib/local-path-provisioner", "/var/lib/csi-hostpath-data"}
+	volumeFolders = []string{"/var/lib/longhorn", "/var/lib/rook", "/var/openebs", "/opt/local-path-provisioner", paths.Volumes, "/var/lib/csi-hostpath-data"}
 )
 
 // leftovers is what add-ons have left on this host.
