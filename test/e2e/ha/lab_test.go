@@ -5,6 +5,7 @@ package ha
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,6 +29,7 @@ import (
 
 	"github.com/tholepin/thole/internal/host/etcdclient"
 	"github.com/tholepin/thole/internal/release"
+	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/pkg/localcluster"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
@@ -199,10 +201,40 @@ func (l *lab) talos(t *testing.T, ip string) *client.Client {
 	return talos
 }
 
+func (l *lab) recordPath(ip string) string {
+	return l.ProcPath(ip, "root/var/lib/thole/state/etcd-membership.json")
+}
+
+// requestWithCrashes runs a talosctl command that changes a node's membership, under crashAtEachStep.
+// A member also writes its record when it notices that its peers have changed, and that crash can
+// come before the request does. So the command is repeated until the node has recorded it, and no longer.
+func (l *lab) requestWithCrashes(t *testing.T, ip string, args ...string) (stop func() int) {
+	t.Helper()
+	recorded := func() resources.Membership {
+		var record resources.Membership
+		if text, err := os.ReadFile(l.recordPath(ip)); !errors.Is(err, os.ErrNotExist) {
+			assert.NoError(t, errors.Join(err, json.Unmarshal(text, &record)))
+		}
+		return resources.Membership{Phase: cmp.Or(record.Phase, resources.EtcdNone), Origin: record.Origin}
+	}
+	before := recorded()
+	stop = l.crashAtEachStep(t, ip)
+	var refusal error
+	harness.Eventually(t, func(t *assert.CollectT) {
+		if _, err := l.ctl(ip, args...).Try(); err != nil && !strings.Contains(err.Error(), "code = Unavailable") {
+			refusal = err
+			return
+		}
+		assert.NotEqual(t, before, recorded())
+	})
+	require.NoError(t, refusal)
+	return stop
+}
+
 // crashAtEachStep kills a node's agent whenever it has written its membership
 // record, until the returned function is called, which says how often it did.
 func (l *lab) crashAtEachStep(t *testing.T, ip string) (stop func() int) {
-	path := l.ProcPath(ip, "root/var/lib/thole/state/etcd-membership.json")
+	path := l.recordPath(ip)
 	last, _ := os.ReadFile(path)
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan int, 1)

@@ -39,8 +39,7 @@ func TestMembers(t *testing.T) {
 
 	step("bootstrap survives a crash at each step", func(t *testing.T) {
 		l.configure(t, ip[0], "a")
-		stop := l.crashAtEachStep(t, ip[0])
-		_, _ = l.ctl(ip[0], "bootstrap").Try() // The crash may come before the answer.
+		stop := l.requestWithCrashes(t, ip[0], "bootstrap")
 		l.expectMembers(t, a)
 		assert.GreaterOrEqual(t, stop(), 2)
 		assert.Contains(t, l.ctl(ip[0], "bootstrap").Fail(t), "AlreadyExists")
@@ -101,8 +100,7 @@ func TestMembers(t *testing.T) {
 	})
 
 	step("leave survives a crash at each step", func(t *testing.T) {
-		stop := l.crashAtEachStep(t, ip[3])
-		_, _ = l.ctl(ip[3], "etcd", "leave").Try() // The crash comes before the answer.
+		stop := l.requestWithCrashes(t, ip[3], "etcd", "leave")
 		l.expectSetAside(t, ip[3])
 		assert.GreaterOrEqual(t, stop(), 2)
 		l.expectMembers(t, a, newB, c)
@@ -295,8 +293,7 @@ func (l *lab) recoverInPlace(t *testing.T, survivor, joiner string, lost ...stri
 	assert.Len(t, members(t, l.Cluster, ip), 3)
 	assert.Equal(t, "member", l.OnNode(ip, "ls", "/var/lib/etcd").Run(t))
 
-	stop := l.crashAtEachStep(t, ip)
-	_, _ = l.ctl(ip, "bootstrap", "--recover-from", good).Try() // The crash may come before the answer.
+	stop := l.requestWithCrashes(t, ip, "bootstrap", "--recover-from", good)
 	l.expectMembers(t, survivor)
 	assert.GreaterOrEqual(t, stop(), 2)
 	assert.FileExists(t, l.ProcPath(ip, "root/var/lib/etcd/member.discarded/snap/db"))
