@@ -20,7 +20,13 @@ type Policy struct {
 	Mark, Mask uint32
 	// Table is below 256, because Watch reads it from a one-byte field of netlink's header.
 	Table uint8
+	// TCPOfAnySize limits the policy to TCP packets, and lets those exceed the link's MTU.
+	// Removing the policy does not depend on it, so String leaves it out.
+	TCPOfAnySize bool
 }
+
+// largestMTU is the most that the kernel accepts for a route.
+const largestMTU = 65520
 
 const policyFormat = "fwmark %v/%v lookup %v"
 
@@ -49,6 +55,9 @@ func (p Policy) Converge(linkName string, priority int) error {
 	var errs []error
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(defaultPrefixes[family]), Table: int(p.Table)}
+		if p.TCPOfAnySize {
+			route.MTU, route.MTULock = largestMTU, true
+		}
 		if err := p.addRoute(family, route); err != nil {
 			errs = append(errs, fmt.Errorf("route %s through %s in table %d: %w", defaultPrefixes[family], linkName, p.Table, err))
 		} else if err := p.addRule(family, priority); err != nil {
@@ -77,6 +86,9 @@ func (p Policy) is(rule netlink.Rule) bool {
 func (p Policy) rule(family, priority int) *netlink.Rule {
 	rule := netlink.NewRule()
 	rule.Family, rule.Priority, rule.Table, rule.Mark, rule.Mask = family, priority, int(p.Table), p.Mark, &p.Mask
+	if p.TCPOfAnySize {
+		rule.IPProto = unix.IPPROTO_TCP
+	}
 	return rule
 }
 

@@ -62,7 +62,8 @@ func TestSteering(t *testing.T) {
 	for _, part := range []string{
 		"set peers4 { type ipv4_addr flags interval elements = { 10.244.2.0/24, 192.0.2.2 } }",
 		"set peers6 { type ipv6_addr flags interval elements = { fd00::2 } }",
-		"type filter hook prerouting priority filter; policy accept; meta mark & 0x00000060 == 0x00000020 accept ip daddr @peers4 meta mark set meta mark | 0x00000040",
+		"type filter hook prerouting priority filter; policy accept; meta mark & 0x00000060 == 0x00000020 accept ip daddr @peers4 tcp flags",
+		"meta mark | 0x00000040 ip6 daddr @peers6 tcp flags",
 		`meta mark & 0x00000060 == 0x00000020 accept oifname "lo" accept ip saddr 192.0.2.100 accept ip saddr 192.0.2.9 tcp sport 6443 accept`,
 		"ip daddr @direct4 tcp sport 6443 accept ip daddr @direct4 tcp dport 6443 accept ip daddr @peers4 tcp flags",
 		"tcp option maxseg size set 1380 ip daddr @peers4 meta mark set",

@@ -58,9 +58,10 @@ func (s Steering) fill(t table) error {
 		}
 		passPorts(matchSet(destination, direct))
 		toTunnel := matchSet(destination, peers)
-		t.rule(outgoing, toTunnel, clampMSS(s.MTU, is4))
-		t.rule(outgoing, toTunnel, setMark(s.Mark))
-		t.rule(prerouting, toTunnel, setMark(s.Mark))
+		for _, chain := range []*nftables.Chain{outgoing, prerouting} {
+			t.rule(chain, toTunnel, clampMSS(s.MTU, is4))
+			t.rule(chain, toTunnel, setMark(s.Mark))
+		}
 	}
 	return nil
 }

@@ -86,9 +86,8 @@ func serve(ctx context.Context, name string, ready func()) error {
 }
 
 // fragmenting sends packets one by one when the kernel refuses them as a batch, which
-// it does if they exceed the path MTU; it fragments a single packet instead. The path
-// MTU falls to the tunnel's own when a connection that is older than the tunnel sends
-// a full-size packet.
+// it does if they exceed the path MTU; it fragments a single packet instead. That happens
+// on a path that is too narrow for the tunnel's MTU.
 type fragmenting struct{ conn.Bind }
 
 func (f fragmenting) Send(packets [][]byte, to conn.Endpoint) error {

@@ -133,7 +133,7 @@ func (c *cluster) podMTU(t *testing.T) {
 }
 
 // routing prints all that the mesh adds to a node.
-const routing = `ip rule list table 180; ip -6 rule list table 180; ip route show table all | grep 'table 180' || true
+const routing = `(ip rule; ip -6 rule; ip route show table all) | grep -E '(lookup|table) 18[01]' || true
 nft list tables | grep kubespan || true; ip -br link | grep -o '^kubespan' || true`
 
 func (c *cluster) repair(t *testing.T) {

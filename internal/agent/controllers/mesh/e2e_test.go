@@ -38,9 +38,15 @@ func identityOf(n byte) kubespan.IdentitySpec {
 	return identity{PrivateKey: wireguard.Key{0, n}, MAC: [6]byte{5: n}}.spec("test")
 }
 
+// The far end echoes on two ports. The API server's is reached around the tunnel until that is up.
+const echoPort, apiServerPort = "7", "6443"
+
+func connectHost(t *testing.T, self byte) {
+	ownnet.Shell(t, fmt.Sprintf(`ip addr add 192.0.2.%d/24 dev wire; ip link set wire up; echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter`, self))
+}
+
 // startHost runs the tunnel of host 192.0.2.self, whose peer is 192.0.2.other.
 func startHost(t *testing.T, self, other byte) *reconciletest.Env {
-	ownnet.Shell(t, fmt.Sprintf(`ip addr add 192.0.2.%d/24 dev wire; ip link set wire up; echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter`, self))
 	disk, err := store.Open(t.TempDir())
 	require.NoError(t, err)
 	hostLedger, err := ledger.Open(disk)
@@ -61,15 +67,19 @@ func startHost(t *testing.T, self, other byte) *reconciletest.Env {
 
 func runFarEnd(t *testing.T) {
 	require.NoError(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "wire", TxQLen: -1}, PeerName: "wire", PeerTxQLen: -1, PeerNamespace: netlink.NsPid(os.Getppid())}))
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", ":7")
-	require.NoError(t, err)
-	startHost(t, 2, 1)
-	for {
-		conn, err := listener.Accept()
+	for _, port := range []string{echoPort, apiServerPort} {
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", ":"+port)
 		require.NoError(t, err)
-		_, _ = io.Copy(conn, conn)
-		_ = conn.Close()
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				_, _ = io.Copy(conn, conn)
+				_ = conn.Close()
+			}
+		}()
 	}
+	connectHost(t, 2)
+	startHost(t, 2, 1)
+	select {} // The near end kills this process.
 }
 
 // TestTunnel uses the kernel's WireGuard if it has one, and says which it used.
@@ -77,11 +87,21 @@ func TestTunnel(t *testing.T) {
 	if os.Getenv(farEnd) != "" {
 		runFarEnd(t)
 	}
-	far := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestTunnel$", "-test.timeout=5m")
+	ctx := t.Context()
+	far := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestTunnel$", "-test.timeout=5m")
 	far.Env, far.Stdout, far.Stderr = append(os.Environ(), farEnd+"=1", "TMPDIR="+t.TempDir()), os.Stdout, os.Stderr
 	require.NoError(t, far.Start())
 	t.Cleanup(func() { _ = far.Wait() })
 	require.EventuallyWithT(t, func(t *assert.CollectT) { ownnet.Shell(t, "ip link show wire") }, time.Minute, 20*time.Millisecond)
+
+	connectHost(t, 1)
+	dial := func(t require.TestingT, host, port string) net.Conn {
+		conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(ctx, "tcp", net.JoinHostPort(host, port))
+		require.NoError(t, err)
+		return conn
+	}
+	var older net.Conn
+	require.EventuallyWithT(t, func(t *assert.CollectT) { older = dial(t, "192.0.2.2", apiServerPort) }, time.Minute, 20*time.Millisecond)
 
 	// The host's own rule has the first priority, and must outlast the mesh.
 	ownnet.Shell(t, "ip rule add pref 32500 from 198.51.100.1 table 7")
@@ -98,28 +118,32 @@ func TestTunnel(t *testing.T) {
 	t.Log("in userspace:", link.Userspace)
 	assert.Regexp(t, `32499:\s+from all fwmark 0x40`, ownnet.Shell(t, "ip rule list"))
 
-	received := func() uint64 {
+	counters := func() *netlink.LinkStatistics {
 		link, err := netlink.LinkByName(linkName)
 		require.NoError(t, err)
-		return link.Attrs().Statistics.RxBytes
+		return link.Attrs().Statistics
 	}
-	payload := bytes.Repeat([]byte("thole"), 100_000)
-	for i, host := range []string{"192.0.2.2", peer.Address.Addr().String(), "192.0.2.2"} {
-		// The last goes over a path that is too narrow for the tunnel's packets.
-		if i == 2 {
-			ownnet.Shell(t, "ip route add 192.0.2.2 dev wire mtu 1420")
-			payload = bytes.Repeat(payload, 40)
-		}
-		before := received()
-		conn, err := (&net.Dialer{Timeout: time.Minute}).DialContext(t.Context(), "tcp", net.JoinHostPort(host, "7"))
-		require.NoError(t, err)
+	echo := func(conn net.Conn, size int) {
+		t.Helper()
+		before, payload := counters(), bytes.Repeat([]byte{7}, size)
 		require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 		go func() { _, _ = conn.Write(payload) }()
-		_, err = io.ReadFull(conn, make([]byte, len(payload)))
+		_, err = io.ReadFull(conn, make([]byte, size))
 		require.NoError(t, err)
 		require.NoError(t, conn.Close())
-		assert.Greater(t, received()-before, uint64(len(payload)), "the echo from %s came through the tunnel", host)
+		assert.Greater(t, counters().TxBytes-before.TxBytes, uint64(size), "the data for %s went through the tunnel", conn.RemoteAddr())
+		// The far end may not have noticed yet that the tunnel is up.
+		if conn != older {
+			assert.Greater(t, counters().RxBytes-before.RxBytes, uint64(size), "the echo from %s came through the tunnel", conn.RemoteAddr())
+		}
 	}
+	echo(older, 1<<19)
+	assert.NotContains(t, ownnet.Shell(t, "ip route get 192.0.2.2"), "mtu", "segments that are too large for the tunnel do not lower the MTU of its own path")
+	echo(dial(t, "192.0.2.2", echoPort), 1<<19)
+	echo(dial(t, peer.Address.Addr().String(), echoPort), 1<<19)
+	// This path is too narrow for the tunnel's packets.
+	ownnet.Shell(t, "ip route add 192.0.2.2 dev wire mtu 1420")
+	echo(dial(t, "192.0.2.2", echoPort), 20<<20)
 
 	resources.PeerSpecs.ID(peer.PublicKey).Remove(env)
 	env.Eventually(func(t *assert.CollectT) { assert.Empty(t, resources.PeerStatuses.List(env)) })

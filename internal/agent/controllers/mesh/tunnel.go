@@ -37,6 +37,10 @@ const (
 
 var (
 	policy = links.Policy{Mark: constants.KubeSpanDefaultForceFirewallMark, Mask: constants.KubeSpanDefaultFirewallMask, Table: constants.KubeSpanDefaultRoutingTable}
+	// tcpPolicy is for the connections that are older than the tunnel, and whose segments are too large
+	// for it. The kernel would refuse those, and store the tunnel's MTU as the path MTU to the peer. The
+	// encrypted packets take that path too, so all of them would be fragmented, and not just these.
+	tcpPolicy = links.Policy{Mark: policy.Mark, Mask: policy.Mask, Table: policy.Table + 1, TCPOfAnySize: true}
 	// placeholder is an IPv4 address for the link, and carries no traffic. Even a loose
 	// reverse-path filter drops the IPv4 packets of a link that has no IPv4 address.
 	placeholder = netip.MustParsePrefix("127.0.0.180/32")
@@ -91,7 +95,9 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 
 	p.Unfinished(reconcile.WakeOn(p, "routes", policy.Watch))
 	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
+	// The second gets the lower number, and so comes first.
 	p.Unfinished(policy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
+	p.Unfinished(tcpPolicy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
 	fresh, err := unannounced(p, t.disk, node)
 	p.Unfinished(err)
 	if next := steering(*node, all, fresh); !reflect.DeepEqual(&next, t.steered) || !nft.Exists(tableName) {
@@ -138,6 +144,7 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 		ledger.Change{Kind: ledger.Socket, Name: wireguard.Socket(linkName)},
 		ledger.Change{Kind: ledger.Link, Name: linkName},
 		ledger.Change{Kind: ledger.Rule, Name: policy.String()},
+		ledger.Change{Kind: ledger.Rule, Name: tcpPolicy.String()},
 		ledger.Change{Kind: ledger.Table, Name: tableName},
 	)
 	if err != nil {
