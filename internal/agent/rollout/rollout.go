@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -38,6 +39,8 @@ type Rollout struct {
 type parsed struct {
 	config  *config.Config
 	entries map[Part]entries
+	// digests are those of entries, which can be thousands of manifests.
+	digests map[Part]string
 }
 
 // Open loads the record. Nothing runs until Want is called.
@@ -62,16 +65,19 @@ func Open(st state.State, disk *store.Store) (*Rollout, error) {
 }
 
 func (r *Rollout) parse(id configID, cfg *config.Config, legacy []Part) {
-	all := map[Part]entries{}
+	all, digests := map[Part]entries{}, map[Part]string{}
 	for part, fields := range fieldsOf(cfg.Model) {
 		if !slices.Contains(legacy, part) {
 			all[part] = entriesOf(fields)
+			digests[part] = all[part].digest()
 		}
 	}
-	r.parsed[id] = parsed{config: cfg, entries: all}
+	r.parsed[id] = parsed{config: cfg, entries: all, digests: digests}
 }
 
-func (r *Rollout) digest(id configID, part Part) string { return r.parsed[id].entries[part].digest() }
+func (r *Rollout) digest(id configID, part Part) string {
+	return cmp.Or(r.parsed[id].digests[part], entries{}.digest())
+}
 
 // Stored returns the record's copy of the stored config, or nil.
 func (r *Rollout) Stored() *config.Config {

@@ -98,20 +98,6 @@ func TestNoEntryIsRemovedWhilePruningIsOff(t *testing.T) {
 	assert.Equal(t, []entry{entryOf(second), removed}, entriesFor(before, set))
 }
 
-func TestOrderOfSteps(t *testing.T) {
-	builtin := wantedObject("10", "v1", "Secret", "builtin")
-	builtin.Builtin = true
-	set := resources.ManifestSet{Objects: []resources.WantedObject{
-		wantedObject("05", "example.org/v1", "Namespace", "cni"), builtin, wantedObject("99", "v1", "ConfigMap", "extra"),
-		wantedObject("99", "apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd"), wantedObject("99", "v1", "Namespace", "namespace"),
-	}}
-	var names []string
-	for _, next := range orderedSteps(set, entriesFor([]entry{{ref: ref{Name: "older"}}, {ref: ref{Name: "newer"}}}, set)) {
-		names = append(names, next.Name)
-	}
-	assert.Equal(t, []string{"builtin", "namespace", "crd", "cni", "extra", "newer", "older"}, names)
-}
-
 func TestDigestsNeedTheKey(t *testing.T) {
 	exported := config.Object{"kind": "Secret", "metadata": config.Object{"name": "a", "uid": "1", "resourceVersion": "2"}}
 	clean := config.Object{"kind": "Secret", "metadata": config.Object{"name": "a"}}

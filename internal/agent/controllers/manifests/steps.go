@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tholepin/thole/internal/config"
@@ -24,8 +27,23 @@ type step struct {
 	entry
 	// wanted is nil if the object is only in the inventory.
 	wanted config.Object
-	// unordered lets the next step begin at once.
+	// unordered steps that follow each other run at the same time.
 	unordered bool
+}
+
+// unorderedKinds only hold data or grant rights, so one of them has the same effect whether it is
+// written before or after another. Any other kind may need an earlier object, or change how a later
+// one is admitted, as a LimitRange or a webhook does.
+var unorderedKinds = []schema.GroupKind{
+	{Kind: "ConfigMap"}, {Kind: "Secret"}, {Kind: "ServiceAccount"},
+	{Group: rbacv1.GroupName, Kind: "Role"}, {Group: rbacv1.GroupName, Kind: "RoleBinding"},
+	{Group: rbacv1.GroupName, Kind: "ClusterRole"}, {Group: rbacv1.GroupName, Kind: "ClusterRoleBinding"},
+}
+
+func newStep(subject entry, wanted config.Object) step {
+	// Kubernetes deletes a token whose ServiceAccount does not exist yet.
+	isToken := wanted["type"] == string(corev1.SecretTypeServiceAccountToken)
+	return step{entry: subject, wanted: wanted, unordered: slices.Contains(unorderedKinds, subject.groupKind()) && !isToken}
 }
 
 // orderedSteps starts with the built-in objects, which the cluster's start waits for and
@@ -34,10 +52,11 @@ func orderedSteps(set resources.ManifestSet, entries []entry) []step {
 	var builtin, namespaces, crds, others, unwanted []step
 	listed := map[ref]bool{}
 	for _, wanted := range set.Objects {
-		next := step{entry: entryOf(wanted), wanted: wanted.Object, unordered: wanted.Builtin}
+		next := newStep(entryOf(wanted), wanted.Object)
 		listed[next.ref] = true
 		switch {
 		case wanted.Builtin:
+			next.unordered = true
 			builtin = append(builtin, next)
 		case next.groupKind() == namespaceKind:
 			namespaces = append(namespaces, next)
@@ -49,7 +68,7 @@ func orderedSteps(set resources.ManifestSet, entries []entry) []step {
 	}
 	for _, old := range slices.Backward(entries) {
 		if !listed[old.ref] {
-			unwanted = append(unwanted, step{entry: old})
+			unwanted = append(unwanted, newStep(old, nil))
 		}
 	}
 	return slices.Concat(builtin, namespaces, crds, others, unwanted)
@@ -60,23 +79,26 @@ func (s *syncer) runSteps(steps []step, run func(step) outcome) map[ref]outcome 
 	var group errgroup.Group
 	group.SetLimit(maxInFlight)
 	results := make([]outcome, len(steps))
+	var (
+		begun    []chan struct{}
+		previous step
+	)
 	for i, next := range steps {
 		if result, ok := s.done[next.ref]; ok {
 			results[i] = result
 			continue
 		}
+		if !next.unordered || !previous.unordered {
+			awaitEach(begun)
+			begun = nil
+		}
 		ended := make(chan struct{})
+		begun, previous = append(begun, ended), next
 		group.Go(func() error {
 			defer close(ended)
 			results[i] = run(next)
 			return nil
 		})
-		if !next.unordered {
-			select {
-			case <-ended:
-			case <-time.After(slowStep):
-			}
-		}
 	}
 	_ = group.Wait() // Failures are outcomes.
 
@@ -85,6 +107,15 @@ func (s *syncer) runSteps(steps []step, run func(step) outcome) map[ref]outcome 
 		outcomes[result.subject.ref] = result
 	}
 	return outcomes
+}
+
+func awaitEach(steps []chan struct{}) {
+	for _, ended := range steps {
+		select {
+		case <-ended:
+		case <-time.After(slowStep):
+		}
+	}
 }
 
 // syncObject reads an object, decides, and acts. Only the leader's action takes effect.
