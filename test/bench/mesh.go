@@ -26,20 +26,6 @@ const (
 	stockPort    = 51900
 )
 
-// meshThroughput sends from the worker to the control plane through stock wireguard-go, and then
-// through the mesh. They cannot take turns, because the mesh would carry the other's packets.
-func meshThroughput(ctx context.Context, c *cluster) ([]figure, error) {
-	stock, err := stockThroughput(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.patchAll(ctx, `machine: {network: {kubespan: {enabled: true}}}`); err != nil {
-		return nil, err
-	}
-	own, err := measure(ctx, route{mesh, c.Nodes()[1], c.Nodes()[0], constants.KubeSpanLinkName})
-	return append(stock, own...), err
-}
-
 func (c *cluster) patchAll(ctx context.Context, patch string) error {
 	var addresses []string
 	for _, node := range c.Nodes() {
@@ -48,7 +34,10 @@ func (c *cluster) patchAll(ctx context.Context, patch string) error {
 	return command(ctx, talosctl, "patch", "mc", "--talosconfig", c.Talosconfig(), "--nodes", strings.Join(addresses, ","), "--patch", patch)
 }
 
-func stockThroughput(ctx context.Context, c *cluster) (_ []figure, err error) {
+// meshThroughput sends from the control plane to the worker, through stock wireguard-go and the mesh
+// in turn. The stock tunnel has the mesh's firewall mark and link-local addresses, or the mesh would
+// carry its packets.
+func meshThroughput(ctx context.Context, c *cluster) (_ []figure, err error) {
 	program, pathErr := filepath.Abs(stockProgram)
 	first, firstErr := wgtypes.GeneratePrivateKey()
 	second, secondErr := wgtypes.GeneratePrivateKey()
@@ -57,7 +46,7 @@ func stockThroughput(ctx context.Context, c *cluster) (_ []figure, err error) {
 	}
 	nodes, ends, keys := c.Nodes(), c.Nodes(), []wgtypes.Key{first, second}
 	for i, node := range nodes {
-		ends[i].Address = netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
+		ends[i].Address = netip.AddrFrom4([4]byte{169, 254, 2, byte(i + 1)})
 		run := func(script string) error {
 			return c.Exec(context.WithoutCancel(ctx), node.Address, localcluster.Command{Args: []string{"sh", "-ec", script, program, stockLink, ends[i].Address.String()}})
 		}
@@ -67,12 +56,16 @@ func stockThroughput(ctx context.Context, c *cluster) (_ []figure, err error) {
 			return nil, err
 		}
 		peer := keys[1-i].PublicKey()
-		if err := configureStock(ctx, node, fmt.Sprintf("private_key=%x\nlisten_port=%d\npublic_key=%x\nallowed_ip=192.0.2.0/24\nendpoint=%s\n",
-			keys[i][:], stockPort, peer[:], netip.AddrPortFrom(nodes[1-i].Address, stockPort))); err != nil {
+		if err := configureStock(ctx, node, fmt.Sprintf("private_key=%x\nlisten_port=%d\nfwmark=%d\npublic_key=%x\nallowed_ip=169.254.2.0/24\nendpoint=%s\n",
+			keys[i][:], stockPort, constants.KubeSpanDefaultFirewallMark, peer[:], netip.AddrPortFrom(nodes[1-i].Address, stockPort))); err != nil {
 			return nil, err
 		}
 	}
-	return measure(ctx, route{stockMesh, ends[1], ends[0], stockLink})
+	if err := c.patchAll(ctx, `machine: {network: {kubespan: {enabled: true}}}`); err != nil {
+		return nil, err
+	}
+	// The control plane sends the most on the connections that are older than the mesh.
+	return measure(ctx, route{stockMesh, ends[0], ends[1], stockLink}, route{mesh, nodes[0], nodes[1], constants.KubeSpanLinkName})
 }
 
 // configureStock speaks the protocol of the wg tool.
