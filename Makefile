@@ -61,7 +61,7 @@ ADDON_SOURCES := $(BUILT_ADDONS) $(TRAEFIK)
 endif
 
 .PHONY: build bundle clients install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
-.PHONY: test-versions addons conformance generate
+.PHONY: first-build test-versions addons conformance generate
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -111,7 +111,12 @@ vm-image: .cache/vm/bookworm .cache/vm/trixie .cache/vm/guest
 setup:
 	@tools/install-packages.sh runc nftables iptables conntrack busybox-static iproute2
 
-up: setup build bundle $(if $(ADDONS),addons)
+# Go prints nothing while it compiles.
+first-build:
+	@test -e bin/bundle.tar || echo "The first run compiles Thole, containerd and the CNI plugins, and then makes the images." \
+		"On two cores that takes many minutes. Later runs reuse it all."
+
+up: first-build setup build bundle $(if $(ADDONS),addons)
 	bin/thole cluster create thole --controlplanes 1 --workers 1 --bundle bin/bundle$(if $(ADDONS),-addons).tar $(ADDONS:%=--addon %) $(ARGS)
 
 down: bin/thole
