@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	transfers    = 5
-	transferTime = 2 * time.Second
+	// Many short turns share a drift in the machine's speed more evenly than a few long ones.
+	transfers    = 15
+	transferTime = time.Second
 )
 
 // route is the way of a stream. An end is a node, or anything else with a process and an address.
