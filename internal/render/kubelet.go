@@ -172,12 +172,17 @@ func Kubelet(spec k8s.KubeletConfigSpec, facts KubeletFacts) (k8s.KubeletSpecSpe
 		Service{Image: spec.Image, Args: args, Env: facts.Env, Files: files}, findings
 }
 
+// kubeletSetting returns the value that counts, of a flag and its key in the kubelet's file, and the field that gives it.
+func kubeletSetting(flags []string, flag, key, inFile string) (field, value string) {
+	if value := FlagValue(flags, flag); value != "" {
+		return kubeletFlags.field + "." + flag, value
+	}
+	return "machine.kubelet.extraConfig." + key, inFile
+}
+
 // checkProviderID refuses a provider ID with which Cluster API could not find the Node of a pool's host.
 func checkProviderID(flags []string, settings kubelet.KubeletConfiguration, host Host, findings *config.Findings) {
-	field, id := "machine.kubelet.extraConfig.providerID", settings.ProviderID
-	if flag := FlagValue(flags, "provider-id"); flag != "" {
-		field, id = kubeletFlags.field+".provider-id", flag
-	}
+	field, id := kubeletSetting(flags, "provider-id", "providerID", settings.ProviderID)
 	if host.ProviderID != "" && id != host.ProviderID {
 		findings.Refuse(field, "this host is in a Cluster API pool, which knows it as %s; leave this out", host.ProviderID)
 	}
@@ -185,19 +190,12 @@ func checkProviderID(flags []string, settings kubelet.KubeletConfiguration, host
 
 // checkKubeletListeners refuses listen addresses and ports at which the kubelet's clients could not reach it.
 func checkKubeletListeners(flags []string, settings kubelet.KubeletConfiguration, host Host, findings *config.Findings) {
-	setting := func(flag, key, inFile string) (field, value string) {
-		if value := FlagValue(flags, flag); value != "" {
-			return kubeletFlags.field + "." + flag, value
-		}
-		return "machine.kubelet.extraConfig." + key, inFile
-	}
-
 	healthPort := *cmp.Or(settings.HealthzPort, new(int32(kubeletHealthPort)))
-	if field, port := setting("healthz-port", "healthzPort", strconv.Itoa(int(healthPort))); portOr(port, 0) == 0 {
+	if field, port := kubeletSetting(flags, "healthz-port", "healthzPort", strconv.Itoa(int(healthPort))); portOr(port, 0) == 0 {
 		findings.Refuse(field, "the kubelet's health is checked on this port; give one from 1 to 65535")
 	}
 
-	field, address := setting("address", "address", settings.Address)
+	field, address := kubeletSetting(flags, "address", "address", settings.Address)
 	bound, single := singleAddress(address)
 	nodeIPs := splitList(FlagValue(flags, "node-ip"))
 	// An address that this host lacks is not refused: the config may be previewed for another host.

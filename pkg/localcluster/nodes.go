@@ -14,6 +14,7 @@ import (
 
 	talosclient "github.com/siderolabs/talos/pkg/machinery/client/config"
 
+	"github.com/tholepin/thole/internal/cluster/clientconfig"
 	"github.com/tholepin/thole/internal/cluster/member"
 	"github.com/tholepin/thole/internal/config"
 	"github.com/tholepin/thole/internal/host/files"
@@ -247,9 +248,12 @@ func (c *Cluster) readTalosconfig() (*talosclient.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	talosconfig, err := talosclient.FromBytes(text)
-	if err != nil || talosconfig.Contexts[talosconfig.Context] == nil {
-		return nil, fmt.Errorf("%s is not a talosconfig with a current context", c.Talosconfig()) // The cause may quote a key.
+	talosconfig, err := clientconfig.ReadTalosconfig(text)
+	if err == nil && talosconfig.Contexts[talosconfig.Context] == nil {
+		err = errors.New("it has no current context")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", c.Talosconfig(), err)
 	}
 	return talosconfig, nil
 }

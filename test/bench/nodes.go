@@ -6,16 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
+	"github.com/tholepin/thole/internal/testutil/testnode"
 )
 
 // largeCluster has room for the pods of 5,000 Nodes. As those have no kubelets, it gives them no
@@ -66,7 +64,7 @@ func (c *cluster) addNodes(ctx context.Context, first, end int) error {
 	group.SetLimit(writers)
 	for i := first; i < end; i++ {
 		group.Go(func() error {
-			_, err := client.CoreV1().Nodes().Create(groupCtx, nodeObject(i), metav1.CreateOptions{})
+			_, err := client.CoreV1().Nodes().Create(groupCtx, testnode.New(i), metav1.CreateOptions{})
 			return err
 		})
 	}
@@ -74,7 +72,7 @@ func (c *cluster) addNodes(ctx context.Context, first, end int) error {
 		return err
 	}
 	// The kernel writes an address backwards, in hexadecimal.
-	subnet := podSubnet(end - 1).Addr().As4()
+	subnet := testnode.PodSubnet(end - 1).Addr().As4()
 	wanted := fmt.Sprintf("%s\t%02X%02X%02X%02X\t", tunnelLink, subnet[3], subnet[2], subnet[1], subnet[0])
 	return poll(ctx, "the route to a new Node", func(context.Context) error {
 		routes, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/route", c.Nodes()[1].PID))
@@ -83,36 +81,4 @@ func (c *cluster) addNodes(ctx context.Context, first, end int) error {
 		}
 		return nil
 	})
-}
-
-// podSubnet leaves the first subnets to the real nodes.
-func podSubnet(i int) netip.Prefix {
-	return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(129 + i>>8), byte(i), 0}), 24)
-}
-
-// nodeObject is about as large as the Node of a kubelet with thirty images.
-func nodeObject(i int) *corev1.Node {
-	name, address := fmt.Sprint("worker-", i), netip.AddrFrom4([4]byte{198, 18, byte(i >> 8), byte(i)}).String()
-	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name,
-			Labels: map[string]string{
-				"beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux", corev1.LabelArchStable: "amd64", corev1.LabelOSStable: "linux", corev1.LabelHostname: name,
-			},
-			Annotations: map[string]string{
-				constants.ClusterNodeIDAnnotation: fmt.Sprintf("%043d", i), constants.NetworkSelfIPsAnnotation: address,
-				"volumes.kubernetes.io/controller-managed-attach-detach": "true",
-			},
-		},
-		Spec: corev1.NodeSpec{PodCIDR: podSubnet(i).String(), PodCIDRs: []string{podSubnet(i).String()}},
-		Status: corev1.NodeStatus{
-			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: name}},
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-			NodeInfo:   corev1.NodeSystemInfo{OSImage: "Debian GNU/Linux 12 (bookworm)"},
-		},
-	}
-	for image := range 30 {
-		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("registry.example/app@sha256:%064d", image), fmt.Sprint("registry.example/app:", image)}})
-	}
-	return node
 }

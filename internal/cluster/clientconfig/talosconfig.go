@@ -9,9 +9,9 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// readTalosconfig parses a talosconfig. It rejects a null context first, because
+// ReadTalosconfig parses a whole talosconfig. It rejects a null context first, because
 // Talos's own parser panics on one.
-func readTalosconfig(text []byte) (*talosconfig.Config, error) {
+func ReadTalosconfig(text []byte) (*talosconfig.Config, error) {
 	var config talosconfig.Config
 	if yaml.Unmarshal(text, &config) != nil {
 		// The parser's error is dropped because it can quote a private key.
@@ -30,7 +30,7 @@ func ParseTalosconfig(text []byte, name string) (*talosconfig.Config, error) {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, errors.New("it is empty")
 	}
-	config, err := readTalosconfig(text)
+	config, err := ReadTalosconfig(text)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func ParseTalosconfig(text []byte, name string) (*talosconfig.Config, error) {
 func MergeTalosconfig(existing, added []byte) (merged []byte, name string, err error) {
 	into := &talosconfig.Config{}
 	if len(bytes.TrimSpace(existing)) > 0 {
-		if into, err = readTalosconfig(existing); err != nil {
+		if into, err = ReadTalosconfig(existing); err != nil {
 			return nil, "", err
 		}
 		// Any YAML mapping parses. The strict parse keeps a kubeconfig, named by mistake, from

@@ -24,7 +24,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -35,6 +34,7 @@ import (
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/internal/testutil/testconfig"
+	"github.com/tholepin/thole/internal/testutil/testnode"
 	"github.com/tholepin/thole/test/e2e/bareapi"
 	"github.com/tholepin/thole/test/e2e/harness"
 )
@@ -50,7 +50,7 @@ func TestKubernetesRegistry(t *testing.T) {
 		var group errgroup.Group
 		group.SetLimit(16)
 		for ; created < size; created++ {
-			object := nodeObject(created)
+			object := testnode.New(created)
 			group.Go(func() error {
 				_, err := server.CoreV1().Nodes().Create(t.Context(), object, metav1.CreateOptions{})
 				return err
@@ -60,34 +60,6 @@ func TestKubernetesRegistry(t *testing.T) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) { table += measure(t, server, size) })
 	}
 	fmt.Print(table)
-}
-
-func name(i int) string { return fmt.Sprint("worker-", i) }
-
-// nodeObject is about as large as the Node of a kubelet with thirty images.
-func nodeObject(i int) *corev1.Node {
-	address := fmt.Sprintf("10.1.%d.%d", i/250, i%250+1)
-	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name(i),
-			Labels: map[string]string{
-				"beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux", corev1.LabelArchStable: "amd64", corev1.LabelOSStable: "linux", corev1.LabelHostname: name(i),
-			},
-			Annotations: map[string]string{
-				constants.ClusterNodeIDAnnotation: fmt.Sprintf("%043d", i), constants.NetworkSelfIPsAnnotation: address,
-				"node.alpha.kubernetes.io/ttl": "0", "volumes.kubernetes.io/controller-managed-attach-detach": "true",
-			},
-		},
-		Status: corev1.NodeStatus{
-			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address}, {Type: corev1.NodeHostName, Address: name(i)}},
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-			NodeInfo:   corev1.NodeSystemInfo{OSImage: "Debian GNU/Linux 12 (bookworm)"},
-		},
-	}
-	for image := range 30 {
-		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("registry.example/app@sha256:%064d", image), fmt.Sprint("registry.example/app:", image)}})
-	}
-	return node
 }
 
 // memory returns, in MiB, what is resident now and what a collection leaves.
@@ -134,7 +106,7 @@ func measure(t *testing.T, server *bareapi.Server, size int) string {
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, size+1, len(resources.Members.List(env))) })
 
 	patch := func(i int, text string, subresources ...string) {
-		_, err := server.CoreV1().Nodes().Patch(t.Context(), name(i%size), types.StrategicMergePatchType, []byte(text), metav1.PatchOptions{}, subresources...)
+		_, err := server.CoreV1().Nodes().Patch(t.Context(), testnode.Name(i%size), types.StrategicMergePatchType, []byte(text), metav1.PatchOptions{}, subresources...)
 		require.NoError(t, err)
 	}
 	// The time includes the API server's own handling of the write.
@@ -143,7 +115,7 @@ func measure(t *testing.T, server *bareapi.Server, size int) string {
 		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 		defer cancel()
 		events := make(chan state.Event, 4)
-		require.NoError(t, env.State.Watch(ctx, resources.Members.ID(name(i%size)).Pointer(), events))
+		require.NoError(t, env.State.Watch(ctx, resources.Members.ID(testnode.Name(i%size)).Pointer(), events))
 		began := time.Now()
 		patch(i, fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, constants.NetworkSelfIPsAnnotation, address))
 		for {
