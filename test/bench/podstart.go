@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster"
@@ -41,8 +43,7 @@ func (c preparedSystem) startPods(ctx context.Context, nodes *cluster) (figures 
 		return nil, err
 	}
 	for round := range podRounds {
-		// A watch costs the API server less than lists of them all would.
-		events, err := pods.Watch(ctx, metav1.ListOptions{})
+		events, err := watchPods(ctx, pods)
 		if err != nil {
 			return nil, err
 		}
@@ -70,6 +71,16 @@ func (c preparedSystem) startPods(ctx context.Context, nodes *cluster) (figures 
 		}
 		return err
 	})
+}
+
+// watchPods costs the API server less than lists of them all would. It continues the watch when
+// the server ends it, as a busy one does.
+func watchPods(ctx context.Context, pods corev1client.PodInterface) (watch.Interface, error) {
+	now, err := pods.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: pods.Watch})
 }
 
 func createPods(ctx context.Context, pods corev1client.PodInterface, round int) error {
