@@ -5,6 +5,7 @@ package localcluster_test
 import (
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -22,7 +23,7 @@ func TestOnlyRootAndTheOwnerGiveAFirstConfig(t *testing.T) {
 	c := h.create(localcluster.Options{Name: "b-owner", Workers: 1, Offline: true})
 	node := c.Nodes()[0].Address.String()
 
-	// The checkout may be closed to other users, and nodes have a /var of their own.
+	// The checkout may be closed to other users, or in a folder that nodes do not share, such as /tmp.
 	dir, talosctl := filepath.Dir(h.store), filepath.Join(filepath.Dir(thole()), "talosctl")
 	run(t, "cp", talosctl, dir)
 	run(t, talosctl, "gen", "config", "b-owner", "https://"+node+":6443", "--output", dir, "--with-cluster-discovery=false")
@@ -46,9 +47,9 @@ func TestOnlyRootAndTheOwnerGiveAFirstConfig(t *testing.T) {
 		out, err := as(other, apply...)
 		require.Error(t, err)
 		assert.Contains(t, out, "Unavailable")
-		out, err = trySh(c, 1, talosctl+" get machinestatus --insecure --nodes "+node)
+		fromNode, err := exec.Command("nsenter", "--target", strconv.Itoa(c.Nodes()[1].PID), "--net", talosctl, "get", "machinestatus", "--insecure", "--nodes", node).CombinedOutput()
 		require.Error(t, err, "another node")
-		assert.Contains(t, out, "Unavailable")
+		assert.Contains(t, string(fromNode), "Unavailable")
 		for _, uid := range []uint32{root, owner} {
 			out, err := as(uid, status...)
 			require.NoError(t, err, out)
