@@ -19,9 +19,11 @@ import (
 )
 
 const (
-	nodeToNode  = "node_to_node"
-	plainRoutes = "pod_network_routes"
-	tunnelLink  = "thole-vxlan"
+	nodeToNode = "node_to_node"
+	// nodeToNodeAgain is a figure of its own, as the machine's speed may have changed by then.
+	nodeToNodeAgain = "node_to_node_again"
+	plainRoutes     = "pod_network_routes"
+	tunnelLink      = "thole-vxlan"
 )
 
 // podThroughput sends from a pod on the worker to one on the control plane, through the tunnel and
@@ -33,8 +35,7 @@ func podThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 	if err := errors.Join(toErr, fromErr); err != nil {
 		return nil, err
 	}
-	between := route{nodeToNode, from, to, "eth0"}
-	tunnelled, err := measure(ctx, between, route{podToPod, fromPod, toPod, "eth0"})
+	tunnelled, err := measure(ctx, route{nodeToNode, from, to, "eth0"}, route{podToPod, fromPod, toPod, "eth0"})
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +58,7 @@ func podThroughput(ctx context.Context, c *cluster) ([]figure, error) {
 	}); err != nil {
 		return nil, err
 	}
-	routed, err := measure(ctx, between, route{plainRoutes, fromPod, toPod, "eth0"})
+	routed, err := measure(ctx, route{nodeToNodeAgain, from, to, "eth0"}, route{plainRoutes, fromPod, toPod, "eth0"})
 	return append(tunnelled, routed...), err
 }
 

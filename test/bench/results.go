@@ -42,7 +42,7 @@ func (r *results) add(system string, f figure) {
 }
 
 // baselines names, for the scenarios that are not compared with kubeadm, the figure that they are compared with.
-var baselines = map[string]string{mesh: stockMesh, podToPod: nodeToNode, plainRoutes: nodeToNode, manifests: kubectlApply}
+var baselines = map[string]string{mesh: stockMesh, podToPod: nodeToNode, plainRoutes: nodeToNodeAgain, manifests: kubectlApply}
 
 // comparison is an entry of summaryFile. A system that has not run is left out, and with it the ratio.
 type comparison struct {
