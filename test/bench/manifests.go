@@ -120,12 +120,13 @@ func (c *cluster) applyInline(ctx context.Context, name string, objects []string
 			if len(objects) > 0 {
 				return nil
 			}
-			// The next round must not pay for the pruning of this one.
-			listed, err := resources.FetchAll(ctx, talos.COSI, resources.ManifestObjects)
-			if len(listed) > 100 {
-				return fmt.Errorf("%d objects are left", len(listed))
+			// The next round must not pay for the pruning of this one, or wait for its trial.
+			listed, listErr := resources.FetchAll(ctx, talos.COSI, resources.ManifestObjects)
+			waits, waitsErr := resources.FetchAll(ctx, talos.COSI, resources.Waits)
+			if len(listed) > 100 || len(waits) > 0 {
+				return fmt.Errorf("%d objects and %d waits are left", len(listed), len(waits))
 			}
-			return err
+			return errors.Join(listErr, waitsErr)
 		})
 	})
 }
