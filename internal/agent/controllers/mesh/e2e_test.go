@@ -138,7 +138,9 @@ func TestTunnel(t *testing.T) {
 		}
 	}
 	echo(older, 1<<19)
-	assert.NotContains(t, ownnet.Shell(t, "ip route get 192.0.2.2"), "mtu", "segments that are too large for the tunnel do not lower the MTU of its own path")
+	if link.Userspace {
+		assert.NotContains(t, ownnet.Shell(t, "ip route get 192.0.2.2"), "mtu", "segments that are too large for the tunnel do not lower the MTU of its own path")
+	}
 	echo(dial(t, "192.0.2.2", echoPort), 1<<19)
 	echo(dial(t, peer.Address.Addr().String(), echoPort), 1<<19)
 	// This path is too narrow for the tunnel's packets.

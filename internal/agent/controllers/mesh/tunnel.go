@@ -40,6 +40,8 @@ var (
 	// tcpPolicy is for the connections that are older than the tunnel, and whose segments are too large
 	// for it. The kernel would refuse those, and store the tunnel's MTU as the path MTU to the peer. The
 	// encrypted packets take that path too, so all of them would be fragmented, and not just these.
+	// Only a userspace link gets it. The kernel's WireGuard pads packets as far as their route's MTU
+	// allows, which would make full-size ones too large for the path.
 	tcpPolicy = links.Policy{Mark: policy.Mark, Mask: policy.Mask, Table: policy.Table + 1, TCPOfAnySize: true}
 	// placeholder is an IPv4 address for the link, and carries no traffic. Even a loose
 	// reverse-path filter drops the IPv4 packets of a link that has no IPv4 address.
@@ -85,7 +87,8 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 		return reconcile.Waiting("the mesh to be turned off")
 	}
 
-	if err := t.ensureLink(p, int(node.KubeSpan.MTU), identity.Address); err != nil {
+	link, err := t.ensureLink(p, int(node.KubeSpan.MTU), identity.Address)
+	if err != nil {
 		return err
 	}
 	all, err := t.configure(p, *node, *identity, specs)
@@ -95,9 +98,11 @@ func (t *tunnel) reconcile(_ context.Context, p *reconcile.Pass) error {
 
 	p.Unfinished(reconcile.WakeOn(p, "routes", policy.Watch))
 	p.Unfinished(reconcile.WakeOn(p, "tables", nft.WatchTables))
-	// The second gets the lower number, and so comes first.
 	p.Unfinished(policy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
-	p.Unfinished(tcpPolicy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
+	if link.Userspace {
+		// This gets the next lower number, and so comes first.
+		p.Unfinished(tcpPolicy.Converge(linkName, constants.KubeSpanDefaultRulePriority))
+	}
 	fresh, err := unannounced(p, t.disk, node)
 	p.Unfinished(err)
 	if next := steering(*node, all, fresh); !reflect.DeepEqual(&next, t.steered) || !nft.Exists(tableName) {
@@ -136,7 +141,7 @@ func (t *tunnel) turnOff(p *reconcile.Pass, node *render.Node) error {
 	return errors.Join(t.hostLedger.Converge(owner), announcedEntry.Remove(t.disk))
 }
 
-func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) error {
+func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) (wireguard.Link, error) {
 	// The ledger undoes these in reverse order. The table that marks packets goes first, so that no
 	// marked packet is left without a route.
 	err := t.hostLedger.Converge(owner,
@@ -148,14 +153,14 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 		ledger.Change{Kind: ledger.Table, Name: tableName},
 	)
 	if err != nil {
-		return err
+		return wireguard.Link{}, err
 	}
 	// The kernel's WireGuard turns off send_redirects for the whole host, so record its value for a
 	// reset to restore.
 	p.Unfinished(t.hostLedger.RecordExternal(ledger.Change{Kind: ledger.Setting, Name: "/proc/sys/net/ipv4/conf/all/send_redirects"}))
 	link, err := wireguard.EnsureLink(linkName)
 	if err != nil {
-		return err
+		return link, err
 	}
 	// A host without IPv6 gets no mesh address, and still carries IPv4.
 	p.Unfinished(links.SetUp(linkName, mtu, address, placeholder))
@@ -165,12 +170,12 @@ func (t *tunnel) ensureLink(p *reconcile.Pass, mtu int, address netip.Prefix) er
 		p.Unfinished(fmt.Errorf("loosen the reverse-path filter of %s: %w", linkName, err))
 	}
 	if !link.Userspace {
-		return nil
+		return link, nil
 	}
 	serving, err := p.Go(reconcile.Task{Name: "wireguard-go", Key: link.Index, Work: func(ctx context.Context, working func()) error {
 		return wireguard.Serve(ctx, linkName, working)
 	}})
-	return reconcile.Until(serving, err, "WireGuard running in the agent")
+	return link, reconcile.Until(serving, err, "WireGuard running in the agent")
 }
 
 // configure updates each peer's state and endpoint, applies them to the link, and publishes the
