@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tholepin/thole/internal/resources"
+	"github.com/tholepin/thole/pkg/localcluster/internal/inventory"
 )
 
 func TestBadOptionsAreRefusedBeforeAnyChange(t *testing.T) {
@@ -40,6 +43,16 @@ func TestBadOptionsAreRefusedBeforeAnyChange(t *testing.T) {
 
 	_, err := Open("a")
 	assert.ErrorIs(t, err, ErrNotFound)
+}
+
+func TestTalosconfigWithoutItsContextIsNamed(t *testing.T) {
+	c := &Cluster{store: inventory.Store(t.TempDir()), initial: &inventory.Cluster{Name: "a"}}
+	require.NoError(t, os.MkdirAll(filepath.Dir(c.Talosconfig()), 0o700))
+	for _, text := range []string{"", "context: a", "{context: a, contexts: {a: null}}", "{context: a, contexts: {b: {}}}"} {
+		require.NoError(t, os.WriteFile(c.Talosconfig(), []byte(text), 0o600))
+		_, err := c.member(inventory.Node{})
+		assert.ErrorContains(t, err, "read "+c.Talosconfig(), "for %q", text)
+	}
 }
 
 func TestExplain(t *testing.T) {

@@ -114,7 +114,7 @@ func (c *Cluster) join(ctx context.Context, w *waiter, node inventory.Node, text
 	if err != nil {
 		return err
 	}
-	return w.newNode(ctx, kubeconfig)
+	return w.newNode(ctx, kubeconfig, node)
 }
 
 // configLike returns the config for a node like the given one, which is zero for a cluster's first worker.
@@ -187,50 +187,38 @@ func (c *Cluster) leave(ctx context.Context, p *progress, others *inventory.Clus
 	if err != nil {
 		return err
 	}
-	var servers member.Cluster
+	reach, _ := api.Probe(ctx)
+	removal := member.Removal{
+		Node: api, Answers: reach == member.Configured && !node.Isolated, DrainTimeout: drainTime,
+		Stop: member.Step{Name: "stop", Run: func(ctx context.Context, _ member.Progress) error { return powerOff(ctx, node, false) }},
+	}
 	for _, other := range others.Nodes {
 		if other.ControlPlane && other.Init.Running() && !other.Isolated {
-			servers = append(servers, member.Node{Address: other.Address, Credentials: api.Credentials})
+			removal.Servers = append(removal.Servers, member.Node{Address: other.Address, Credentials: api.Credentials})
 		}
 	}
-	objects, err := servers.Nodes(ctx)
+
+	objects, err := removal.Servers.Nodes(ctx)
 	if err != nil {
 		return fmt.Errorf("reach Kubernetes: %w; start or heal the control planes first", err)
 	}
-	objects = slices.DeleteFunc(objects, func(object kube.Node) bool {
-		return object.Name != node.Name && !slices.Contains(object.Addresses, node.Address)
-	})
-	reach, _ := api.Probe(ctx)
-	living := reach == member.Configured && !node.Isolated
+	if i := slices.IndexFunc(objects, func(o kube.Node) bool { return o.Name == node.Name || slices.Contains(o.Addresses, node.Address) }); i >= 0 {
+		removal.Object = &objects[i]
+	}
+	members, err := removal.Servers.EtcdMembers(ctx)
+	if err != nil {
+		return fmt.Errorf("list etcd's members: %w", err)
+	}
+	if i := slices.IndexFunc(members, func(m member.EtcdMember) bool { return slices.Contains(m.Addresses, node.Address) }); i >= 0 {
+		removal.EtcdMember = &members[i]
+	}
 
-	if living && len(objects) > 0 {
-		if err := p.step("drain", func() error { return servers.Drain(ctx, objects[0], time.Now().Add(drainTime), p.waiting) }); err != nil {
+	for _, step := range removal.Steps() {
+		if err := p.step(step.Name, func() error { return step.Run(ctx, p.waiting) }); err != nil {
 			return err
 		}
 	}
-	if node.ControlPlane {
-		if err := p.step("leave etcd", func() error { return leaveEtcd(ctx, p, servers, api, living) }); err != nil {
-			return err
-		}
-	}
-	// A kubelet that still ran would register again.
-	if err := powerOff(ctx, node, false); err != nil || len(objects) == 0 {
-		return err
-	}
-	return p.step("delete the Node", func() error { return servers.DeleteNode(ctx, objects[0].Name, p.waiting) })
-}
-
-func leaveEtcd(ctx context.Context, p *progress, servers member.Cluster, node member.Node, living bool) error {
-	if living {
-		return node.LeaveEtcd(ctx, p.waiting)
-	}
-	members, err := servers.EtcdMembers(ctx)
-	for _, listed := range members {
-		if slices.Contains(listed.Addresses, node.Address) {
-			return servers.RemoveEtcdMember(ctx, listed.ID)
-		}
-	}
-	return err
+	return nil
 }
 
 // member returns the Talos API of a node, with the cluster's talosconfig.

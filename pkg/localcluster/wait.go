@@ -101,7 +101,7 @@ func (w *waiter) kubernetes(ctx context.Context, kubeconfig []byte, addons ...ad
 }
 
 // newNode is kubernetes for a record that has only a node that is joining.
-func (w *waiter) newNode(ctx context.Context, kubeconfig []byte) error {
+func (w *waiter) newNode(ctx context.Context, kubeconfig []byte, node inventory.Node) error {
 	k, err := bringup.Connect(w.cluster, kubeconfig)
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (w *waiter) newNode(ctx context.Context, kubeconfig []byte) error {
 	if err := w.await(ctx, "wait for the Node", k.Nodes); err != nil || !w.cluster.Expect.PodNetwork {
 		return err
 	}
-	return w.await(ctx, "wait for system pods", k.KubeProxies)
+	return w.await(ctx, "wait for system pods", func(ctx context.Context) error { return k.KubeProxy(ctx, node) })
 }
 
 // onEachNode returns an attempt that calls f for each node until it has worked once.

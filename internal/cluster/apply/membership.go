@@ -143,27 +143,23 @@ func (r *run) changeRoles(ctx context.Context) error {
 func (r *run) removeDead(ctx context.Context) error   { return r.remove(ctx, false) }
 func (r *run) removeLiving(ctx context.Context) error { return r.remove(ctx, true) }
 
-// remove deletes a Node last: until then, the next apply finds what is left to do.
 func (r *run) remove(ctx context.Context, living bool) error {
 	for _, n := range r.plan.With(Remove) {
 		other, servers := n.other, r.servers(r.plan.survey, nil)
 		if other.answers != living {
 			continue
 		}
-		node := member.Node{Address: other.address, Via: servers[0].Address, Credentials: r.credentials}
-		err := runAll(
-			when(living && other.object != nil, func() error { return r.drain(ctx, n, servers) }),
-			when(living && other.etcdMember != nil, func() error { return r.step(ctx, n.String(), "leave etcd", node.LeaveEtcd) }),
-			when(living, func() error { return r.step(ctx, n.String(), "reset", node.Reset) }),
-			when(!living && other.etcdMember != nil, func() error {
-				return r.step(ctx, n.String(), "remove from etcd", func(ctx context.Context, _ member.Progress) error {
-					return servers.RemoveEtcdMember(ctx, other.etcdMember.ID)
-				})
-			}),
-			when(other.object != nil, func() error { return r.deleteNode(ctx, n, servers, other.object.Name) }),
-		)
-		if err != nil {
-			return err
+		removal := member.Removal{
+			Servers: servers, Node: member.Node{Address: other.address, Via: servers[0].Address, Credentials: r.credentials},
+			Answers: living, Object: other.object, EtcdMember: other.etcdMember, DrainTimeout: r.plan.options.DrainTimeout,
+		}
+		if living {
+			removal.Stop = member.Step{Name: "reset", Run: removal.Node.Reset}
+		}
+		for _, step := range removal.Steps() {
+			if err := r.step(ctx, n.String(), step.Name, step.Run); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

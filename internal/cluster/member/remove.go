@@ -67,8 +67,8 @@ func (c Cluster) DeleteNode(ctx context.Context, name string, progress Progress)
 	})
 }
 
-// RemoveEtcdMember removes a member whose node cannot leave by itself. A control plane refuses if that would cost the quorum.
-func (c Cluster) RemoveEtcdMember(ctx context.Context, id uint64) error {
+// removeEtcdMember removes a member whose node cannot leave by itself. A control plane refuses if that would cost the quorum.
+func (c Cluster) removeEtcdMember(ctx context.Context, id uint64) error {
 	_, err := firstServing(c, func(n Node) (struct{}, error) {
 		return struct{}{}, n.call(ctx, callTimeout, func(ctx context.Context, c *connection) error {
 			_, err := c.EtcdRemoveMemberByID(ctx, &machine.EtcdRemoveMemberByIDRequest{MemberId: id})

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -68,33 +67,25 @@ func (k *Kubernetes) Nodes(ctx context.Context) error {
 
 // SystemPods checks kube-proxy and CoreDNS.
 func (k *Kubernetes) SystemPods(ctx context.Context) error {
+	return k.systemPods(ctx, k.cluster, "")
+}
+
+// KubeProxy checks only the kube-proxy of one node.
+func (k *Kubernetes) KubeProxy(ctx context.Context, node inventory.Node) error {
+	part, expect := *k.cluster, *k.cluster.Expect
+	part.Nodes, part.Expect, expect.CoreDNS = []inventory.Node{node}, &expect, false
+	return k.systemPods(ctx, &part, "spec.nodeName="+node.Name)
+}
+
+func (k *Kubernetes) systemPods(ctx context.Context, cluster *inventory.Cluster, fieldSelector string) error {
 	nodes, err := k.core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return NotYet("list Nodes: " + err.Error())
 	}
-	selector := fmt.Sprintf("%s in (%s, %s)", appLabel, kubeProxyApp, coreDNSApp)
-	pods, err := k.core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	apps := fmt.Sprintf("%s in (%s, %s)", appLabel, kubeProxyApp, coreDNSApp)
+	pods, err := k.core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: apps, FieldSelector: fieldSelector})
 	if err != nil {
 		return NotYet("list pods: " + err.Error())
 	}
-	return systemPodsReady(k.cluster, nodes.Items, pods.Items)
-}
-
-// KubeProxies checks only kube-proxy, and only on the nodes of this record, which may be a part of the cluster.
-func (k *Kubernetes) KubeProxies(ctx context.Context) error {
-	nodes, err := k.core.Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return NotYet("list Nodes: " + err.Error())
-	}
-	var own []corev1.Pod
-	for _, node := range k.cluster.Nodes {
-		pods, err := k.core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: appLabel + "=" + kubeProxyApp, FieldSelector: "spec.nodeName=" + node.Name})
-		if err != nil {
-			return NotYet("list pods: " + err.Error())
-		}
-		own = append(own, pods.Items...)
-	}
-	part, expect := *k.cluster, *k.cluster.Expect
-	part.Expect, expect.CoreDNS = &expect, false
-	return systemPodsReady(&part, nodes.Items, own)
+	return systemPodsReady(cluster, nodes.Items, pods.Items)
 }
