@@ -23,6 +23,7 @@ LAST_RELEASE := 29930fd
 LONG_SUITES := cluster clients config documents health discovery families policies workloads saves compat refusals turns manifests ha upgrade selfupgrade apply capi faults harmful
 GOLANGCI_LINT_VERSION := 2.12.2
 CONTROLLER_TOOLS_VERSION := 0.23.0
+APIDIFF_VERSION := 0.0.0-20261121134650-e1094eeca1b5
 NFPM_VERSION := 2.45.2
 SEAWEEDFS_VERSION := 4.18
 # Sources that were unpacked inside another repository must not take its version.
@@ -61,7 +62,7 @@ ADDON_SOURCES := $(BUILT_ADDONS) $(TRAEFIK)
 endif
 
 .PHONY: build bundle clients install dist deb vm-image setup up down test test-long test-vm test-dist bench lint cross unit machinery race e2e FORCE
-.PHONY: first-build test-versions addons conformance generate
+.PHONY: first-build test-versions addons conformance generate apidiff
 .DELETE_ON_ERROR:
 # Go uses every core by itself, and the steps of a target are in order.
 .NOTPARALLEL:
@@ -124,7 +125,7 @@ down: bin/thole
 
 test: setup build bundle lint unit machinery e2e
 
-test-long: setup build addons clients race bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(CAPI_CONTROLLERS) .cache/programs/controller-gen
+test-long: setup build addons clients race apidiff bin/bundle-$(PREVIOUS_KUBERNETES).tar bin/thole-release bin/thole-next .cache/seaweedfs-$(SEAWEEDFS_VERSION) $(CAPI_CONTROLLERS) .cache/programs/controller-gen
 	go test -tags 'e2e long' -count=1 -p 1 -v -timeout 3h $(addprefix ./test/e2e/,$(LONG_SUITES)) ./examples/testing
 
 test-versions: setup build bundle clients $(patsubst %,bin/bundle-%.tar,$(PREVIOUS_KUBERNETES) $(BUILT_KUBERNETES))
@@ -168,6 +169,9 @@ machinery: bin/thole
 race:
 	@tools/install-packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go test -race -vet=off ./...
+
+apidiff: .cache/programs/apidiff .cache/release-$(LAST_RELEASE)/go.mod
+	tools/apidiff.sh $< .cache/release-$(LAST_RELEASE)
 
 e2e: setup build bundle .cache/docker-registry
 	tools/e2e.sh ./test/e2e/... ./pkg/... ./internal/...
@@ -222,6 +226,9 @@ bin/libexec/thole/%: $(PROGRAM_INPUTS)
 
 .cache/programs/wireguard-go: go.mod
 	go build -o $@ golang.zx2c4.com/wireguard
+
+.cache/programs/apidiff: Makefile
+	GOBIN='$(CURDIR)/$(@D)' go install golang.org/x/exp/cmd/apidiff@v$(APIDIFF_VERSION)
 
 .cache/programs/controller-gen: Makefile
 	GOBIN='$(CURDIR)/$(@D)' go install sigs.k8s.io/controller-tools/cmd/controller-gen@v$(CONTROLLER_TOOLS_VERSION)

@@ -1,6 +1,7 @@
 //go:build e2e && long
 
-// Package compat opens, with today's binary, what the last release has stored.
+// Package compat checks that today's binary opens what the last release has stored, and still has
+// what scripts could use of it.
 package compat
 
 import (
@@ -53,6 +54,10 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 	identities := c.Kubectl("get", "secret/kept", "configmap/kept", "node/"+nodes[0].Name, "node/"+nodes[1].Name, "-o", "jsonpath={..metadata.uid} {..data}")
 	before, member := identities.Run(t), c.Spec(t, controlPlane, "etcdmember", "local", ".memberID")
 	assert.Contains(t, before, `{"key":"dmFsdWU="} {"from":"config"}`)
+
+	released := outputs(t, c, installed)
+	require.Contains(t, released, "health.status string")
+	require.Contains(t, released, "Services.v1alpha1.talos.dev.spec.healthy bool")
 
 	diagnostics := c.Talosctl(controlPlane, "get", "diagnostics", "-o", "jsonpath={.spec.message}")
 	c.Patch(t, controlPlane, harm)
@@ -109,6 +114,10 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 		c.Talosctl(controlPlane, "health").Run(t)
 		assert.Empty(t, diagnostics.Run(t))
 		assert.Equal(t, before, identities.Run(t))
+	})
+
+	t.Run("JSON keys and resource types remain", func(t *testing.T) {
+		assert.Empty(t, missing(released, outputs(t, c, installed)))
 	})
 
 	t.Run("the release's manifest is pruned when it leaves the config", func(t *testing.T) {
