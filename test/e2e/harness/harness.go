@@ -170,10 +170,10 @@ func (c Command) Run(t require.TestingT) string {
 	return stdout
 }
 
-// Fail returns both outputs of a command that must fail.
+// Fail returns both outputs of a command that must start, and then fail.
 func (c Command) Fail(t require.TestingT) string {
 	stdout, stderr, err := c.Outputs()
-	require.Error(t, err, "%v printed: %s", c.Args, stdout)
+	require.ErrorAs(t, err, new(*exec.ExitError), "%v printed: %s", c.Args, stdout)
 	return stdout + stderr
 }
 
