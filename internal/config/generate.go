@@ -79,27 +79,29 @@ func (c *Config) Secrets() (*Secrets, error) {
 	if keys := bundle.Secrets; keys.SecretboxEncryptionSecret != "" {
 		keys.AESCBCEncryptionSecret = ""
 	} else if keys.AESCBCEncryptionSecret == "" {
-		if keys.SecretboxEncryptionSecret = firstSecret(c.Model.ControlPlane.Encryption); keys.SecretboxEncryptionSecret == "" {
+		if keys.SecretboxEncryptionSecret = firstSecret(c.Model.ControlPlane.Encryption, "secretbox", "aescbc", "aesgcm"); keys.SecretboxEncryptionSecret == "" {
 			return nil, errors.New("the config has no key that encrypts Secrets, which a secrets file needs; set cluster.secretboxEncryptionSecret")
 		}
 	}
 	return &Secrets{bundle: bundle}, bundle.Validate()
 }
 
-// firstSecret returns the first key of the first provider of an EncryptionConfiguration, or "".
-func firstSecret(encryption Object) string {
+// firstSecret returns the first key that an EncryptionConfiguration has for one of these kinds of provider, or "".
+func firstSecret(encryption Object, kinds ...string) string {
 	var file struct {
 		Resources []struct {
 			Providers []map[string]struct{ Keys []struct{ Secret string } }
 		}
 	}
 	var node yaml.Node
-	if node.Encode(encryption) != nil || node.Decode(&file) != nil || len(file.Resources) == 0 || len(file.Resources[0].Providers) == 0 {
+	if node.Encode(encryption) != nil || node.Decode(&file) != nil || len(file.Resources) == 0 {
 		return ""
 	}
-	for _, provider := range file.Resources[0].Providers[0] {
-		for _, key := range provider.Keys {
-			return key.Secret
+	for _, provider := range file.Resources[0].Providers {
+		for _, kind := range kinds {
+			if keys := provider[kind].Keys; len(keys) > 0 {
+				return keys[0].Secret
+			}
 		}
 	}
 	return ""

@@ -139,7 +139,11 @@ type ControlPlane struct {
 	// AcceptedAccountKeys are public keys, in PEM, whose service account tokens are valid too.
 	AcceptedAccountKeys []string
 	// Encryption is the body of an EncryptionConfiguration. It is nil if nothing is encrypted.
-	Encryption        Object
+	Encryption Object
+	// SecretboxKey and AESCBCKey repeat Encryption's first key of each kind. They are only for
+	// scripts, which could read them in the first release's resource.
+	SecretboxKey, AESCBCKey string
+
 	AdminCertLifetime time.Duration
 	AllowScheduling   bool
 	// Unlabelled is true if the Node is not to get the label of a control plane.

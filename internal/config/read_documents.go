@@ -107,6 +107,7 @@ func (r reader) completeControlPlane(model *Model) {
 			r.Add(place.finding(true, "config", "is required"))
 		}
 	}
+	cp.SecretboxKey, cp.AESCBCKey = firstSecret(cp.Encryption, "secretbox"), firstSecret(cp.Encryption, "aescbc")
 	for doc, place := range documents[*aggregatorCADocument](r) {
 		for i, ca := range doc.Accepted {
 			r.certificate(place.field(fmt.Sprintf("acceptedCAs[%d]", i)), []byte(ca))

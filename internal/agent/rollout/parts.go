@@ -98,8 +98,8 @@ func fieldsOf(m *config.Model) map[Part][]modelField {
 
 	parts[Keys] = append(parts[Keys],
 		field("cluster.aggregatorCA", &cp.AggregatorCA), field("cluster.serviceAccount", &cp.ServiceAccountKey), field("cluster.etcd.ca", &cp.Etcd.CA),
-		field("the encryption keys", &cp.Encryption), field("the accepted aggregator CAs", &cp.AcceptedAggregatorCAs),
-		field("the accepted service account keys", &cp.AcceptedAccountKeys))
+		field("the encryption keys", &cp.Encryption), field("the encryption keys", &cp.SecretboxKey), field("the encryption keys", &cp.AESCBCKey),
+		field("the accepted aggregator CAs", &cp.AcceptedAggregatorCAs), field("the accepted service account keys", &cp.AcceptedAccountKeys))
 	parts[Network] = append(parts[Network], field("the virtual IPs", &cp.VIPs))
 	parts[Etcd] = []modelField{
 		field("cluster.etcd.image", &cp.Etcd.Image), field("cluster.etcd.extraArgs", &cp.Etcd.ExtraArgs),
