@@ -23,6 +23,10 @@ import (
 const (
 	name     = "e2e-compat"
 	manifest = `cluster: {inlineManifests: [{name: kept, contents: '{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept"}, "data": {"from": "config"}}'}]}`
+	// variables makes both releases render environments, so that their keys can be compared.
+	variables = `{machine: {env: {KEPT: "1"}}, cluster: {apiServer: {env: {KEPT: "1"}}, inlineManifests: [{name: variables, contents:
+  '{apiVersion: apps/v1, kind: Deployment, metadata: {name: variables}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a, env: [{name: KEPT, value: "1"}]}]}}}}'}]}}`
 	// harm crashes the API server. The release rolls it back, and keeps it in the config.
 	harm = "cluster: {apiServer: {extraArgs: {max-requests-inflight: '-1'}}}"
 )
@@ -39,7 +43,8 @@ func TestClusterOfTheReleaseStartsWhole(t *testing.T) {
 	if stale, err := localcluster.Open(name); err == nil {
 		require.NoError(t, stale.Destroy(t.Context()))
 	}
-	thole("cluster", "create", name, "--offline", "--workers", "1", "--bundle", harness.Root("bin/bundle.tar"), "--config-patch-control-plane", manifest)
+	thole("cluster", "create", name, "--offline", "--workers", "1", "--bundle", harness.Root("bin/bundle.tar"),
+		"--config-patch-control-plane", manifest, "--config-patch-control-plane", variables)
 	opened, err := localcluster.Open(name)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, opened.Destroy(context.Background())) })
