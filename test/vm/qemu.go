@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,25 +40,7 @@ func (m *Machine) runQEMU(t *testing.T, system System, hostname, share, console 
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles = image, t.Output(), []*os.File{theirSerial, theirMonitor}
 
 	m.port, m.monitor = openPort(serial), monitor
-	startForTest(t, cmd)
-}
-
-// startForTest starts a program that ends with the test, even if the test is killed.
-func startForTest(t *testing.T, cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	started, ended := make(chan error), make(chan struct{})
-	go func() {
-		defer close(ended)
-		// The kernel sends Pdeathsig when the forking thread ends, so keep that thread locked.
-		runtime.LockOSThread()
-		started <- cmd.Start()
-		_ = cmd.Wait() // Its status says nothing about the guest.
-	}()
-	require.NoError(t, <-started)
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill() // It may have ended by itself.
-		<-ended
-	})
+	harness.StartChild(t, cmd)
 }
 
 // makeShare returns a disk image with the files, and with the program that runs commands.

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/minio/minio-go/v7"
@@ -36,12 +35,8 @@ func startStorage(t *testing.T, gateway netip.Addr) storage {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "s3.json"), []byte(logins), 0o600))
 	server := exec.Command(programs[0], "-logdir=.", "server", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32",
 		"-filer.localSocket=filer.sock", "-s3", "-s3.config=s3.json", "-s3.ip.bind="+gateway.String(), "-s3.port=8333", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock")
-	server.Dir, server.Env, server.SysProcAttr = dir, []string{"HOME=" + dir}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	require.NoError(t, server.Start())
-	t.Cleanup(func() {
-		assert.NoError(t, server.Process.Kill())
-		_ = server.Wait() // It was killed.
-	})
+	server.Dir, server.Env = dir, []string{"HOME=" + dir}
+	harness.StartChild(t, server)
 
 	address := netip.AddrPortFrom(gateway, 8333).String()
 	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(accessKeyID, secretAccessKey, ""), MaxRetries: 1})

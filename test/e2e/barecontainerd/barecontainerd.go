@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 
@@ -59,14 +58,13 @@ func Start(t *testing.T) string {
 
 	var log bytes.Buffer
 	cmd := exec.Command(programs+"/containerd", "--log-level=warn", "--config="+dir+"/config.toml")
-	cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = &log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, time.Second
-	require.NoError(t, cmd.Start())
+	cmd.Stderr, cmd.WaitDelay = &log, time.Second
 	t.Cleanup(func() {
-		assert.NoError(t, cmd.Process.Kill())
-		if _ = cmd.Wait(); t.Failed() {
+		if t.Failed() {
 			t.Logf("the log of containerd:\n%s", &log)
 		}
 	})
+	harness.StartChild(t, cmd)
 
 	client, err := cri.New(socket)
 	require.NoError(t, err)

@@ -17,7 +17,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -63,15 +62,16 @@ http: {net: unix, addr: socket, tls: {certificate: pair.pem, key: pair.pem}}`} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 
-	cmd := exec.CommandContext(t.Context(), harness.Root(".cache/docker-registry"), "serve", "config.yaml")
+	cmd := exec.Command(harness.Root(".cache/docker-registry"), "serve", "config.yaml")
 	var log bytes.Buffer
-	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = dir, &log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	require.NoError(t, cmd.Start(), "'make e2e' fetches the registry server")
+	cmd.Dir, cmd.Stderr = dir, &log
+	require.FileExists(t, cmd.Path, "'make e2e' fetches the registry server")
 	t.Cleanup(func() {
-		if ended := cmd.Wait(); t.Failed() {
-			t.Logf("the registry (%v):\n%s", ended, log.Bytes()[max(log.Len()-2000, 0):])
+		if t.Failed() {
+			t.Logf("the log of the registry:\n%s", log.Bytes()[max(log.Len()-2000, 0):])
 		}
 	})
+	harness.StartChild(t, cmd)
 
 	s := server{socket: filepath.Join(dir, "socket"), ca: authority.Crt}
 	harness.Eventually(t, func(t *assert.CollectT) { assert.FileExists(t, s.socket) })
