@@ -24,7 +24,7 @@ import (
 const recheckPeriod = 15 * time.Second
 
 // Controller examines the host at start, when the config changes, and periodically while there is
-// an error. It sets subject.Model itself.
+// an error, but not during a reboot, shutdown or reset. It sets subject.Model itself.
 func Controller(subject doctor.Subject) reconcile.Controller {
 	return controller(subject, doctor.Examine)
 }
@@ -33,9 +33,13 @@ func controller(subject doctor.Subject, examine func(context.Context, doctor.Sub
 	var logged map[string]bool
 	return reconcile.Controller{
 		Name:    "doctor",
-		Inputs:  []resources.Ref{resources.Model},
+		Inputs:  []resources.Ref{resources.Model, resources.Intent},
 		Outputs: []resources.Ref{resources.Diagnostics},
 		Reconcile: func(ctx context.Context, p *reconcile.Pass) error {
+			// A reset drops the config first, and the node's own links and keys would then look like another's.
+			if resources.Intent.Get(p) != nil {
+				return nil
+			}
 			subject.Model = resources.Model.Get(p)
 			seen := map[string]bool{}
 			for _, finding := range examine(ctx, subject) {

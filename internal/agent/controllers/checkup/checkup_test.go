@@ -77,6 +77,23 @@ func TestHostWithNoErrorIsExaminedAgainOnlyForANewConfig(t *testing.T) {
 	})
 }
 
+func TestHostIsExaminedOnlyAfterAReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t)
+		resources.Model.Put(f, config.Model{})
+		resources.Intent.Put(f, resources.Lifecycle{Action: resources.Reset})
+		synctest.Wait()
+		f.find(portTaken)
+		f.Remove(resources.Model.Pointer())
+		synctest.Wait()
+		assert.Zero(t, f.timesLogged(portTaken))
+
+		f.Remove(resources.Intent.Pointer())
+		synctest.Wait()
+		assert.Equal(t, 1, f.timesLogged(portTaken))
+	})
+}
+
 func TestFindingIsLoggedAgainOnlyIfItWorsensOrReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := doctor.Finding{ID: "disk", Severity: doctor.Warning, Message: "the disk has 2 GiB free"}
