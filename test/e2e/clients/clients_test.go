@@ -50,6 +50,8 @@ func TestClients(t *testing.T) {
 	created := harness.Create(t, localcluster.Options{Name: "clients", Workers: 1, NoConfig: true})
 	c := cluster{Cluster: created, cp: created.IPs[0], worker: created.IPs[1], configs: t.TempDir()}
 	c.terraformCreates(t)
+	// A worker is ready before its first pod runs, and the commands must list one.
+	harness.Eventually(t, func(t *assert.CollectT) { assert.NotEmpty(t, c.Containers(t, c.worker)) })
 
 	for _, client := range talosctls {
 		t.Run("day two with "+client.tag, func(t *testing.T) {
