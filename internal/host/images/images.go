@@ -14,6 +14,7 @@ import (
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/diff"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
@@ -73,13 +74,19 @@ func (s *Store) importArchive(ctx context.Context, archive io.Reader, labels map
 	for _, image := range imported {
 		names = append(names, image.Name)
 		group.Go(func() error {
-			if err := containerd.NewImage(s.client, image).Unpack(ctx, snapshotter); err != nil {
+			if err := unpack(ctx, containerd.NewImage(s.client, image)); err != nil {
 				return fmt.Errorf("unpack image %s: %w", image.Name, err)
 			}
 			return nil
 		})
 	}
 	return names, group.Wait()
+}
+
+// unpack writes each layer through to the disk before containerd records it. Otherwise a power
+// cut could leave an image with empty files, which nothing would unpack again.
+func unpack(ctx context.Context, image containerd.Image) error {
+	return image.Unpack(ctx, snapshotter, containerd.WithUnpackApplyOpts(diff.WithSyncFs(true)))
 }
 
 // Image is one name of an image.

@@ -35,7 +35,7 @@ func (s *Store) withRoot(ctx context.Context, name string, use func(root string,
 	if err != nil {
 		return err
 	}
-	if err := image.Unpack(ctx, snapshotter); err != nil {
+	if err := unpack(ctx, image); err != nil {
 		return err
 	}
 	digests, err := image.RootFS(ctx)
