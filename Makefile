@@ -114,13 +114,14 @@ setup:
 
 # Go prints nothing while it compiles.
 first-build:
-	@test -e bin/bundle.tar || echo "The first run compiles Thole, containerd and the CNI plugins, and then makes the images." \
-		"On two cores that takes many minutes. Later runs reuse it all."
+	@test -e bin/bundle.tar || echo "The first run compiles Thole, which prints nothing and is two thirds of the wait." \
+		"Then come containerd, the CNI plugins and the images. On two cores it all takes six minutes or more. Later runs reuse it."
 
 up: first-build setup build bundle $(if $(ADDONS),addons)
 	bin/thole cluster create thole --controlplanes 1 --workers 1 --bundle bin/bundle$(if $(ADDONS),-addons).tar $(ADDONS:%=--addon %) $(ARGS)
 
-down: bin/thole
+# A cluster must be removable while the code does not compile.
+down: $(if $(wildcard bin/thole),,bin/thole)
 	bin/thole cluster destroy thole
 
 test: setup build bundle lint unit machinery e2e
