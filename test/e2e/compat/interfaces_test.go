@@ -31,7 +31,7 @@ var (
 
 // commandLine lists the commands below one, and their flags, as their help names them.
 func commandLine(t *testing.T, program string, command ...string) (found []string) {
-	help := harness.Program(program, append(slices.Clone(command), "--help")...).Run(t) + "\n"
+	help := harness.Program(program, append(slices.Clone(command), "--help")...).Run(t)
 	_, usage, _ := strings.Cut(help, "Usage:")
 	for _, flag := range flagName.FindAllStringSubmatch(usage, -1) {
 		found = append(found, strings.Join(command, " ")+" "+flag[1])
