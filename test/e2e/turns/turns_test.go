@@ -5,9 +5,12 @@ package turns
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +31,7 @@ func TestTurns(t *testing.T) {
 	s := suite{Cluster: c, all: strings.Join(c.IPs, ",")}
 	s.settled(t)
 	t.Run("one at a time", s.oneAtATime)
+	t.Run("an agent that restarts during its trial", s.agentRestarts)
 	t.Run("one rollback", s.oneRollback)
 	t.Run("schedulers that stand by", s.standby)
 	t.Run("no quorum", s.noQuorum)
@@ -49,8 +53,29 @@ func (s suite) oneAtATime(t *testing.T) {
 		assert.Contains(t, s.get(t, "waits", "reason"), "its turn to change kube-apiserver")
 	})
 	s.settled(t)
+	// Each trial has passed before the next begins.
+	assert.Equal(t, slices.Repeat([]string{"Started", "Passed"}, 3), s.outcomes(t, time.Time{}))
+}
 
-	// In the order of their times, each trial has passed before the next begins.
+// The node keeps its turn, whether the agent is asked to stop or is killed.
+func (s suite) agentRestarts(t *testing.T) {
+	first, second := s.IPs[0], s.IPs[1]
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		change := fmt.Sprintf("cluster: {apiServer: {extraArgs: {event-ttl: %dh}}}", signal)
+		s.Patch(t, first, change)
+		harness.Eventually(t, func(t *assert.CollectT) {
+			assert.Contains(t, s.Talosctl(first, "get", "waits").Run(t), "not true yet: the API server is ready")
+		})
+		s.Patch(t, second, change)
+		restarted := time.Now()
+		require.True(t, s.Signal(first, "agent", signal))
+		s.settled(t)
+		assert.Equal(t, []string{"Passed", "Started", "Passed"}, s.outcomes(t, restarted), "after the signal %q", signal)
+	}
+}
+
+// outcomes returns how all nodes' trials began and ended since a time, in the order of their times.
+func (s suite) outcomes(t *testing.T, since time.Time) (outcomes []string) {
 	var events []resources.ConfigEvent
 	for decoder := json.NewDecoder(strings.NewReader(s.Talosctl(s.all, "get", "configevents", "-o", "json").Run(t))); decoder.More(); {
 		var event struct{ Spec resources.ConfigEvent }
@@ -58,13 +83,12 @@ func (s suite) oneAtATime(t *testing.T) {
 		events = append(events, event.Spec)
 	}
 	slices.SortFunc(events, func(a, b resources.ConfigEvent) int { return a.Time.Compare(b.Time) })
-	var outcomes []string
 	for _, event := range events {
-		if event.Outcome != resources.ConfigAccepted {
+		if event.Outcome != resources.ConfigAccepted && event.Time.After(since) {
 			outcomes = append(outcomes, string(event.Outcome))
 		}
 	}
-	assert.Equal(t, slices.Repeat([]string{"Started", "Passed"}, 3), outcomes)
+	return outcomes
 }
 
 func (s suite) oneRollback(t *testing.T) {

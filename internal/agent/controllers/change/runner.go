@@ -30,7 +30,14 @@ type runner struct {
 }
 
 func (r *runner) run(ctx context.Context) error {
-	defer r.turn.release(ctx)
+	defer func() {
+		// A trial goes on when the agent is back, and no other control plane may begin one meanwhile.
+		if r.changes.Status().Trial != nil {
+			r.turn.stopRenewing()
+		} else {
+			r.turn.release(ctx)
+		}
+	}()
 	for ctx.Err() == nil {
 		status := r.changes.Status()
 		var err error

@@ -44,10 +44,7 @@ type member struct {
 
 // take returns once this node has the turn, or etcd has no quorum. It calls waiting while another has it.
 func (t *turn) take(ctx context.Context, view resources.Reader, waiting func(holder string)) error {
-	if _, peers := identify(view); len(peers) == 0 {
-		return nil
-	}
-	for limit, answered := electionTime, time.Now(); time.Since(answered) < limit; {
+	for limit, answered := electionTime, time.Now(); needsTurn(view) && time.Since(answered) < limit; {
 		switch holder, err := acquire(ctx, view); {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -67,9 +64,9 @@ func (t *turn) take(ctx context.Context, view resources.Reader, waiting func(hol
 	return nil
 }
 
-// keep renews the turn, or takes it as soon as it is free, until release is called.
+// keep renews the turn, or takes it once it is free, until release or stopRenewing is called.
 func (t *turn) keep(ctx context.Context, view resources.Reader) {
-	if _, peers := identify(view); t.stop != nil || len(peers) == 0 {
+	if t.stop != nil || !needsTurn(view) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -91,21 +88,39 @@ func (t *turn) release(ctx context.Context) {
 	if t.stop == nil {
 		return
 	}
-	t.stop()
-	self, _ := identify(t.view)
-	_ = withEtcd(context.WithoutCancel(ctx), t.view, func(ctx context.Context, client *clientv3.Client) error {
+	view := t.view
+	t.stopRenewing()
+	self, _ := identify(view)
+	_ = withEtcd(context.WithoutCancel(ctx), view, func(ctx context.Context, client *clientv3.Client) error {
 		holder, revision, err := read[member](ctx, client, turnKey)
 		if holder != nil && holder.ID == self.ID {
 			_, err = client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(turnKey), "=", revision)).Then(clientv3.OpDelete(turnKey)).Commit()
 		}
 		return err
 	})
+}
+
+// stopRenewing leaves the turn with this node until its lease runs out, or keep is called again.
+func (t *turn) stopRenewing() {
+	if t.stop != nil {
+		t.stop()
+	}
 	t.view, t.stop = nil, nil
+}
+
+// needsTurn reports whether this node may be one of several control planes. An agent that has
+// just started has not read its etcd membership yet, and must assume that it is.
+func needsTurn(view resources.Reader) bool {
+	membership := resources.EtcdMembership.Get(view)
+	return resources.ControlPlane(view) != nil && (membership == nil || len(membership.Peers) > 0)
 }
 
 // acquire takes or renews the turn. It returns the holder if that is another node.
 func acquire(ctx context.Context, view resources.Reader) (other *member, err error) {
 	self, _ := identify(view)
+	if self == (member{}) {
+		return nil, errors.New("this node's etcd membership is not known yet")
+	}
 	err = withEtcd(ctx, view, func(ctx context.Context, client *clientv3.Client) error {
 		for {
 			holder, revision, err := read[member](ctx, client, turnKey)
