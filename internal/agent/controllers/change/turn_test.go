@@ -39,9 +39,7 @@ func TestWhoNeedsTheTurn(t *testing.T) {
 
 			turn.keep(ended, env)
 			assert.Equal(t, test.needs, turn.stop != nil, "a trial renews the turn")
-			if turn.stop != nil {
-				turn.stop()
-			}
+			turn.stopRenewing()
 		})
 	}
 }
