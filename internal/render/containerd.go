@@ -87,6 +87,8 @@ func (n Node) Containerd(runtime Runtime) (Service, config.Findings) {
 				"registry":      table{"config_path": registryHosts, "configs": n.registryLogins()},
 				// The default, containerd's transfer service, does not read the logins above.
 				"use_local_image_pull": true,
+				// Without this, a power cut can leave empty files in an image that counts as pulled.
+				"image_pull_with_sync_fs": true,
 			},
 			"io.containerd.cri.v1.runtime": table{
 				"restrict_oom_score_adj":     !n.Host.CanLowerOOMScore,

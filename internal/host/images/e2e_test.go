@@ -36,11 +36,5 @@ func TestAnImportedImageIsOnTheDisk(t *testing.T) {
 
 	unpacked, _ := filepath.Glob(filepath.Join(filepath.Dir(socket), "root/*.overlayfs/snapshots/*/fs/busybox"))
 	require.Len(t, unpacked, 1)
-	file, err := os.Open(unpacked[0])
-	require.NoError(t, err)
-	defer file.Close()
-	var pages unix.Cachestat_t
-	require.NoError(t, unix.Cachestat(uint(file.Fd()), &unix.CachestatRange{}, &pages, 0), "this test needs Linux 6.5")
-	assert.Positive(t, pages.Cache)
-	assert.Zero(t, pages.Dirty, "pages that a power cut would lose")
+	harness.ExpectOnDisk(t, unpacked[0])
 }

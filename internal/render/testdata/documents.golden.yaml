@@ -40,6 +40,7 @@ content: |
 
   [plugins]
   [plugins.'io.containerd.cri.v1.images']
+  image_pull_with_sync_fs = true
   use_local_image_pull = true
 
   [plugins.'io.containerd.cri.v1.images'.pinned_images]

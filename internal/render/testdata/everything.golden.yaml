@@ -104,6 +104,7 @@ content: |
   [plugins]
   [plugins.'io.containerd.cri.v1.images']
   discard_unpacked_layers = false
+  image_pull_with_sync_fs = true
   use_local_image_pull = true
 
   [plugins.'io.containerd.cri.v1.images'.pinned_images]

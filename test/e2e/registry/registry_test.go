@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tholepin/thole/internal/paths"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/pkg/localcluster"
 	"github.com/tholepin/thole/test/e2e/harness"
@@ -67,6 +68,7 @@ func TestNodeWithoutBundle(t *testing.T) {
 		t.Run("wrong password", s.wrongPassword) &&
 		t.Run("progress", s.progress) &&
 		t.Run("cluster", s.cluster) &&
+		t.Run("a pulled image is on the disk", s.pulledToDisk) &&
 		t.Run("bundle of the config", s.bundle) &&
 		t.Run("doctor knows its own node", s.ownNode)
 }
@@ -126,6 +128,14 @@ func (s suite) cluster(t *testing.T) {
 	for host := range s.proxy.strays.Range {
 		t.Errorf("the node asked the proxy for %s", host)
 	}
+}
+
+func (s suite) pulledToDisk(t *testing.T) {
+	s.registry.push(t, "example.org/durable:1", harness.ProgramImage(t, "/durable", make([]byte, 1<<16)))
+	s.Talosctl(s.ip, "image", "pull", "example.org/durable:1").Run(t)
+	unpacked, _ := filepath.Glob(s.ProcPath(s.ip, "root"+paths.ContainerdRoot) + "/*.overlayfs/snapshots/*/fs/durable")
+	require.Len(t, unpacked, 1)
+	harness.ExpectOnDisk(t, unpacked[0])
 }
 
 func (s suite) bundle(t *testing.T) {
