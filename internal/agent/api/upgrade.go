@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/common"
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
@@ -9,26 +10,42 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tholepin/thole/internal/host/images"
+	"github.com/tholepin/thole/internal/host/pullfault"
 	"github.com/tholepin/thole/internal/release"
 	"github.com/tholepin/thole/internal/resources"
 )
 
 // Releases replaces Thole itself.
 type Releases interface {
+	// CheckIdle says why no upgrade can begin now, if none can.
+	CheckIdle() error
 	Upgrade(ctx context.Context, image string, atReboot bool) (actor string, err error)
 	Rollback(ctx context.Context) error
 }
 
 func (s *Server) upgrade(ctx context.Context, image string, atReboot bool) (actor string, err error) {
+	// This comes before the pull, because a trial or a change of the config may be restarting containerd.
+	if err := s.node.Releases.CheckIdle(); err != nil {
+		return "", status.Errorf(codes.FailedPrecondition, "upgrade Thole: %v", err)
+	}
 	if _, err := pullImage(ctx, common.ContainerdNamespace_NS_CRI, image, func(images.Progress) {}); err != nil {
-		// Clients repeat a call that is Unavailable, as a registry that cannot be reached would make it.
-		return "", status.Errorf(codes.FailedPrecondition, "%s; the image must be a release of Thole, such as %s, in a registry or in the node's bundle",
-			status.Convert(err).Message(), release.Image("VERSION"))
+		return "", releasePullError(err)
 	}
 	if actor, err = s.node.Releases.Upgrade(ctx, image, atReboot); err != nil {
 		return "", status.Errorf(codes.FailedPrecondition, "upgrade Thole: %v", err)
 	}
 	return actor, nil
+}
+
+// releasePullError adds the remedy to an error of pullImage. It is never Unavailable, because clients
+// repeat such a call, and a registry that cannot be reached would make it so.
+func releasePullError(err error) error {
+	cause := status.Convert(err).Message()
+	if _, pulling := errors.AsType[*pullfault.Error](err); !pulling && status.Code(err) != codes.InvalidArgument {
+		return status.Errorf(codes.FailedPrecondition, "ask containerd for the image: %s; see 'talosctl service containerd'", cause)
+	}
+	return status.Errorf(codes.FailedPrecondition, "%s; the image must be a release of Thole, such as %s, in a registry or in the node's bundle",
+		cause, release.Image("VERSION"))
 }
 
 // Upgrade restarts only the agent. The request's other fields say how to replace an operating system.

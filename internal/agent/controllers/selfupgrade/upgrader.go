@@ -120,7 +120,7 @@ func (u *Upgrader) current() record {
 func (u *Upgrader) Upgrade(ctx context.Context, image string, atReboot bool) (actor string, err error) {
 	u.requests.Lock()
 	defer u.requests.Unlock()
-	if err := u.checkIdle(); err != nil {
+	if err := u.CheckIdle(); err != nil {
 		return "", err
 	}
 	id := uuid.NewString()
@@ -160,15 +160,15 @@ func (u *Upgrader) Rollback(ctx context.Context) error {
 	if r.Previous == "" {
 		return errors.New("there is no earlier release, as Thole has not been upgraded through the API")
 	}
-	if err := u.checkIdle(); err != nil {
+	if err := u.CheckIdle(); err != nil {
 		return err
 	}
 	_, err := u.try(ctx, r.Previous, r.Releases[r.Previous], false)
 	return err
 }
 
-// checkIdle refuses to begin while other work could fail the trial, or be failed by it.
-func (u *Upgrader) checkIdle() error {
+// CheckIdle refuses to begin while other work could fail the trial, or be failed by it.
+func (u *Upgrader) CheckIdle() error {
 	view := resources.View{Source: u.state}
 	if status := resources.Release.Get(view); status.Upgrading() {
 		return errors.New("the trial of another release has not ended; wait for it, or end it with 'talosctl rollback'")
@@ -190,7 +190,7 @@ func (u *Upgrader) try(ctx context.Context, id string, info releaseInfo, atReboo
 	}
 	next := trial{Release: id, Actor: uuid.NewString(), Checks: u.Checks.Passing(ctx, atReboot)}
 	// A check that was cut short has not passed, and would not be required.
-	if err := errors.Join(ctx.Err(), u.checkIdle()); err != nil {
+	if err := errors.Join(ctx.Err(), u.CheckIdle()); err != nil {
 		return "", err
 	}
 	return next.Actor, u.change(ctx, !atReboot, func(r record) record { return r.trying(info, next) })
