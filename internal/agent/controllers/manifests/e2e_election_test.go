@@ -26,7 +26,6 @@ func leaseHolder(t require.TestingT, api *bareapi.Server) string {
 func leaveLease(t *testing.T, api *bareapi.Server, holder string, duration time.Duration) {
 	const lease = `{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: %s, namespace: kube-system}, spec: {holderIdentity: %s, leaseDurationSeconds: %.0f}}`
 	api.Kubectl("apply", "--server-side", "--force-conflicts", "-f", "-").With(fmt.Sprintf(lease, leaseName, holder, duration.Seconds())).Run(t)
-
 }
 
 func onlyTheLeaderWrites(t *testing.T, api *bareapi.Server) {
