@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -24,17 +23,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/klog/v2"
 
 	"github.com/tholepin/thole/internal/kube"
 	"github.com/tholepin/thole/internal/resources"
 	"github.com/tholepin/thole/test/e2e/bareapi"
 )
 
-func TestMain(m *testing.M) {
-	klog.SetLogger(logr.Discard()) // As in the agent.
-	bareapi.Main(m)
-}
+func TestMain(m *testing.M) { bareapi.Main(m) }
 
 func TestElection(t *testing.T) {
 	api := bareapi.Start(t)

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,6 +27,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/kube"
@@ -57,6 +59,7 @@ func enter(m *testing.M) error {
 		if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
 			return err
 		}
+		klog.SetLogger(logr.Discard()) // As in the agent.
 		os.Exit(m.Run())
 	}
 	// The child is killed when the thread that started it ends.

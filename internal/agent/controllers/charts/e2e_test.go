@@ -14,11 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
 	"github.com/tholepin/thole/internal/agent/reconcile"
@@ -38,7 +36,6 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	klog.SetLogger(logr.Discard()) // As in the agent.
 	bareapi.Main(m)
 }
 

@@ -8,14 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
 	"github.com/tholepin/thole/internal/agent/reconcile/reconciletest"
 	"github.com/tholepin/thole/internal/host/store"
@@ -23,10 +21,7 @@ import (
 	"github.com/tholepin/thole/test/e2e/bareapi"
 )
 
-func TestMain(m *testing.M) {
-	klog.SetLogger(logr.Discard()) // As in the agent.
-	bareapi.Main(m)
-}
+func TestMain(m *testing.M) { bareapi.Main(m) }
 
 // plane is a control plane's manifest controllers, on a real API server.
 type plane struct {
